@@ -1,0 +1,80 @@
+"""Small conventions for using JAX that every layer shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+T = TypeVar("T")
+
+# NumPy on the host, or JAX on a device or under a trace.
+AnyArray = Any
+
+
+def static(**options: Any) -> Any:
+    """A field of a `pytree` that is part of its structure, so a new value compiles anew."""
+    return field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field, static))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass that passes through `jit`, `vmap` and `grad`."""
+    frozen = dataclass(frozen=True, eq=False, repr="__repr__" not in vars(cls))(cls)
+    return jax.tree_util.register_dataclass(frozen)
+
+
+def dot(a: Array, b: Array) -> Array:
+    """A matrix product in full precision, where a GPU would otherwise use TF32."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def is_tracing() -> bool:
+    """Whether the caller is inside `jit`, `vmap` or `grad`, even with concrete arguments."""
+    here = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return here != jax.extend.core.get_opaque_trace_state()
+
+
+def is_concrete(*trees: Any) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> ModuleType:
+    """NumPy unless a JAX array is among the leaves, as each eager JAX operation compiles."""
+    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def to_host(tree: T) -> T:
+    """Concrete leaves as NumPy arrays. Waiting first lets Ctrl-C through; copying does not."""
+    return jax.device_get(jax.block_until_ready(tree)) if is_concrete(tree) else tree
+
+
+def epsilon(array: AnyArray) -> float:
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def safe_divide(top: Array | float, bottom: Array, otherwise: float = 0.0) -> Array:
+    """`top / bottom` where `bottom` is positive, with no NaN in the value or its gradient."""
+    positive = bottom > 0
+    return jnp.where(positive, top / jnp.where(positive, bottom, 1), otherwise)
+
+
+def select(condition: Array, chosen: T, other: T) -> T:
+    """`jnp.where` over two pytrees, with `condition` along the leading axes of each leaf."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+def run_if(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """Like `lax.cond`, but under `vmap` it costs nothing when no lane needs `compute`."""
+    state = (condition, otherwise)
+    return jax.lax.while_loop(lambda s: s[0], lambda _: (jnp.array(False), compute()), state)[1]

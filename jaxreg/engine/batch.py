@@ -1,0 +1,133 @@
+"""Set up a batch of folds: their weights, scales and bounds, and the model with no columns."""
+
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxreg._jax import epsilon, pytree, safe_divide, static
+from jaxreg.design import Dense
+from jaxreg.engine.intercept import best_intercept
+from jaxreg.engine.problem import Point, Problem
+from jaxreg.engine.regularizer import Regularizer
+from jaxreg.losses import Loss
+from jaxreg.penalties import Penalty
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    CONVERGED = 1
+    OUT_OF_STEPS = 2
+    NO_MINIMUM = 3
+    STALLED = 4
+    DIVERGED = 5
+
+
+class Lanes(NamedTuple):
+    """Finished fits. The intercept is that of the centred problem."""
+
+    coef: Float[Array, "folds lanes p"]
+    intercept: Float[Array, "folds lanes"]
+    n_iter: Int[Array, "folds lanes"]
+    status: Int[Array, "folds lanes"]
+
+
+@pytree
+class Task:
+    """What all folds of a call have in common, in the working precision."""
+
+    X: Dense
+    y: Float[Array, " n"]
+    offset: Float[Array, " n"]
+    fit_intercept: Bool[Array, ""]
+    standardize: Bool[Array, ""]
+    penalty: Penalty
+    lower: Float[Array, " p"]
+    upper: Float[Array, " p"]
+    loss: Loss = static()
+
+
+class Baseline(NamedTuple):
+    """The sizes against which each fold's progress is measured."""
+
+    perfect: Float[Array, " folds"]  # The loss of a perfect fit.
+    height: Float[Array, " folds"]  # Of the null model above that.
+    slope: Float[Array, " folds"]  # The root mean square of the null model's slopes.
+
+    def height_of(self, objective: Float[Array, "folds lanes"]) -> Array:
+        return jnp.abs(objective - self.perfect[:, None])
+
+    def rounding(self, objective: Float[Array, "folds lanes"]) -> Array:
+        """The least change in the objective that arithmetic can show."""
+        return 4 * epsilon(objective) * (self.height[:, None] + jnp.abs(objective))
+
+    def allowance(self, objective: Float[Array, "folds lanes"], tol: Array | float) -> Array:
+        """How far above its minimum a converged objective may be."""
+        return jnp.maximum(tol * self.height_of(objective), self.rounding(objective))
+
+
+class Batch(NamedTuple):
+    problem: Problem
+    regularizer: Regularizer  # With a leading axis of folds.
+    mean: Float[Array, "folds p"]  # Zero without an intercept.
+    variance: Float[Array, "folds p"]  # About `mean`; exactly zero for a constant column.
+    baseline: Baseline
+    null: Point  # One lane: the coefficients nearest to zero, and their best intercept.
+    has_minimum: Bool[Array, " folds"]
+
+    def only(self, fold: Array | int) -> "Batch":
+        """A batch of just one of the folds."""
+        weights, rest = jax.tree.map(
+            lambda leaf: leaf[fold][None], (self.problem.weights, self[1:])
+        )
+        return Batch(replace(self.problem, weights=weights), *rest)
+
+
+def column_moments(X: Dense, weights: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
+    """Each column's mean, mean square and variance, the last without its rounding error."""
+    mean, mean_square = X.transposed_times(weights), X.mean_squares(weights)
+    variance = mean_square - mean**2
+    return mean, mean_square, jnp.where(variance > epsilon(mean) ** 0.8 * mean_square, variance, 0)
+
+
+def spread_of(variance: Array) -> Array:
+    """The standard deviation, or one for a constant column."""
+    return jnp.sqrt(jnp.where(variance > 0, variance, 1))
+
+
+@jax.jit
+def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
+    weights = weights / weights.sum(-1, keepdims=True)
+    problem = Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+    mean, mean_square, variance = column_moments(task.X, weights)
+    scale = jnp.where(task.standardize, spread_of(variance), 1)
+    mean = jnp.where(task.fit_intercept, mean, 0)
+    variance = jnp.where(task.fit_intercept, variance, mean_square)
+
+    def regularizer_for(scale: Array, variance: Array) -> Regularizer:
+        given = Regularizer(task.penalty, scale, task.lower, task.upper)
+        if not given.is_elastic_net:
+            return given
+        # A column that cannot change the fit stays where the penalty is least.
+        rest = given.clip(jnp.zeros_like(scale))
+        bounds = (jnp.where(variance > 0, bound, rest) for bound in (task.lower, task.upper))
+        return Regularizer(task.penalty, scale, *bounds)
+
+    regularizer = jax.vmap(regularizer_for)(scale, variance)
+    coef = regularizer.clip(jnp.zeros_like(scale))
+    eta = problem.eta(coef, jnp.zeros(len(coef), coef.dtype))
+    intercept, has_minimum = best_intercept(problem, eta)
+
+    value, slope, second = problem.terms(eta + intercept[:, None])
+    tilt = jnp.where(task.fit_intercept, slope.sum(-1), 0)
+    gradient = task.X.transposed_times(slope)
+    null = Point(coef, intercept, value.sum(-1), gradient, tilt, jnp.abs(second).sum(-1))
+    perfect = jnp.sum(weights * task.loss._perfect(task.y)[None], -1)
+    slope_size = jnp.sqrt(safe_divide(slope**2, weights).sum(-1))
+    baseline = Baseline(perfect, jnp.abs(null.loss - perfect), slope_size)
+    null = jax.tree.map(lambda leaf: leaf[:, None], null)
+    return Batch(problem, regularizer, mean, variance, baseline, null, has_minimum)

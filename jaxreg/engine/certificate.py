@@ -1,0 +1,143 @@
+"""What can be said of a finished fit from the data alone, whichever solver found it."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg.engine.batch import Batch, spread_of
+from jaxreg.engine.problem import Problem, RowTerms, row_terms
+from jaxreg.engine.regularizer import Regularizer
+from jaxreg.penalties.elastic_net import soft_threshold
+
+
+class Certificate(NamedTuple):
+    objective: Float[Array, " lanes"]
+    residual: Float[Array, " lanes"]
+    gap: Float[Array, " lanes"]
+    proven: Bool[Array, " lanes"]  # The gap alone shows convergence.
+
+
+@partial(jax.jit, static_argnames="lanes_at_once")
+def certify(
+    batch: Batch,
+    fold: int,
+    alphas: Array,
+    coef: Float[Array, "lanes p"],
+    intercept: Array,
+    free_columns: Int[Array, " f"],
+    tol: Array,
+    lanes_at_once: int,
+) -> Certificate:
+    """For the lanes of one fold. `free_columns` are those known to be unpenalized."""
+    batch = batch.only(fold)
+    problem = batch.problem
+    regularizer, variance, baseline = jax.tree.map(
+        lambda leaf: leaf[0], (batch.regularizer, batch.variance, batch.baseline)
+    )
+    spread, slope_size = spread_of(variance), jnp.where(baseline.slope > 0, baseline.slope, 1)
+
+    def for_lane(lane: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        alpha, w, b = lane
+        eta = problem.eta(w, b)
+        terms = row_terms(problem.loss, eta, problem.y, problem.weights[0])
+        gradient = problem.X.transposed_times(terms.slope)
+        tilt = jnp.where(problem.fit_intercept, terms.slope.sum(), 0)
+        objective = terms.value.sum() + regularizer.value(w, alpha)
+
+        if regularizer.is_elastic_net:
+            violation = regularizer.violation(w, gradient, alpha)
+        else:
+            curvature = safe_divide(baseline.slope**2, 2 * baseline.height, 1)
+            steps = 1 / (curvature * regularizer.metric(spread) ** 2)
+            violation = jnp.abs(w - regularizer.prox(w - steps * gradient, steps, alpha)) / steps
+        residual = jnp.maximum(jnp.max(violation / spread), jnp.abs(tilt)) / slope_size
+
+        if problem.loss._traits.conjugate is None:
+            return objective, residual, jnp.full_like(objective, jnp.inf)
+        inside = (w > regularizer.lower) & (w < regularizer.upper)
+        slope, dual_gradient = _balanced(batch, terms, gradient, free_columns, inside[free_columns])
+        shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
+        loss_conjugate, size = _loss_conjugate(problem, shrink * slope)
+        rounding = 8 * epsilon(w) * (size + jnp.sum(jnp.abs(terms.value)) + jnp.abs(objective))
+        gap = jnp.maximum(objective + loss_conjugate + penalty_conjugate, 0) + rounding
+        return objective, residual, jnp.where(jnp.isnan(gap), jnp.inf, gap)
+
+    objective, residual, gap = lax.map(
+        for_lane, (alphas, coef, intercept), batch_size=lanes_at_once
+    )
+    proven = gap <= tol * jnp.abs(objective - baseline.perfect)
+    return Certificate(objective, residual, gap, proven & jnp.isfinite(objective))
+
+
+def _balanced(
+    batch: Batch, terms: RowTerms, gradient: Array, free_columns: Array, movable: Array
+) -> tuple[Array, Array]:
+    """The slopes after a Newton step on the intercept and unpenalized columns, and their gradient.
+
+    A dual point must be orthogonal to those. Correcting each row in proportion to its curvature
+    keeps it inside the domain of the conjugate.
+    """
+    problem = batch.problem
+    X, weights = problem.X, terms.curvature
+    share = jnp.where(problem.fit_intercept, safe_divide(weights, weights.sum()), 0)
+    slope = terms.slope - share * terms.slope.sum()
+    if len(free_columns):
+        free = X.take_columns(free_columns)
+        mean = free.transposed_times(share)
+        gram = free.gram(weights, mean)
+        scale = jnp.where(movable, safe_divide(1, jnp.sqrt(jnp.diagonal(gram))), 0)
+        inverse = jnp.linalg.pinv(gram * jnp.outer(scale, scale), hermitian=True)
+        step = scale * dot(inverse, scale * free.transposed_times(slope))
+        slope -= weights * (free.times(step) - dot(mean, step))
+    elif problem.loss._traits.least_squares:
+        return slope, gradient - batch.mean[0] * terms.slope.sum()
+    gradient = X.transposed_times(slope)
+    noise = 256 * epsilon(slope) * spread_of(batch.variance[0]) * batch.baseline.slope[0]
+    balanced = jnp.zeros(len(gradient), bool).at[free_columns].set(True) & (
+        jnp.abs(gradient) <= noise
+    )
+    return slope, jnp.where(balanced, 0, gradient)
+
+
+def _loss_conjugate(problem: Problem, weighted_slope: Array) -> tuple[Array, Array]:
+    """The conjugate of the mean loss as a function of `X @ w + b`, and the size of its terms."""
+    conjugate, weights = problem.loss._traits.conjugate, problem.weights[0]
+    assert conjugate is not None
+    slope = safe_divide(weighted_slope, weights)
+    rows = jnp.where(weights > 0, weights * conjugate(slope, problem.y), 0)
+    rows -= weighted_slope * problem.offset
+    return rows.sum(), jnp.abs(rows).sum()
+
+
+def _penalty_conjugate(regularizer: Regularizer, slope: Array, alpha: Array) -> tuple[Array, Array]:
+    """The factor that brings `slope` to where the conjugate is finite, and the conjugate there."""
+    if not regularizer.is_elastic_net:
+        return _custom_conjugate(regularizer, slope / regularizer.scale, alpha)
+    l1, l2 = alpha * regularizer.l1, alpha * regularizer.l2
+    edge = jnp.where(slope > 0, regularizer.upper, regularizer.lower)
+    endless = (l2 == 0) & jnp.isinf(edge)
+    shrink = jnp.min(safe_divide(l1, jnp.abs(slope), 1), where=endless, initial=1)
+    excess = jnp.where(endless, 0, soft_threshold(shrink * slope, l1))
+    best = regularizer.clip(
+        jnp.where(l2 > 0, safe_divide(excess, l2), jnp.where(excess == 0, 0, edge))
+    )
+    return shrink, jnp.sum(shrink * slope * best - l1 * jnp.abs(best) - l2 * best**2 / 2)
+
+
+def _custom_conjugate(regularizer: Regularizer, slope: Array, alpha: Array) -> tuple[Array, Array]:
+    """Bounds are ignored, which can only loosen the gap."""
+    penalty = regularizer.penalty
+    as_it_is, dual_norm = penalty.conjugate(slope, alpha), penalty.alpha_max(slope)
+    one = jnp.ones_like(alpha)
+    if as_it_is is None:
+        return one, one * jnp.inf
+    if dual_norm is None:
+        return one, as_it_is
+    inside = jnp.minimum(safe_divide(alpha, dual_norm, 1), 1) * (1 - 8 * epsilon(slope))
+    shrink = jnp.where(jnp.isfinite(as_it_is), one, inside)
+    return shrink, jnp.asarray(penalty.conjugate(shrink * slope, alpha))

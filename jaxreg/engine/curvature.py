@@ -1,0 +1,142 @@
+"""Hessians of the mean loss, with the intercept eliminated: computed from rows, or stored."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg.design import Dense
+from jaxreg.engine.batch import Batch
+
+
+def take(vector: Array, columns: Array | None) -> Array:
+    """Some columns of the last axis; None takes them all."""
+    return vector if columns is None else vector[..., columns]
+
+
+def _submatrix(matrix: Array, columns: Array | None) -> Array:
+    return matrix if columns is None else matrix[columns][:, columns]
+
+
+class RowHessian(NamedTuple):
+    """`(X - mean).T @ diag(weights) @ (X - mean)` for each fold, formed only in part."""
+
+    X: Dense
+    weights: Float[Array, "folds n"]
+    mean: Float[Array, "folds p"]
+    total: Float[Array, " folds"]  # The intercept's own curvature.
+
+    def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
+        return self.X.gram(self.weights[fold], take(self.mean[fold], columns), columns)
+
+    def root(self, fold: Array) -> Float[Array, "n p"]:
+        return self.X.weighted(self.weights[fold], self.mean[fold])
+
+    def times(self, fold: Array, w: Float[Array, " p"]) -> Array:
+        rows = self.weights[fold] * (self.X.times(w) - dot(self.mean[fold], w))
+        return self.X.transposed_times(rows) - self.mean[fold] * rows.sum()
+
+
+class SharedHessian(NamedTuple):
+    """One matrix that stands in for every fold's."""
+
+    matrix: Float[Array, "p p"]
+    mean: Float[Array, "folds p"]
+    total: Float[Array, " folds"]
+
+    def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
+        return _submatrix(self.matrix, columns)
+
+
+class FoldGrams(NamedTuple):
+    """Each fold's Gram matrix, as that of all rows less that of the rows it holds out.
+
+    The second is kept as a matrix or as the rows themselves, whichever is smaller.
+    """
+
+    whole: Float[Array, "p p"]
+    held_out: Float[Array, "folds p p"] | Float[Array, "folds m p"]
+    share: Float[Array, " folds"]  # Of the total weight that each fold trains on.
+    mean: Float[Array, "folds p"]
+    total: Float[Array, " folds"]
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return self.held_out.shape[1] < len(self.whole)
+
+    def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
+        if self._keeps_rows:
+            rows = take(self.held_out[fold], columns)
+            held_out = dot(rows.T, rows)
+        else:
+            held_out = _submatrix(self.held_out[fold], columns)
+        mean = take(self.mean[fold], columns)
+        kept = _submatrix(self.whole, columns) - held_out
+        return kept / self.share[fold] - jnp.outer(mean, mean)
+
+    def uncentred_times(self, coef: Float[Array, "folds lanes p"]) -> Array:
+        inner = dot(coef, self.held_out.mT) if self._keeps_rows else coef
+        whole = jnp.tensordot(coef, self.whole, 1, precision="highest")
+        return (whole - dot(inner, self.held_out)) / self.share[:, None, None]
+
+
+Hessian = RowHessian | SharedHessian | FoldGrams
+
+
+class Reference(NamedTuple):
+    """The lane at which each fold's Hessian was taken."""
+
+    is_own: Bool[Array, "folds lanes"]
+    curvature: Float[Array, " folds"]
+
+
+def constant_hessian(batch: Batch) -> RowHessian:
+    """That of the squared loss."""
+    problem = batch.problem
+    return RowHessian(
+        problem.X, problem.weights, batch.mean, np.ones(len(batch.mean), batch.mean.dtype)
+    )
+
+
+def row_hessian(
+    batch: Batch, coef: Float[Array, "folds p"], intercept: Array, damping: Array
+) -> RowHessian:
+    """At one point of each fold, made positive where the loss is concave or flat."""
+    problem, baseline = batch.problem, batch.baseline
+    second = jnp.abs(problem.terms(problem.eta(coef, intercept)).curvature)
+    # Damping lifts flat rows towards the curvature of a parabola with the null model's shape.
+    typical = safe_divide(baseline.slope**2, 2 * baseline.height, 1)
+    lift = epsilon(coef) + (1 - 1 / damping) * jnp.minimum(1e-3 * damping, 1)
+    weights = second + (lift * typical)[:, None] * problem.weights
+    total = weights.sum(-1)
+    mean = safe_divide(problem.X.transposed_times(weights), total[:, None])
+    return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)
+
+
+@jax.jit
+def share_first(hessian: RowHessian, reference: Reference) -> tuple[SharedHessian, Reference]:
+    mean, total, curvature = (
+        jnp.broadcast_to(a[:1], a.shape) for a in (hessian.mean, hessian.total, reference.curvature)
+    )
+    shared = SharedHessian(hessian.block(jnp.array(0), None), mean, total)
+    return shared, Reference(jnp.zeros_like(reference.is_own), curvature)
+
+
+def fold_grams(
+    batch: Batch, rows: Int[Array, "folds m"], weights: Float[Array, "folds m"]
+) -> FoldGrams:
+    """From the rows that each fold holds out and their weights. The first fold holds out none."""
+    X, p = batch.problem.X, batch.mean.shape[1]
+    origin = jnp.zeros(p, weights.dtype)
+    if rows.shape[1] < p:
+        held_out = jax.vmap(lambda r, v: X.take_rows(r).weighted(v, origin))(rows, weights)
+        whole = X.gram(batch.problem.weights[0], origin)
+    else:
+        parts = jax.lax.map(lambda f: X.take_rows(f[0]).gram(f[1], origin), (rows[1:], weights[1:]))
+        whole, held_out = parts.sum(0), jnp.pad(parts, ((1, 0), (0, 0), (0, 0)))
+    share = 1 - weights.sum(-1)
+    return FoldGrams(whole, held_out, share, batch.mean, jnp.ones_like(share))

@@ -1,0 +1,67 @@
+"""Unpenalized least squares by orthogonal factorizations, as `X'X` would square the conditioning."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
+
+from jaxreg._jax import dot, epsilon, run_if, safe_divide
+from jaxreg.engine.batch import Batch, Lanes, Status, spread_of
+
+
+@jax.jit
+def solve_unpenalized(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
+    """Put the solution of least norm in every lane whose alpha is zero."""
+    problem, regularizer = batch.problem, batch.regularizer
+
+    def for_fold(fold: Array) -> tuple[Array, Array]:
+        weights, mean, level = (
+            problem.weights[fold],
+            batch.mean[fold],
+            batch.null.intercept[fold, 0],
+        )
+        varies, spread = batch.variance[fold] > 0, spread_of(batch.variance[fold])
+        design = jnp.where(varies[None], problem.X.weighted(weights, mean), 0) / spread[None]
+        response = jnp.sqrt(weights) * (problem.y - level)
+        coef = _least_norm(design, response, spread / regularizer.scale[fold]) / spread
+        coef = jnp.where(varies, coef, 0)
+        return coef, level - dot(mean, coef)
+
+    def replace_zeros() -> Lanes:
+        coef, intercept = lax.map(for_fold, jnp.arange(len(batch.mean)))
+        status = jnp.where(jnp.isfinite(intercept), Status.CONVERGED, Status.DIVERGED)
+        found = Lanes(coef, intercept, jnp.ones_like(status), status)
+
+        def merge(new: Array, old: Array) -> Array:
+            chosen = (alphas == 0).reshape(1, -1, *[1] * (old.ndim - 2))
+            return jnp.where(chosen, new[:, None].astype(old.dtype), old)
+
+        return jax.tree.map(merge, found, lanes)
+
+    return run_if(jnp.any(alphas == 0), replace_zeros, lanes)
+
+
+def _least_norm(design: Float[Array, "n p"], response: Array, units: Array) -> Array:
+    """Among the best fits `z`, the one with the least `|z / units|`.
+
+    Rank is judged on columns of equal length, so that small units do not pass for dependence.
+    """
+    n, p = design.shape
+    cutoff = 4 * max(n, p) ** 0.5 * epsilon(design)
+    if n > p:
+        triangle = jnp.linalg.qr(jnp.column_stack([design, response]), mode="r")
+        design, response = triangle[:p, :p], triangle[:p, p]
+    left, singular, right = jnp.linalg.svd(design, full_matrices=False)
+    kept = singular > cutoff * singular[0]
+    along = safe_divide(dot(response, left), jnp.where(kept, singular, 0))
+
+    # The least-norm point lies in the span of the kept directions, once they are in user units.
+    # Householder QR is accurate on such graded rows if the largest come first.
+    order = jnp.argsort(-units)
+    span, factor = jnp.linalg.qr((units[:, None] * right.T * kept[None])[order])
+    factor += jnp.diag(~kept).astype(factor.dtype)
+    shortest = dot(span, solve_triangular(factor, along, trans="T"))[jnp.argsort(order)] * units
+    if n <= p:
+        return shortest
+    return jnp.where(kept.all(), solve_triangular(design, response), shortest)

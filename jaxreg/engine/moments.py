@@ -1,0 +1,34 @@
+"""The squared loss of every fold from Gram matrices, with no further pass over the rows."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool
+
+from jaxreg.engine.batch import Batch
+from jaxreg.engine.curvature import FoldGrams, fold_grams
+from jaxreg.engine.problem import Point
+
+
+class Moments(NamedTuple):
+    """Stands in for a `Problem`: a quadratic is its own expansion about the null model."""
+
+    grams: FoldGrams
+    null: Point
+    fit_intercept: Bool[Array, ""]
+
+    def evaluate(self, coef: Array, intercept: Array) -> Point:
+        null, mean = self.null, self.grams.mean[:, None]
+        move, shift = coef - null.coef, intercept - null.intercept
+        gradient = null.gradient + self.grams.uncentred_times(move) + mean * shift[..., None]
+        tilt = jnp.where(self.fit_intercept, null.tilt + shift + jnp.sum(mean * move, -1), 0)
+        change = jnp.sum((gradient + null.gradient) * move, -1) + (tilt + null.tilt) * shift
+        return Point(coef, intercept, null.loss + change / 2, gradient, tilt, jnp.ones_like(tilt))
+
+
+@jax.jit
+def moments(batch: Batch, held_out_rows: Array, held_out_weights: Array) -> Moments:
+    grams = fold_grams(batch, held_out_rows, held_out_weights)
+    return Moments(grams, batch.null, batch.problem.fit_intercept)

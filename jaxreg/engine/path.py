@@ -1,0 +1,138 @@
+"""Solve a batch of folds along a grid of alphas."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxreg._jax import AnyArray, namespace, select, to_host
+from jaxreg.engine import work
+from jaxreg.engine.batch import Batch, Lanes, Status
+from jaxreg.engine.least_squares import solve_unpenalized
+from jaxreg.engine.moments import Moments, moments
+from jaxreg.engine.plan import Kind, Plan
+from jaxreg.engine.problem import Point
+from jaxreg.engine.regularizer import Regularizer, over_lanes
+from jaxreg.engine.rounds import run_rounds
+from jaxreg.engine.window import Goal, open_window
+
+# Subtracting a fold from the whole may cost a column's variance at most this factor in precision.
+MAX_CANCELLATION = 1e4
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: AnyArray
+    max_iter: AnyArray
+
+
+class Start(NamedTuple):
+    """A point to start from for each alpha, on the centred problem."""
+
+    coef: Float[Array, "lanes p"]
+    intercept: Float[Array, " lanes"]
+
+
+class HeldOut(NamedTuple):
+    """Folds that hold out each row exactly once, after a first that holds out none."""
+
+    rows: Int[Array, "folds m"]
+    weights: Float[Array, "folds m"]  # As shares of the weight of all rows.
+
+
+def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
+    """The batch with its null model extended to the unpenalized columns.
+
+    That model sets the top of the default grid. And a penalized objective has a minimum exactly
+    when this model does, since only these columns can grow at no cost.
+    """
+    if plan.kind == Kind.CUSTOM or (plan.free_columns is not None and not len(plan.free_columns)):
+        return batch
+    alone = plan.for_free_columns()
+    goal = _goal(alone, batch, np.zeros(1), limits)._replace(
+        regularizer=_pin_penalized(batch.regularizer)
+    )
+    window, found = run_rounds(alone, batch, goal, batch.null, batch.has_minimum)
+    has_minimum = to_host(found.status)[:, 0] != Status.NO_MINIMUM
+    return batch._replace(null=window.point, has_minimum=has_minimum)
+
+
+def solve_path(
+    plan: Plan,
+    batch: Batch,
+    alphas: AnyArray,
+    limits: Limits,
+    start: Start | None,
+    held_out: HeldOut | None,
+    on_progress: Callable[[int], None],
+) -> Lanes:
+    """`alphas` run from largest to smallest."""
+    xp = namespace(alphas)
+    penalized, has_minimum = alphas, batch.has_minimum
+    if plan.solves_zero_directly:
+        # The rounds are given something trivial to do in those lanes.
+        penalized = xp.maximum(alphas, xp.min(xp.where(alphas > 0, alphas, alphas[0])))
+        has_minimum = to_host(has_minimum) & (alphas[0] > 0)
+    if xp is np and not alphas.any():
+        plan = replace(plan, kind=Kind.LASSO) if plan.kind == Kind.RIDGE else plan
+
+    if xp is np and plan.solves_zero_directly and not alphas.any():
+        _, lanes = open_window(batch.null, has_minimum, 1, len(alphas))
+    else:
+        goal = _goal(plan, batch, penalized, limits)
+        first = batch.null if start is None else _better_start(batch, goal, start)
+        stored = _stored_moments(plan, batch, held_out)
+        _, lanes = run_rounds(plan, batch, goal, first, has_minimum, stored, on_progress)
+    if plan.solves_zero_directly and (xp is jnp or not alphas.all()):
+        lanes = solve_unpenalized(batch, alphas, lanes)
+    return lanes
+
+
+def _goal(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal:
+    dtype, xp = batch.mean.dtype, namespace(alphas, limits.tol, limits.max_iter)
+    alphas, tol, reach = (xp.asarray(value, dtype) for value in (alphas, limits.tol, plan.reach))
+    numbers = jax.device_put((alphas, tol, xp.asarray(limits.max_iter, np.int32), reach))
+    return Goal(batch.regularizer, batch.baseline, *numbers)
+
+
+@jax.jit
+def _pin_penalized(regularizer: Regularizer) -> Regularizer:
+    free, rest = (
+        regularizer.l1 + regularizer.l2 == 0,
+        regularizer.clip(jnp.zeros_like(regularizer.scale)),
+    )
+    lower, upper = (
+        jnp.where(free, bound, rest) for bound in (regularizer.lower, regularizer.upper)
+    )
+    return replace(regularizer, lower=lower, upper=upper)
+
+
+@jax.jit
+def _better_start(batch: Batch, goal: Goal, start: Start) -> Point:
+    """The given start for the largest alpha, in each fold where it beats the null model."""
+    coef = batch.regularizer.clip(jnp.broadcast_to(start.coef[0], batch.mean.shape))[:, None]
+    intercept = jnp.where(batch.problem.fit_intercept, start.intercept[0], 0)
+    given = batch.problem.evaluate(coef, jnp.full_like(batch.null.intercept, intercept))
+
+    def objective(point: Point) -> Array:
+        penalty = over_lanes(
+            lambda r, alpha, w: r.value(w, alpha), batch.regularizer, goal.alphas[:1], point.coef
+        )
+        return point.loss + penalty
+
+    return select(objective(given) < objective(batch.null), given, batch.null)
+
+
+def _stored_moments(plan: Plan, batch: Batch, held_out: HeldOut | None) -> Moments | None:
+    if held_out is None or not plan.may_store_grams(*held_out.rows.shape):
+        return None
+    mean, variance = to_host((batch.mean, batch.variance))
+    if np.any((variance > 0) & (variance[0] + mean[0] ** 2 > MAX_CANCELLATION * variance)):
+        return None
+    work.count_product(plan.p, plan.n, plan.p)
+    return moments(batch, *held_out)

@@ -1,0 +1,133 @@
+"""Choose a method, a window and a batch size from the shape of the problem and its penalty."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+
+from jaxreg.engine.first_order import FirstOrder
+from jaxreg.engine.model import Method
+from jaxreg.engine.pivoting import Pivoting
+from jaxreg.engine.spectral import Spectral
+from jaxreg.tuning import Tuning
+
+# Each size compiles once, so there are few of them.
+WORKING_SETS = (128, 384, 768, 1280, 2048)
+ALWAYS_ALL_COLUMNS = 256
+TALL_ALL_COLUMNS = 512
+TRACED_ALL_COLUMNS = 1024
+MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
+MAX_WINDOW = 128
+# One Hessian and one ridge term serve alphas down to this share of the largest.
+REACH = 1 / 3
+ROUND_FLOPS = 2e10  # In the inner steps of one round, so that Ctrl-C is heard soon.
+SHARED_HESSIAN_ROWS_PER_COLUMN = 50
+SHARED_HESSIAN_MIN_ENTRIES = 500_000
+# Copies that a round holds at once: of a fold's row weights, and of its window's coefficients.
+ROW_ARRAYS, WINDOW_ARRAYS = 6, 10
+
+
+class Kind(Enum):
+    LASSO = auto()
+    RIDGE = auto()
+    ELASTIC_NET = auto()  # Or one whose `l1_ratio` is traced.
+    CUSTOM = auto()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is known of a call before it runs, and what follows from that."""
+
+    n: int
+    p: int
+    n_alphas: int
+    least_squares: bool
+    kind: Kind
+    bounded: bool
+    free_columns: np.ndarray | None  # The unpenalized ones; None if the factors are traced.
+    traced: bool
+    tuning: Tuning
+
+    def for_free_columns(self) -> Self:
+        """The plan for fitting the unpenalized columns alone."""
+        return replace(self, n_alphas=1, kind=Kind.LASSO, bounded=True)
+
+    @property
+    def solves_zero_directly(self) -> bool:
+        return self.least_squares and self.kind != Kind.CUSTOM and not self.bounded
+
+    @property
+    def _factors_ridge(self) -> bool:
+        return self.kind == Kind.RIDGE and not self.bounded and min(self.n, self.p) <= MAX_FACTORED
+
+    def method(self, n_folds: int, support: int = 0) -> Method:
+        """For lanes that use `support` columns. Under a trace that is unknown, so be generous."""
+        n, p = self.n, self.p
+        if self._factors_ridge:
+            return Spectral(by_rows=p > max(n, ALWAYS_ALL_COLUMNS))
+        if self.kind != Kind.CUSTOM:
+            whole = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS
+            if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
+                return Pivoting(None)
+            if self.traced or self.kind == Kind.RIDGE:
+                support = min(n, p) if self.kind == Kind.LASSO else p
+            needed = 1.4 * max(support, min(n, 200)) + 16
+            for size in WORKING_SETS:
+                if size >= min(needed, p):
+                    return Pivoting(size if size < p else None)
+        matrix_free = p > max(min(n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
+        step_flops = (
+            8 * (n if matrix_free else p) * p * n_folds * min(self.n_alphas, self.tuning.window)
+        )
+        steps = int(np.clip(ROUND_FLOPS // step_flops, 100, 2000))
+        return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
+
+    @property
+    def window(self) -> int:
+        """The whole grid, where one exact model solves it in a single round."""
+        exact = self._factors_ridge or (
+            self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
+        )
+        return min(
+            self.n_alphas, MAX_WINDOW if self.least_squares and exact else self.tuning.window
+        )
+
+    @property
+    def reach(self) -> float:
+        return (
+            0.0
+            if self.least_squares
+            and (self.kind in (Kind.LASSO, Kind.CUSTOM) or self._factors_ridge)
+            else REACH
+        )
+
+    def may_share_hessian(self, n_folds: int) -> bool:
+        """Folds of many rows have much the same Hessian, and it costs more than their gradients."""
+        large = self.n * self.p >= SHARED_HESSIAN_MIN_ENTRIES
+        tall = self.n >= SHARED_HESSIAN_ROWS_PER_COLUMN * self.p and self.p <= WORKING_SETS[-1]
+        return large and tall and n_folds > 1 and not (self.least_squares or self.traced)
+
+    def may_store_grams(self, n_folds: int, held_out: int) -> bool:
+        size = 8 * self.p * (self.p + n_folds * min(held_out, self.p))
+        worthwhile = self.n * self.p >= 100_000 and self.p <= min(self.n, WORKING_SETS[-1])
+        return self.least_squares and worthwhile and size <= self.budget and not self.traced
+
+    @property
+    def budget(self) -> int:
+        return max(self.tuning.lane_bytes, 4 * self.n * self.p)
+
+    def folds_per_batch(self, n_folds: int) -> int:
+        """Batches are of one size, so that they share their compiled programs."""
+        if self.traced:
+            return n_folds
+        numbers = ROW_ARRAYS * self.n + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
+        n_batches = -(-n_folds // max(self.budget // (8 * numbers), 1))
+        return -(-n_folds // n_batches)
+
+    @property
+    def lanes_per_pass(self) -> int:
+        """For passes that hold a few arrays of all rows or all columns for each lane."""
+        fitting = self.budget // (8 * 8 * (self.n + self.p))
+        n_passes = -(-self.n_alphas // max(fitting, 1))
+        return -(-self.n_alphas // n_passes)

@@ -1,0 +1,88 @@
+"""The smooth part of the objective: each fold's weighted mean loss, and its derivatives."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxreg._jax import pytree, static
+from jaxreg.design import Dense
+from jaxreg.losses import Loss
+
+
+class Point(NamedTuple):
+    """Parameters, with the mean loss and its derivatives there."""
+
+    coef: Float[Array, "folds lanes p"]
+    intercept: Float[Array, "folds lanes"]
+    loss: Float[Array, "folds lanes"]
+    gradient: Float[Array, "folds lanes p"]
+    tilt: Float[Array, "folds lanes"]  # The intercept's gradient; zero if it is not fitted.
+    curvature: Float[Array, "folds lanes"]  # The mean size of the second derivative in `eta`.
+
+
+class RowTerms(NamedTuple):
+    """Each row's weight times its loss, and times that loss's two derivatives in `eta`."""
+
+    value: Array
+    slope: Array
+    curvature: Array
+
+
+def row_terms(loss: Loss, eta: Array, y: Array, weights: Array) -> RowTerms:
+    """For one lane. Rows of weight zero give exact zeros, even where their loss would overflow."""
+    live = weights > 0
+
+    def total(eta: Array) -> tuple[Array, Array]:
+        values = loss(eta, y).astype(eta.dtype)
+        return jnp.sum(values), values
+
+    # Rows are independent, so the Hessian is diagonal and one tangent of ones reads it.
+    eta = jnp.where(live, eta, 0)
+    slope, second, value = jax.jvp(
+        jax.grad(total, has_aux=True), (eta,), (jnp.ones_like(eta),), has_aux=True
+    )
+    return RowTerms(*(jnp.where(live, weights * term, 0) for term in (value, slope, second)))
+
+
+@pytree
+class Problem:
+    """Centred data, and the weight that each fold gives each row. A fold's weights sum to one."""
+
+    X: Dense
+    y: Float[Array, " n"]
+    offset: Float[Array, " n"]
+    weights: Float[Array, "folds n"]
+    fit_intercept: Bool[Array, ""]
+    loss: Loss = static()
+
+    def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
+        return _eta(self.X, self.offset, coef, intercept)
+
+    def terms(self, eta: Float[Array, "folds n"]) -> RowTerms:
+        """For one lane of each fold."""
+        return jax.vmap(row_terms, (None, 0, None, 0))(self.loss, eta, self.y, self.weights)
+
+    def evaluate(self, coef: Array, intercept: Array) -> Point:
+        """One pass over the rows, for all lanes of all folds."""
+        over_lanes = jax.vmap(row_terms, (None, 0, None, None))
+        over_folds = jax.vmap(over_lanes, (None, 0, None, 0))
+
+        def block(X: Dense, weights: Array, y: Array, offset: Array) -> tuple[Array, ...]:
+            value, slope, second = over_folds(
+                self.loss, _eta(X, offset, coef, intercept), y, weights
+            )
+            return value.sum(-1), X.transposed_times(slope), slope.sum(-1), jnp.abs(second).sum(-1)
+
+        loss, gradient, tilt, curvature = self.X.sum_over_rows(
+            block, self.weights, self.y, self.offset, width=intercept.size
+        )
+        tilt = jnp.where(self.fit_intercept, tilt, 0)
+        return Point(coef, intercept, loss, gradient, tilt, curvature)
+
+
+def _eta(X: Dense, offset: Array, coef: Array, intercept: Array) -> Array:
+    product = X.times(coef)
+    return product + intercept[..., None] + jnp.broadcast_to(offset, product.shape)

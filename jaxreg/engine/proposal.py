@@ -1,0 +1,104 @@
+"""Propose each lane's next point: the minimum of its quadratic model, over a working set."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._jax import dot, safe_divide
+from jaxreg.engine.batch import Batch
+from jaxreg.engine.curvature import Hessian, Reference, RowHessian, row_hessian, take
+from jaxreg.engine.model import Method, Models
+from jaxreg.engine.regularizer import Regularizer
+from jaxreg.engine.window import SAFETY, Goal, Trial, Window
+
+
+@jax.jit
+def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[RowHessian, Reference]:
+    """Mid-window while all goes well. Else at the first unfinished lane, to be sure of progress."""
+    active = window.active(goal)
+    rank = jnp.cumsum(active, 1)
+    place = jnp.where(window.age > 0, 1, (rank[:, -1] + 1) // 2)
+    lane = jnp.argmax(rank >= place[:, None], 1)
+    point, damping = jax.tree.map(
+        lambda leaf: leaf[jnp.arange(len(lane)), lane], (window.point, window.damping)
+    )
+    is_own = jnp.arange(active.shape[1])[None] == lane[:, None]
+    hessian = row_hessian(batch, point.coef, point.intercept, damping)
+    return hessian, Reference(is_own, point.curvature)
+
+
+@partial(jax.jit, static_argnames=("method", "folds_at_once"))
+def propose(
+    method: Method,
+    hessian: Hessian,
+    reference: Reference | None,
+    goal: Goal,
+    window: Window,
+    folds_at_once: int,
+) -> Trial:
+    """`reference` is None for a Hessian that is the same everywhere."""
+    point, alphas, active = window.point, window.alphas(goal), window.active(goal)
+    if reference is None:
+        reference = Reference(jnp.ones_like(active), point.curvature[:, 0])
+    # Much of the difference between two lanes' Hessians is one of overall size.
+    likeness = safe_divide(point.curvature, reference.curvature[:, None], 1)
+    stiffness = window.damping * jnp.clip(likeness, 0.25, 4)
+    target = goal.baseline.allowance(point.loss, SAFETY * window.tolerance(goal))
+
+    def for_fold(fold: Array) -> Trial:
+        regularizer, here = jax.tree.map(lambda leaf: leaf[fold], (goal.regularizer, point))
+        columns = _working_set(
+            method.working_set, regularizer, here.coef, here.gradient, active[fold]
+        )
+        mean, start = take(hessian.mean[fold], columns), take(here.coef, columns)
+        models = Models(
+            coef=start,
+            gradient=take(here.gradient, columns) - here.tilt[:, None] * mean[None],
+            stiffness=stiffness[fold],
+            alphas=alphas,
+            active=active[fold],
+            max_steps=goal.max_iter - window.n_iter[fold],
+            target=target[fold],
+            height=goal.baseline.height[fold],
+            regularizer=regularizer.take(columns),
+        )
+        found = method.minimize(models, hessian, fold, columns)
+        coef = jnp.where(models.active[:, None], found.coef, start)
+
+        penalty = jax.vmap(models.regularizer.value)
+        lift = jnp.where(models.active, -here.tilt / (models.stiffness * hessian.total[fold]), 0)
+        bend = models.stiffness * found.bend - lift * here.tilt
+        change = jnp.sum(models.gradient * (coef - start), -1) + lift * here.tilt + bend / 2
+        decrease = penalty(start, alphas) - penalty(coef, alphas) - change
+        intercept = here.intercept + lift - dot(coef - start, mean)
+        inside = jnp.ones(here.coef.shape[1], bool)
+        if columns is not None:
+            coef = here.coef.at[:, columns].set(coef, unique_indices=True)
+            inside = (~inside).at[columns].set(True, unique_indices=True)
+        exact = reference.is_own[fold]
+        return Trial(coef, intercept, decrease, bend, found.shortfall, found.n_steps, exact, inside)
+
+    folds = jnp.arange(len(active))
+    if folds_at_once == 1:
+        return lax.map(for_fold, folds)
+    return lax.map(for_fold, folds, batch_size=min(folds_at_once, len(folds)))
+
+
+def _working_set(
+    size: int | None, regularizer: Regularizer, coef: Array, gradient: Array, active: Array
+) -> Array | None:
+    """The columns in use in any active lane, then those nearest to coming into use."""
+    if size is None:
+        return None
+    rising = jnp.where((regularizer.upper > 0)[None], -gradient, 0)
+    falling = jnp.where((regularizer.lower < 0)[None], gradient, 0)
+    push = jnp.max(jnp.maximum(rising, falling), 0, where=active[:, None], initial=0)
+    urgency = safe_divide(push, regularizer.l1, jnp.inf)
+    in_use = jnp.any((coef != 0) & active[:, None], 0)
+    # Only the order matters, and the search is several times faster in single precision.
+    largest = jnp.max(urgency, where=jnp.isfinite(urgency), initial=0)
+    score = jnp.where(in_use, 3, jnp.minimum(safe_divide(urgency, largest + (largest == 0)), 2))
+    score = jnp.where(regularizer.lower < regularizer.upper, score, -1)
+    return lax.top_k(score.astype(jnp.float32), size)[1]

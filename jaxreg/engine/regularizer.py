@@ -1,0 +1,101 @@
+"""The non-smooth part of the objective: a penalty, the columns' scales in it, and bounds."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxreg._jax import pytree, safe_divide
+from jaxreg.penalties import ElasticNet, Penalty
+
+
+@pytree
+class Regularizer:
+    """`penalty.value(scale * w, alpha)` within bounds, as one fold sees it.
+
+    Methods take one lane of one fold. With a leading axis on every leaf it stands for all folds.
+    """
+
+    penalty: Penalty
+    scale: Float[Array, " p"]
+    lower: Float[Array, " p"]
+    upper: Float[Array, " p"]
+
+    @property
+    def is_elastic_net(self) -> bool:
+        """`L1` and `L2` reach the engine as `ElasticNet`, so that all three share programs."""
+        return type(self.penalty) is ElasticNet
+
+    @property
+    def l1(self) -> Array:
+        """An elastic net's multiplier of `alpha * |w|`."""
+        return self._elastic_net_weights()[0] * self.scale
+
+    @property
+    def l2(self) -> Array:
+        """An elastic net's multiplier of `alpha * w^2 / 2`."""
+        return self._elastic_net_weights()[1] * self.scale**2
+
+    def _elastic_net_weights(self) -> tuple[Array, Array]:
+        assert isinstance(self.penalty, ElasticNet)
+        return self.penalty._weights()
+
+    def clip(self, w: Array) -> Array:
+        return jnp.clip(w, self.lower, self.upper)
+
+    def value(self, w: Array, alpha: Array) -> Array:
+        return jnp.asarray(self.penalty.value(self.scale * w, alpha), w.dtype)
+
+    def metric(self, spread: Array) -> Array:
+        """The scales nearest to `spread` whose inverse squares `prox` can take as its steps."""
+        if self.penalty.separable:
+            return spread
+        return self.scale * jnp.sqrt(jnp.mean((spread / self.scale) ** 2))
+
+    def prox(self, w: Array, steps: Array, alpha: Array) -> Array:
+        """`steps` must be proportional to `metric(...) ** -2`."""
+        steps = steps * self.scale**2
+        step = steps if self.penalty.separable else jnp.max(steps)
+        shrunk = jnp.asarray(self.penalty.prox(self.scale * w, step, alpha), w.dtype)
+        return self.clip(shrunk / self.scale)
+
+    def pull(self, w: Array, gradient: Array, alpha: Array) -> tuple[Array, Array]:
+        """An elastic net's rates of descent as each coefficient rises, and as it falls."""
+        return pull(w, -gradient - alpha * self.l2 * w, alpha * self.l1, self.lower, self.upper)
+
+    def violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
+        """By how much each column of an elastic net misses its optimality condition."""
+        return jnp.maximum(jnp.maximum(*self.pull(w, gradient, alpha)), 0)
+
+    def excess_bound(self, violation: Array, alpha: Array, height: Array) -> Array:
+        """How far an elastic net with these violations can be above its minimum.
+
+        By convexity no more than `violation @ |w - w*|`, and neither point's L1 penalty exceeds
+        `height`. A ridge term gives a second bound, by strong convexity.
+        """
+        exact = violation == 0
+        by_l1 = jnp.where(exact, 0, safe_divide(violation, alpha * self.l1, jnp.inf))
+        by_l2 = jnp.where(exact, 0, safe_divide(violation**2, 2 * alpha * self.l2, jnp.inf))
+        return jnp.fmin(2 * jnp.max(by_l1) * height, jnp.sum(by_l2))
+
+    def take(self, columns: Array | None) -> "Regularizer":
+        """An elastic net on some of its columns; None takes them all."""
+        if columns is None:
+            return self
+        return jax.tree.map(lambda leaf: leaf[columns] if leaf.ndim else leaf, self)
+
+
+def pull(w: Array, push: Array, l1: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """What is left of the smooth part's `push` on `w`, up and down, after `l1 * |w|` and bounds."""
+    up = jnp.where(w < upper, push - jnp.where(w >= 0, l1, -l1), -jnp.inf)
+    down = jnp.where(w > lower, -push - jnp.where(w <= 0, l1, -l1), -jnp.inf)
+    return up, down
+
+
+def over_lanes(function: Any, regularizer: Regularizer, alphas: Array, *by_lane: Any) -> Any:
+    """Apply `function(regularizer, alpha, *by_lane)` to each lane of each fold."""
+    zeros = (0,) * len(by_lane)
+    in_fold = jax.vmap(function, (None, 0, *zeros))
+    return jax.vmap(in_fold, (0, None, *zeros))(regularizer, alphas, *by_lane)

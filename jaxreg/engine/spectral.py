@@ -1,0 +1,87 @@
+"""Minimize ridge models in closed form: one factorization serves every lane of a fold."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg.engine.curvature import Hessian, RowHessian
+from jaxreg.engine.model import Minimizers, Models
+
+# Unpenalized columns get a ridge term this much too weak to matter; the next round removes it.
+FREE_COLUMN_DOMINANCE = 1e3
+
+
+@dataclass(frozen=True)
+class Spectral:
+    """`by_rows` factors an `n x n` kernel in place of the `p x p` Hessian."""
+
+    by_rows: bool
+    working_set: None = None
+
+    def minimize(
+        self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
+    ) -> Minimizers:
+        regularizer = models.regularizer
+        movable, l2 = regularizer.lower < regularizer.upper, regularizer.l2
+        strength = (models.alphas / models.stiffness)[:, None]
+        gradient = models.gradient / models.stiffness[:, None] + strength * l2[None] * models.coef
+        gradient = jnp.where(movable[None], gradient, 0)
+        if self.by_rows:
+            assert isinstance(hessian, RowHessian)
+            root = jnp.where(movable[None], hessian.root(fold), 0)
+            move, bend, shortfall = _by_rows(root, l2, strength, gradient)
+        else:
+            H = jnp.where(movable[None] & movable[:, None], hessian.block(fold, None), 0)
+            move, bend, shortfall = _by_columns(H, l2, strength, gradient)
+        coef = models.coef + jnp.where(movable[None], move, 0)
+        return Minimizers(coef, bend, jnp.ones(len(bend), jnp.int32), models.stiffness * shortfall)
+
+
+def _by_columns(
+    H: Array, l2: Array, strength: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    """Diagonalize `H` and the penalty together, which is accurate whatever the columns' scales."""
+    p, eps = len(H), epsilon(H)
+    top = jnp.max(strength)
+    middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(strength, where=strength > 0, initial=top))
+    diagonal = jnp.diagonal(H) + middle * l2
+    spread = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+    jitter = 8 * p**0.5 * eps  # Keeps the factorization finite when columns are dependent.
+    scaled = H / jnp.outer(spread, spread) + jnp.diag(middle * l2 / spread**2 + jitter)
+    factor = jnp.linalg.cholesky(scaled, symmetrize_input=False)
+    basis = solve_triangular(factor, jnp.diag(1 / spread), lower=True)
+    if len(strength) == 1:
+        curvature = 1.0
+    else:
+        eigenvalues, vectors = jnp.linalg.eigh(dot(basis * (middle * l2)[None], basis.T))
+        basis, share = dot(vectors.T, basis), jnp.clip(eigenvalues, 0, 1)[None]
+        curvature = jnp.maximum(1 - share + safe_divide(strength, middle) * share, 8 * eps)
+    move = -dot(dot(gradient, basis.T) / curvature, basis)
+    # Where the jitter held a step back, the true minimum may lie much further on.
+    held_back = jitter * jnp.sum((spread[None] * move) ** 2, -1)
+    return move, jnp.sum(dot(move, H) * move, -1), eps**-0.25 * held_back
+
+
+def _by_rows(
+    root: Array, l2: Array, strength: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    """The Woodbury identity, on the eigenvectors of the kernel."""
+    diagonal = jnp.sum(root**2, 0)
+    largest = jnp.sum(safe_divide(diagonal, l2)) + jnp.max(strength)
+    softness = jnp.where(
+        l2 > 0, safe_divide(1, l2), safe_divide(FREE_COLUMN_DOMINANCE * largest, diagonal)
+    )[None]
+    softened = root * softness
+    eigenvalues, vectors = jnp.linalg.eigh(dot(softened, root.T))
+    eigenvalues = jnp.maximum(eigenvalues, 0)[None]
+    # A weaker ridge would amplify rounding error. Later rounds make up the difference.
+    floored = jnp.maximum(strength, epsilon(root) ** 0.75 * jnp.max(eigenvalues))
+    floored = jnp.where(floored > 0, floored, 1)
+    fitted = dot(dot(gradient, softened.T), vectors) / (eigenvalues + floored)
+    move = (dot(dot(fitted, vectors.T), softened) - gradient * softness) / floored
+    gain = jnp.abs(jnp.sum(gradient * move, -1))
+    shortfall = gain * (safe_divide(floored, strength, jnp.inf)[:, 0] - 1)
+    return move, jnp.sum(fitted**2, -1), jnp.where(gain > 0, shortfall, 0)

@@ -1,0 +1,136 @@
+"""Fit a linear model at one alpha, or along a grid of them."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg import reporting
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.grid import Grid, many_alphas, one_alpha
+from jaxreg.inputs.request import Options, prepare
+from jaxreg.losses import Loss, RowFunction
+from jaxreg.penalties import L1, Penalty
+from jaxreg.results import Fit
+from jaxreg.sweeping import stack_targets, sweep, to_fit
+
+LASSO = L1()
+
+
+def fit(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    loss: str | Loss | RowFunction = "squared",
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    solver: Any = None,
+    init: Fit | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Minimize the weighted mean of `loss(X @ w + b + offset, y)` plus `penalty(w, alpha)`.
+
+    Args:
+        X: `(rows, columns)`. A JAX array gives JAX results of its dtype, on its device. Anything
+            else gives NumPy float64.
+        y: `(rows,)`, or `(rows, targets)` to fit each target on its own.
+        alpha: The strength of the penalty.
+        loss: `"squared"`, `"logistic"`, `"poisson"`, a `losses.Loss`, or a smooth JAX function
+            `(eta, y) -> loss per row`.
+        penalty: One of `penalties`, or any pytree with `value` and `prox`.
+        sample_weight: One for each row. Only their ratios matter.
+        offset: A known term of each row's linear predictor.
+        fit_intercept: The intercept is never penalized.
+        standardize: Penalize each coefficient on the scale of its column. Results stay in the
+            units of `X`. None is False, with a warning if spreads differ over 100-fold.
+        bounds: `(lower, upper)` on the coefficients, each a number or one for each column.
+        solver: One of `solvers`. None picks the fast route.
+        init: An earlier `Fit` to start from.
+        tol: The objective's allowed error, relative to its height above a perfect fit. None is
+            1e-6, or 1e-5 under a float32 trace.
+        max_iter: The most solver steps for each fit.
+        progress: None shows a bar on a terminal or in a notebook once a call has run for 2 s.
+    """
+    options = Options(
+        loss,
+        penalty,
+        sample_weight,
+        offset,
+        fit_intercept,
+        standardize,
+        bounds,
+        solver,
+        init,
+        tol,
+        max_iter,
+        progress,
+    )
+    return _fit_grid(X, y, one_alpha(alpha), options, single=True)
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    alphas: Any = 100,
+    *,
+    alpha_ratio: float | None = None,
+    loss: str | Loss | RowFunction = "squared",
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    solver: Any = None,
+    init: Fit | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """`fit` for a whole grid of alphas at once. The result has a leading axis for them.
+
+    Args:
+        alphas: An array, answered in its own order, or a count of alphas to space evenly in log
+            from the largest useful one downwards.
+        alpha_ratio: With a count, the smallest alpha over the largest. None is 1e-3, or 1e-2 with
+            more columns than rows; a ridge grid spans the scales of `X`.
+
+    The other arguments are those of `fit`.
+    """
+    options = Options(
+        loss,
+        penalty,
+        sample_weight,
+        offset,
+        fit_intercept,
+        standardize,
+        bounds,
+        solver,
+        init,
+        tol,
+        max_iter,
+        progress,
+    )
+    return _fit_grid(X, y, many_alphas(alphas, alpha_ratio), options, single=False)
+
+
+def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, single: bool) -> Fit:
+    container = Container.of(X)
+    with container.scope():
+        request = prepare(X, y, grid, options, container)
+        n_fits = grid.size * len(request.targets)
+        with reporting.progress_bar(not container.traced and options.progress, n_fits) as report:
+            found = [
+                to_fit(request, target, next(sweep(request, index, None, report)))
+                for index, target in enumerate(request.targets)
+            ]
+        if not container.traced:
+            reporting.warn_if_unconverged(np.array([status for _, status in found]))
+        path = stack_targets(request, [path for path, _ in found], axis=1)
+        return container.deliver(path[0] if single else path)

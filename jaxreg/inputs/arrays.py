@@ -1,0 +1,128 @@
+"""Turn array-likes into arrays of real numbers, or say what is wrong with them."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxreg._jax import AnyArray, is_concrete, namespace
+
+MISSING_REMEDY = "Drop the rows with missing or infinite values, or fill those values in."
+
+
+def as_array(name: str, value: Any) -> AnyArray:
+    """A JAX array as it is, and anything else as a NumPy array of whatever dtype it has."""
+    if isinstance(value, jax.Array):
+        return value
+    if issparse(value):
+        raise TypeError(
+            f"{name} is sparse, and only dense data is supported. Pass {name}.toarray()."
+        )
+    if np.ma.is_masked(value):
+        where = locate(np.argwhere(np.ma.getmaskarray(value))[0])
+        raise ValueError(f"{name} is masked{where}. {MISSING_REMEDY}")
+    if not is_concrete(value):
+        return jnp.asarray(value)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged. Give every row the same length.") from error
+
+
+def as_real(name: str, value: Any) -> AnyArray:
+    """An array of booleans, integers or floats, not yet converted or copied."""
+    array = as_array(name, value)
+    if array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    if array.dtype.kind == "c":
+        raise TypeError(
+            f"{name} is complex. Pass its real and imaginary parts as separate real columns."
+        )
+    # In a list of numbers and text, NumPy has made text of everything.
+    cells = np.asarray(value, object) if array.dtype.kind in "US" else array
+    for index in np.ndindex(cells.shape):
+        cell = cells[index]
+        if (
+            not isinstance(cell, numbers.Number | np.bool_)
+            or np.iscomplexobj(cell)
+            or isinstance(cell, np.timedelta64)
+        ):
+            remedy = (
+                MISSING_REMEDY
+                if cell is None
+                else "Encode text, categories and dates as numbers first."
+            )
+            raise TypeError(
+                f"{name} has {cell!r}{locate(index)}, which is not a real number. {remedy}"
+            )
+    return cells.astype(np.float64)
+
+
+def as_floats(name: str, value: Any) -> AnyArray:
+    """A small array as finite NumPy float64, or as the traced array that it is."""
+    array = as_real(name, value)
+    if not is_concrete(array):
+        return array.astype(float)
+    array = np.array(array, np.float64)
+    check_finite(name, array)
+    return array
+
+
+def check_finite(name: str, array: np.ndarray) -> None:
+    if (bad := first(~np.isfinite(array))) is not None:
+        found = "NaN" if np.isnan(array[bad]) else array[bad]
+        remedy = MISSING_REMEDY if array.ndim else "Give a finite number."
+        raise ValueError(f"{name} must be finite, but has {found}{locate(bad)}. {remedy}")
+
+
+def as_matrix(X: Any) -> AnyArray:
+    X = as_real("X", X)
+    if X.ndim != 2:
+        remedy = "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        raise ValueError(f"X has shape {X.shape}, but must be 2-D: (rows, columns). {remedy}")
+    if 0 in X.shape:
+        raise ValueError(f"X is empty, with shape {X.shape}. Give at least one row and one column.")
+    return X
+
+
+def per_row(name: str, value: Any, n_rows: int) -> AnyArray:
+    array = as_floats(name, value)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but X has {n_rows} rows. Give one value for each row."
+        )
+    return array.reshape(n_rows)
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> AnyArray:
+    """Scaled to a largest value of one, so that their sum cannot overflow."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weight = per_row("sample_weight", sample_weight, n_rows)
+    if is_concrete(weight):
+        if (bad := first(weight < 0)) is not None:
+            raise ValueError(
+                f"sample_weight is {weight[bad]}{locate(bad)}. Weights must be non-negative; "
+                "a weight of 0 drops a row."
+            )
+        if not weight.any():
+            raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
+    return nan_unless(weight >= 0, weight) / weight.max()
+
+
+def nan_unless(valid: AnyArray, values: AnyArray) -> AnyArray:
+    """Under a trace nothing can be raised, so bad values are made to spoil the fit visibly."""
+    return namespace(valid, values).where(valid, values, np.nan)
+
+
+def first(flags: np.ndarray) -> tuple[int, ...] | None:
+    """The index of the first flag that is set."""
+    return tuple(map(int, np.unravel_index(np.argmax(flags), flags.shape))) if flags.any() else None
+
+
+def locate(index: Any) -> str:
+    places = [f"{axis} {place}" for axis, place in zip(("row", "column"), index, strict=False)]
+    return " at " + ", ".join(places) if places else ""

@@ -1,0 +1,82 @@
+"""Shift data to near zero before anything is squared or rounded, and check its magnitudes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._jax import AnyArray, dot, is_concrete, to_host
+from jaxreg.inputs.arrays import check_finite
+from jaxreg.inputs.container import Container
+
+SAMPLE_ROWS = 101
+# Beyond these, sums of squares overflow or vanish.
+LARGEST, SMALLEST = 1e140, 1e-140
+ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary without a copy.
+
+
+def centre_of(values: AnyArray, weight: AnyArray) -> AnyArray:
+    """A typical value of each column, among the rows of positive weight.
+
+    A median is not dragged off by an outlier, and leaves a constant column exactly zero. Each fold
+    subtracts its own mean later, so the median of a few rows will do.
+    """
+    if not is_concrete(values, weight):
+        values, weight = jax.lax.stop_gradient((jnp.asarray(values, float), jnp.asarray(weight)))
+        anchor = values[jnp.argmax(weight)]
+        return anchor + dot(weight / weight.sum(), values - jnp.broadcast_to(anchor, values.shape))
+    live = np.flatnonzero(weight > 0)
+    rows = live[np.linspace(0, len(live) - 1, min(len(live), SAMPLE_ROWS)).astype(int)]
+    with jax.ensure_compile_time_eval():
+        sample = np.asarray(values[rows], np.float64)
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+def centred(X: AnyArray, centre: AnyArray, weight: AnyArray, container: Container) -> Array:
+    """`X - centre` on the device, in the working precision. The user's array is never shared."""
+    dtype = container.working_dtype
+    if isinstance(X, np.ndarray) and is_concrete(centre):
+        shifted = _aligned_empty(X.shape)
+        with np.errstate(all="ignore"):
+            np.subtract(X, centre, out=shifted, dtype=np.float64)
+            squares = np.einsum("ij,ij->j", shifted, shifted)
+        check_magnitudes("X", X, shifted, squares, weight)
+        return jax.device_put(shifted.astype(dtype, copy=False))
+    if container.traced:
+        return jnp.asarray(X, dtype) - jnp.asarray(centre, dtype)[None]
+    shifted, squares = _shift_on_device(X, centre)
+    check_magnitudes("X", X, shifted, to_host(squares), weight)
+    return shifted
+
+
+@jax.jit
+def _shift_on_device(X: Array, centre: Array) -> tuple[Array, Array]:
+    shifted = X.astype(centre.dtype) - centre[None]
+    return shifted, jnp.sum(shifted**2, 0)
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    size = int(np.prod(shape))
+    buffer = np.empty(size + ALIGNMENT // 8)
+    start = (-buffer.ctypes.data % ALIGNMENT) // 8
+    return buffer[start : start + size].reshape(shape)
+
+
+def check_magnitudes(
+    name: str, given: AnyArray, shifted: AnyArray, squares: np.ndarray, weight: AnyArray
+) -> None:
+    """Only columns whose sum of `squares` is suspect are looked at again."""
+    if not np.isfinite(squares).all():
+        check_finite(name, np.asarray(given, np.float64))
+    suspects = np.flatnonzero(~((squares < LARGEST**2) & (squares > SMALLEST**2)))
+    if not suspects.size:
+        return
+    columns = np.asarray(shifted[:, suspects])
+    sizes = np.abs(columns[weight > 0] if is_concrete(weight) else columns).max(0)
+    extreme = (sizes > LARGEST) | ((sizes > 0) & (sizes < SMALLEST))
+    if extreme.any():
+        where = f"Column {suspects[extreme][0]} of X" if name == "X" else name
+        raise ValueError(
+            f"{where} varies on a scale of {sizes[extreme][0]:.0e}, whose square float64 cannot "
+            f"hold safely. Change its units to bring it between {SMALLEST:.0e} and {LARGEST:.0e}."
+        )

@@ -1,0 +1,51 @@
+"""`X` decides the kind of array that results come back in, and the precision of the work."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg._jax import is_tracing, to_host
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Container:
+    traced: bool
+    dtype: np.dtype  # Of the results.
+    working_dtype: np.dtype
+    device: Any = None  # None for NumPy, and under a trace.
+
+    @classmethod
+    def of(cls, X: object) -> Self:
+        """Must be called before `scope` is entered, as it reads the user's own x64 flag."""
+        traced, default = is_tracing(), np.dtype(jnp.result_type(float))
+        working = default if traced else np.dtype(np.float64)
+        if not isinstance(X, jax.Array):
+            return cls(traced, working, working)
+        floating = jnp.issubdtype(X.dtype, jnp.floating)
+        dtype = (
+            np.dtype(jnp.result_type(np.float32 if X.dtype.itemsize <= 4 else float))
+            if floating
+            else default
+        )
+        return cls(traced, dtype, working, None if traced else min(X.devices(), key=lambda d: d.id))
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Float64 for this thread. Under a trace that is unsafe, so the user's flag stands."""
+        return nullcontext() if self.traced else jax.enable_x64(True)
+
+    def deliver(self, tree: T) -> T:
+        def convert(leaf: Any) -> Any:
+            kind = leaf.dtype.kind
+            dtype = self.dtype if kind == "f" else np.int32 if kind == "i" else leaf.dtype
+            if self.traced:
+                return jnp.asarray(leaf, dtype)
+            on_host = np.array(leaf, dtype)
+            return on_host[()] if self.device is None else jax.device_put(on_host, self.device)
+
+        return jax.tree.map(convert, tree if self.traced else to_host(tree))

@@ -1,0 +1,63 @@
+"""Check the alphas that are asked for."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg._jax import AnyArray, is_concrete
+from jaxreg.inputs.arrays import as_real, first, nan_unless
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Either the alphas themselves, or how many to choose from the data."""
+
+    size: int
+    values: AnyArray | None = None
+    ratio: AnyArray | None = None
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def one_alpha(alpha: Any) -> Grid:
+    value = as_alphas("alpha", alpha)
+    if value.ndim != 0:
+        raise ValueError(
+            f"alpha has shape {value.shape}, but fit takes one number. Use fit_path for a grid."
+        )
+    return Grid(1, value.reshape(1))
+
+
+def many_alphas(alphas: Any, ratio: Any) -> Grid:
+    if is_count(alphas):
+        if alphas < 1:
+            raise ValueError(
+                f"alphas is {alphas}. Give a count of at least 1, or an array of them."
+            )
+        if ratio is not None and is_concrete(ratio) and not (np.ndim(ratio) == 0 and 0 < ratio < 1):
+            raise ValueError(f"alpha_ratio is {ratio!r}. Give a number between 0 and 1, or None.")
+        return Grid(int(alphas), ratio=ratio)
+    values = as_alphas("alphas", alphas)
+    if values.ndim != 1 or not values.size:
+        raise ValueError(
+            f"alphas has shape {values.shape}. Give a count as a Python int, or a 1-D array with "
+            "at least one alpha. For a single alpha, use fit."
+        )
+    if ratio is not None:
+        raise ValueError("alpha_ratio shapes a default grid. Drop it, or give alphas as a count.")
+    return Grid(len(values), values)
+
+
+def as_alphas(name: str, alphas: Any) -> AnyArray:
+    values = as_real(name, alphas)
+    if not is_concrete(values):
+        return nan_unless(values >= 0, values.astype(float))
+    values = np.array(values, np.float64)
+    if (bad := first(~(np.isfinite(values) & (values >= 0)))) is not None:
+        where = f"{name}[{bad[0]}]" if bad else name
+        raise ValueError(f"{where} is {values[bad]}. An alpha must be finite and non-negative.")
+    return values

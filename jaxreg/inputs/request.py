@@ -1,0 +1,208 @@
+"""Check a whole call, and turn it into the engine's terms."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg import tuning
+from jaxreg._jax import AnyArray, is_concrete
+from jaxreg.design import Dense
+from jaxreg.engine.batch import Task
+from jaxreg.engine.path import Limits
+from jaxreg.engine.plan import Kind, Plan
+from jaxreg.inputs.arrays import as_matrix, per_row, row_weights
+from jaxreg.inputs.centring import centre_of, centred, check_magnitudes
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.grid import Grid, is_count
+from jaxreg.inputs.model import as_bounds, as_loss, as_penalty, takes_any_rows
+from jaxreg.inputs.response import Classes, response
+from jaxreg.losses import Loss
+from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.solvers import NormalEquation
+
+DEFAULT_TOL = {8: 1e-6, 4: 1e-5}  # By the bytes in a float.
+DEFAULT_MAX_ITER = 100_000
+WHOLE_ROWS = 2**62  # A block size that no data reaches.
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords that `fit`, `fit_path` and `cross_validate` share, as the user gave them."""
+
+    loss: Any
+    penalty: Any
+    sample_weight: Any
+    offset: Any
+    fit_intercept: Any
+    standardize: Any
+    bounds: Any
+    solver: Any
+    init: Any
+    tol: Any
+    max_iter: Any
+    progress: Any
+
+
+@dataclass(frozen=True)
+class Target:
+    """One response. The user's intercept is the task's plus `level`, less the centre's share."""
+
+    task: Task
+    y: AnyArray
+    level: AnyArray
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    container: Container
+    plan: Plan
+    limits: Limits
+    grid: Grid
+    targets: list[Target]
+    has_targets: bool  # `y` was 2-D.
+    centre: AnyArray  # Subtracted from each row of `X`.
+    weight: AnyArray
+    offset: AnyArray
+    loss: Loss
+    classes: Classes | None
+    whole_rows: bool  # The loss can only be applied to all rows at once.
+
+
+def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) -> Request:
+    """Everything is checked before anything is compiled."""
+    X = as_matrix(X)
+    n, p = X.shape
+    loss, penalty = as_loss(options.loss, n), as_penalty(options.penalty, p)
+    weight = row_weights(options.sample_weight, n)
+    offset = np.zeros(n) if options.offset is None else per_row("offset", options.offset, n)
+    y, classes = response(y, loss, weight)
+    lower, upper = as_bounds(options.bounds, p)
+    fit_intercept = _as_flag("fit_intercept", options.fit_intercept)
+    standardize = options.standardize is not None and _as_flag("standardize", options.standardize)
+    limits = _as_limits(options, container)
+    check_fits_in_memory("the coefficients", grid.size * (y.size // n) * p, "alphas")
+
+    bounded = not is_concrete(lower, upper) or bool(np.isfinite([lower, upper]).any())
+    kind, free_columns = _structure(penalty)
+    settings = tuning.for_array(X)
+    least_squares = loss._traits.least_squares
+    plan = Plan(
+        n, p, grid.size, least_squares, kind, bounded, free_columns, container.traced, settings
+    )
+    _check_pairing(plan, penalty, grid, options.solver)
+
+    centre = centre_of(X, weight) if fit_intercept else np.zeros(p)
+    whole_rows = not takes_any_rows(loss, n)
+    design = Dense(
+        centred(X, centre, weight, container), WHOLE_ROWS if whole_rows else settings.block_bytes
+    )
+
+    def target(y: AnyArray) -> Target:
+        # Under the squared loss only `y - offset` matters. Under others `y` must stay as it is.
+        shifted = y - offset if least_squares else -offset
+        level = centre_of(shifted, weight) if fit_intercept else 0.0
+        rows = (shifted - level, np.zeros(n)) if least_squares else (y, offset + level)
+        if is_concrete(rows[0]):
+            with np.errstate(all="ignore"):
+                check_magnitudes(
+                    "y", y, rows[0][:, None], np.sum(rows[0] ** 2, keepdims=True), weight
+                )
+        flags = np.array(fit_intercept), np.array(standardize)
+        task = Task(design, *rows, *flags, penalty, lower, upper, loss)
+        return Target(to_device(task, container), y, level)
+
+    targets = [target(y[:, t]) for t in range(y.shape[1])] if y.ndim == 2 else [target(y)]
+    return Request(
+        options,
+        container,
+        plan,
+        limits,
+        grid,
+        targets,
+        y.ndim == 2,
+        centre,
+        weight,
+        offset,
+        loss,
+        classes,
+        whole_rows,
+    )
+
+
+def to_device(tree: Any, container: Container) -> Any:
+    def convert(leaf: Any) -> Any:
+        leaf = leaf if isinstance(leaf, jax.Array) else np.array(leaf)
+        wrong = jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype != container.working_dtype
+        return leaf.astype(container.working_dtype) if wrong else leaf
+
+    return jax.device_put(jax.tree.map(convert, tree), container.device)
+
+
+def check_fits_in_memory(what: str, n_numbers: int, fewer: str) -> None:
+    if hasattr(os, "sysconf"):
+        size, memory = 8 * n_numbers, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if size > memory:
+            raise ValueError(
+                f"The result is too large: {what} alone need {size / 1e9:,.1f} GB of memory, and "
+                f"this machine has {memory / 1e9:,.1f} GB. Ask for fewer {fewer}."
+            )
+
+
+def _as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}. Pass True or False; under jit, as a static value.")
+    return bool(value)
+
+
+def _as_limits(options: Options, container: Container) -> Limits:
+    tol = DEFAULT_TOL[container.working_dtype.itemsize] if options.tol is None else options.tol
+    max_iter = DEFAULT_MAX_ITER if options.max_iter is None else options.max_iter
+    if is_concrete(tol) and (isinstance(tol, str) or np.ndim(tol) != 0 or not 0 <= tol < 1):
+        raise ValueError(f"tol is {tol!r}. Give a relative error in [0, 1), such as 1e-6.")
+    if is_concrete(max_iter):
+        if not is_count(max_iter) or max_iter < 1:
+            raise ValueError(f"max_iter is {max_iter!r}. Give a whole number of at least 1.")
+        max_iter = min(max_iter, 2**30)
+    return Limits(tol, max_iter)
+
+
+def _structure(penalty: Penalty) -> tuple[Kind, np.ndarray | None]:
+    if not isinstance(penalty, ElasticNet) or type(penalty) is not ElasticNet:
+        return Kind.CUSTOM, np.zeros(0, int)
+    free_columns = np.flatnonzero(penalty.factor == 0) if is_concrete(penalty.factor) else None
+    ratio = float(penalty.l1_ratio) if is_concrete(penalty.l1_ratio) else None
+    return {1.0: Kind.LASSO, 0.0: Kind.RIDGE}.get(ratio, Kind.ELASTIC_NET), free_columns
+
+
+def _check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any) -> None:
+    if plan.kind == Kind.CUSTOM:
+        if plan.bounded and not (penalty.separable and penalty.convex):
+            raise ValueError(
+                "bounds can be met exactly only with a penalty that is separable and convex. "
+                "Declare those traits if they hold, or build the bounds into its prox."
+            )
+        gradient = jax.ShapeDtypeStruct((plan.p,), jnp.result_type(float))
+        if grid.values is None and jax.eval_shape(penalty.alpha_max, gradient) is None:
+            raise ValueError(
+                "This penalty has no alpha_max, so no default grid can be chosen. "
+                "Pass alphas as an array, such as np.geomspace(1, 1e-3, 50)."
+            )
+    if isinstance(solver, NormalEquation):
+        unpenalized = (
+            plan.kind != Kind.CUSTOM
+            and grid.values is not None
+            and is_concrete(grid.values)
+            and not grid.values.any()
+        )
+        if not plan.least_squares or plan.bounded or not (plan.kind == Kind.RIDGE or unpenalized):
+            raise ValueError(
+                "NormalEquation needs the squared loss and penalties.L2(), without bounds. "
+                "For other models use solver=None."
+            )
+    elif solver is not None:
+        raise TypeError(f"solver is {solver!r}. Pass an object from jaxreg.solvers, or None.")

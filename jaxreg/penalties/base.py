@@ -1,0 +1,44 @@
+"""What every penalty provides, and what it may."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Penalty(ABC):
+    """A penalty on a vector of coefficients. Only `value` and `prox` are required.
+
+    The rest is optional, and each part unlocks something:
+
+    - `separable`: it is a sum over columns, and `prox` takes a step for each. The solver can then
+      even out the columns' scales.
+    - `convex`: with `separable`, bounds can be met exactly.
+    - `alpha_max`: a default grid of alphas.
+    - `conjugate`: a finite `gap`.
+    - `check`: errors about its own parameters, before anything is compiled.
+    """
+
+    separable: ClassVar[bool] = False
+    convex: ClassVar[bool] = False
+
+    @abstractmethod
+    def value(self, w: Array, alpha: ArrayLike) -> Array:
+        """The penalty at `w`, alpha included."""
+
+    @abstractmethod
+    def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
+        """The `u` that minimizes `value(u, alpha) + sum((u - w)^2 / (2 * step))`."""
+
+    def alpha_max(self, gradient: Array) -> Array | None:
+        """The largest useful alpha, given the gradient of the mean loss at `w = 0`."""
+        return None
+
+    def conjugate(self, slope: Array, alpha: ArrayLike) -> Array | None:
+        """The greatest `slope @ w - value(w, alpha)` over all `w`, which may be infinite."""
+        return None
+
+    def check(self, n_columns: int) -> None:
+        """Raise a `ValueError` if the parameters are invalid. Not called when they are traced."""
+        return None

@@ -1,0 +1,60 @@
+"""Apply fitted coefficients to data."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._jax import AnyArray, namespace, to_host
+from jaxreg.inputs.arrays import as_matrix, check_finite, per_row
+from jaxreg.inputs.container import Container
+from jaxreg.metrics import Metric, score
+
+
+def linear_predictor(
+    coef: AnyArray, intercept: AnyArray, X: Any, offset: Any, container: Container
+) -> AnyArray:
+    """`X @ coef + intercept + offset` in the working precision, with rows on the last axis."""
+    X = as_matrix(X)
+    n, p = X.shape
+    if p != coef.shape[-1]:
+        raise ValueError(
+            f"X has {p} columns, but there are coefficients for {coef.shape[-1]}. "
+            "Pass the columns that were fitted, in the same order."
+        )
+    offset = np.zeros(n) if offset is None else per_row("offset", offset, n)
+    if isinstance(X, np.ndarray) or not container.traced:
+        check_finite("X", np.asarray(X))
+    if container.traced or isinstance(X, Array):
+        return _product(
+            *(jnp.asarray(a, container.working_dtype) for a in (coef, intercept, X, offset))
+        )
+    coef, intercept = (np.asarray(a, np.float64) for a in to_host((coef, intercept)))
+    return coef @ X.astype(np.float64, copy=False).T + intercept[..., None] + offset
+
+
+@jax.jit
+def _product(coef: Array, intercept: Array, X: Array, offset: Array) -> Array:
+    eta = jnp.tensordot(coef, X, (-1, 1), precision="highest") + intercept[..., None]
+    return eta + jnp.broadcast_to(offset, eta.shape)
+
+
+def by_lane(y: AnyArray, lanes: tuple[int, ...]) -> AnyArray:
+    """`y` for each lane, with rows last. The last lane axis is that of a 2-D `y`'s targets."""
+    if y.ndim == 2 and lanes[-1:] != y.shape[1:] and y.shape[1] != 1:
+        raise ValueError(
+            f"y has {y.shape[1]} targets, but the coefficients have the leading shape {lanes}. "
+            "Give one column of y for each target that was fitted."
+        )
+    rows_last = y.T if y.ndim == 2 and y.shape[1] > 1 else y.reshape(-1)
+    return namespace(y).broadcast_to(rows_last, (*lanes, len(y)))
+
+
+@partial(jax.jit, static_argnames="metric")
+def errors(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
+    return jnp.vectorize(lambda eta, y: score(metric, eta, y, weight), signature="(n),(n)->()")(
+        eta, y
+    )

@@ -1,0 +1,81 @@
+"""Progress bars and warnings, for calls made outside any trace."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from jaxreg.engine.batch import Status
+
+PROGRESS_DELAY_SECONDS = 2.0
+MAX_SPREAD_RATIO = 100
+
+
+class ConvergenceWarning(UserWarning):
+    """Some fits are not known to be within `tol` of their minimum."""
+
+
+_CAUSES = {
+    Status.OUT_OF_STEPS: "reached max_iter. Raise max_iter, loosen tol, or try standardize=True",
+    Status.NO_MINIMUM: (
+        "have no minimum: the intercept or unpenalized columns separate the classes, or the "
+        "training rows hold only one class or only zero counts. Use a positive alpha, penalize "
+        "those columns, or choose folds that each hold every outcome"
+    ),
+    Status.STALLED: (
+        "stopped making progress, as the columns are too nearly dependent for this alpha or the "
+        "loss is not smooth. Try standardize=True, a larger alpha or a looser tol"
+    ),
+    Status.DIVERGED: (
+        "diverged to NaN or infinity. Check that the loss and the penalty are finite on this "
+        "data, and lower any learning rate"
+    ),
+}
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Attributed to the first caller outside this package."""
+    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
+    while frame is not None and Path(frame.f_code.co_filename).is_relative_to(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_if_unconverged(status: np.ndarray) -> None:
+    failed = np.count_nonzero(status != Status.CONVERGED)
+    if failed:
+        counts = {cause: np.count_nonzero(status == code) for code, cause in _CAUSES.items()}
+        reasons = " ".join(f"{count} {cause}." for cause, count in counts.items() if count)
+        warn(f"{failed} of {status.size} fits did not converge. {reasons}", ConvergenceWarning)
+
+
+def warn_if_scales_differ(variance: np.ndarray, penalized: np.ndarray) -> None:
+    columns = np.flatnonzero(penalized & (variance > 0))
+    spread = np.sqrt(variance[columns])
+    if columns.size and spread.max() > MAX_SPREAD_RATIO * spread.min():
+        warn(
+            f"The spread of column {columns[spread.argmax()]} is {spread.max() / spread.min():.3g} "
+            f"times that of column {columns[spread.argmin()]}, so the penalty treats them very "
+            "unequally. Pass standardize=True, or standardize=False if that is intended."
+        )
+
+
+@contextmanager
+def progress_bar(wanted: bool | None, n_fits: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the number of fits done so far."""
+    if wanted is False:
+        yield lambda done: None
+        return
+    from tqdm.auto import tqdm  # It looks for a notebook when imported, so not at our import.
+
+    automatic = wanted is None
+    delay, disable = (PROGRESS_DELAY_SECONDS, None) if automatic else (0, False)
+    with tqdm(total=n_fits, unit="fit", delay=delay, disable=disable, leave=not automatic) as bar:
+
+        def report(done: int) -> None:
+            bar.update(min(done, n_fits) - bar.n)
+
+        yield report

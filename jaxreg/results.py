@@ -1,0 +1,216 @@
+"""What the fitting functions return."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg import prediction
+from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
+from jaxreg.inputs.arrays import row_weights
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.model import as_metric, check_metric_shape
+from jaxreg.inputs.response import Classes, response
+from jaxreg.losses import Loss
+from jaxreg.metrics import Metric
+
+
+@pytree
+class Fit:
+    """One fit, or many along leading axes: `(alphas, targets)`, each only if it was asked for.
+
+    Attributes:
+        coef: In the units of `X`, with columns on the last axis.
+        intercept: Zero if none was fitted.
+        alpha: The strength of the penalty.
+        objective: The weighted mean loss plus the penalty.
+        n_iter: The solver's steps.
+        converged: The objective is within `tol` of its minimum, relative to its height above
+            a perfect fit.
+        residual: The largest violation of the optimality conditions, free of units.
+        gap: A proven bound on the objective's distance from its minimum; `inf` if none is known.
+        loss: The loss that was minimized.
+        classes: The two labels, negative first; None unless `y` held labels.
+        feature_names: The names of the columns, if `X` had any.
+    """
+
+    coef: AnyArray
+    intercept: AnyArray
+    alpha: AnyArray
+    objective: AnyArray
+    n_iter: AnyArray
+    converged: AnyArray
+    residual: AnyArray
+    gap: AnyArray
+    loss: Loss = static()
+    classes: Classes | None = static(default=None)
+    feature_names: tuple[str, ...] | None = static(default=None)
+    _has_offset: bool = static(default=False)
+    _has_targets: bool = static(default=False)
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
+        """`X @ coef + intercept + offset`, of shape `(alphas, rows, targets)` less absent axes."""
+        container = Container.of(X)
+        with container.scope():
+            return self._deliver(self._eta(X, offset, container), container)
+
+    def predict(self, X: Any, offset: Any = None) -> AnyArray:
+        """The mean response: for two classes, the probability of `classes[1]`."""
+        if self.loss.mean is None:
+            raise ValueError(
+                "This loss has no inverse link, so the mean response is unknown. Call "
+                "linear_predictor, or fit with loss=Loss(fn, mean=...)."
+            )
+        container = Container.of(X)
+        with container.scope():
+            return self._deliver(self.loss.mean(self._eta(X, offset, container)), container)
+
+    def classify(self, X: Any, offset: Any = None) -> AnyArray:
+        """The likelier label of each row. Text labels come as a NumPy array, whatever `X` is."""
+        if not self.loss._traits.two_class:
+            raise ValueError(
+                "classify needs a fit with loss='logistic'. Call predict or linear_predictor."
+            )
+        positive, labels = self.linear_predictor(X, offset) > 0, np.array(self.classes or (0, 1))
+        if isinstance(positive, jax.Array) and labels.dtype.kind in "biuf":
+            return jnp.where(positive, labels[1].item(), labels[0].item())
+        return labels[np.asarray(positive, int)]
+
+    def error(
+        self,
+        X: Any,
+        y: Any,
+        metric: str | Metric = "deviance",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> AnyArray:
+        """The error of each fit on new data. `metric` is as in `cross_validate`."""
+        container = Container.of(X)
+        with container.scope():
+            measure = as_metric(metric, self.loss)
+            eta = self._eta(X, offset, container)
+            weight = row_weights(sample_weight, eta.shape[-1])
+            check_metric_shape(measure, len(weight))
+            known = self.classes or ((0, 1) if self.loss._traits.two_class else None)
+            y = prediction.by_lane(response(y, self.loss, weight, known)[0], eta.shape[:-1])
+            return container.deliver(prediction.errors(measure, eta, y, weight))
+
+    def _eta(self, X: Any, offset: Any, container: Container) -> AnyArray:
+        if self._has_offset and offset is None:
+            raise ValueError(
+                "This model was fitted with an offset. Pass offset= for these rows too, "
+                "as zeros if that is what you mean."
+            )
+        return prediction.linear_predictor(self.coef, self.intercept, X, offset, container)
+
+    def _deliver(self, by_row: AnyArray, container: Container) -> AnyArray:
+        return container.deliver(by_row.swapaxes(-1, -2) if self._has_targets else by_row)
+
+    def __len__(self) -> int:
+        if not self.alpha.shape:
+            raise TypeError("A single fit has no length. fit_path returns one for each alpha.")
+        return len(self.alpha)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Index the leading axes, as those of `alpha`."""
+        shape = self.alpha.shape
+        if not shape:
+            raise IndexError("A single fit cannot be indexed. fit_path returns one for each alpha.")
+        xp = namespace(index)
+        places = xp.arange(np.prod(shape)).reshape(shape)[index]
+        picked = jax.tree.map(
+            lambda leaf: (
+                namespace(leaf, index).asarray(leaf).reshape(-1, *leaf.shape[len(shape) :])[places]
+            ),
+            self,
+        )
+        last = index[-1] if isinstance(index, tuple) and index else index
+        reaches_targets = len(shape) == 1 or (
+            isinstance(index, tuple) and (len(index) >= len(shape) or any(i is ... for i in index))
+        )
+        drops_targets = (
+            reaches_targets
+            and not isinstance(last, slice)
+            and last is not ...
+            and np.ndim(last) == 0
+        )
+        return replace(picked, _has_targets=self._has_targets and not drops_targets)
+
+    def __repr__(self) -> str:
+        if not _has_values(self):
+            return f"Fit(coef={self.coef!r})"
+        loss = self.loss._traits.name or getattr(self.loss.fn, "__name__", "custom")
+        alpha, converged = np.asarray(self.alpha), np.asarray(self.converged)
+        support = np.count_nonzero(np.asarray(self.coef), axis=-1)
+        parts = [
+            f"loss={loss}",
+            *([f"shape={alpha.shape}"] if alpha.ndim else []),
+            f"alpha={_span(alpha, '.4g')}",
+            f"nonzero={_span(support, 'd')} of {self.coef.shape[-1]}",
+            f"objective={_span(self.objective, '.6g')}",
+            f"converged={f'{converged.sum()} of {converged.size}' if alpha.ndim else converged}",
+            f"gap={np.max(np.asarray(self.gap), initial=0):.1e}",
+        ]
+        return f"Fit({', '.join(parts)})"
+
+
+@pytree
+class CrossValidation:
+    """Held-out errors along a path, and the fits that they choose.
+
+    Attributes:
+        path: The fits to all rows.
+        fold_errors: With an axis of folds before those of the path.
+        fold_converged: Of the same shape.
+        mean_error: Over folds, each weighted by the total weight of its held-out rows.
+        std_error: The standard error of that mean.
+        best: The fit with the least mean error; a tie goes to the larger alpha.
+        best_1se: The fit with the largest alpha within one standard error of that.
+        best_index: The place of `best` in the path.
+        out_of_fold: With `keep=True`, each row's held-out `eta`, shaped as by
+            `path.linear_predictor`. It is NaN for a row that no fold held out, and the mean for
+            a row that several did.
+    """
+
+    path: Fit
+    fold_errors: AnyArray
+    fold_converged: AnyArray
+    mean_error: AnyArray
+    std_error: AnyArray
+    best: Fit
+    best_1se: Fit
+    best_index: AnyArray
+    out_of_fold: AnyArray | None = None
+
+    def __repr__(self) -> str:
+        if not _has_values(self):
+            return f"CrossValidation(path={self.path!r})"
+        converged = np.asarray(self.fold_converged)
+        return (
+            f"CrossValidation(\n  fold_errors: shape {converged.shape}, "
+            f"{converged.sum()} of {converged.size} converged\n"
+            f"  mean_error: {_span(self.mean_error, '.6g')}\n"
+            f"  best: {self.best!r}\n  best_1se: {self.best_1se!r}\n)"
+        )
+
+
+def _has_values(result: Any) -> bool:
+    arrays = np.ndarray | np.generic | jax.Array
+    leaves = jax.tree.leaves(result)
+    return bool(leaves) and is_concrete(result) and all(isinstance(leaf, arrays) for leaf in leaves)
+
+
+def _span(values: AnyArray, spec: str) -> str:
+    values = np.asarray(values)
+    ends = (format(end, spec) for end in ((values.min(), values.max()) if values.size else ()))
+    return "..".join(dict.fromkeys(ends))

@@ -1,0 +1,1 @@
+"""Choose among fits by their errors on held-out rows."""

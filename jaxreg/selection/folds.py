@@ -1,0 +1,161 @@
+"""Turn the `folds` argument into each fold's training and held-out rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg.engine.path import HeldOut
+from jaxreg.inputs.arrays import as_array, check_finite
+from jaxreg.inputs.grid import is_count
+
+FORMS = "a count, a fold id for each row, a splitter, or an iterable of (train, test) indices"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Held-out rows are padded to one length, so that all folds can be scored as a batch."""
+
+    test_rows: AnyArray  # (folds, m)
+    is_test: AnyArray  # (folds, m); false in the padding.
+    fold_of: AnyArray | None = None  # If each row is held out once, and trained on otherwise.
+    train_rows: list[np.ndarray] | None = None  # If not.
+    n_rows: int = 0
+
+    def __len__(self) -> int:
+        return len(self.test_rows)
+
+    def training_counts(self, fold: int) -> AnyArray:
+        if self.train_rows is not None:
+            return np.bincount(self.train_rows[fold], minlength=self.n_rows)
+        return self.fold_of != fold
+
+    def test_weights(self, weight: AnyArray) -> AnyArray:
+        return namespace(weight, self.test_rows).asarray(weight)[self.test_rows] * self.is_test
+
+    def held_out(self, weight: AnyArray) -> HeldOut | None:
+        if self.fold_of is None or not is_concrete(weight, self.fold_of):
+            return None
+        parts = self.test_rows, self.test_weights(weight) / weight.sum()
+        return HeldOut(*(np.pad(part, ((1, 0), (0, 0))) for part in parts))
+
+
+def as_splits(folds: Any, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
+    n = len(weight)
+    if is_count(folds):
+        return _shuffled(int(folds), seed, y, weight)
+    if not is_concrete(folds):
+        raise TypeError(
+            "folds is traced, but the number of folds must be known. Close over it, as a count or "
+            "as NumPy arrays, rather than passing it through jit or vmap."
+        )
+    if isinstance(folds, str) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
+        raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
+    if hasattr(folds, "split"):
+        # A splitter takes only the number of rows from X.
+        folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
+    items = folds if hasattr(folds, "shape") else list(folds)
+    if len(items) and np.iterable(first := next(iter(items))) and not isinstance(first, str):
+        pairs = [_as_pair(pair, fold, n) for fold, pair in enumerate(items)]
+        splits = _from_pairs(pairs, n, weight)
+    else:
+        splits = _from_ids(_fold_numbers(items, n, weight))
+    if is_concrete(weight):
+        for fold in range(len(splits)):
+            if not np.any(weight * splits.training_counts(fold)):
+                raise ValueError(
+                    f"folds leaves fold {fold} no training row of positive weight. "
+                    "Give at least two folds, each with rows to train on."
+                )
+    return splits
+
+
+def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
+    """Deal shuffled rows out in turn: class by class, if `y` has two values."""
+    xp, n, live = namespace(y, weight), len(weight), weight > 0
+    n_live = int(live.sum()) if is_concrete(weight) else n
+    if not 2 <= count <= n_live:
+        raise ValueError(
+            f"folds is {count}, but there are {n_live} rows of positive weight. "
+            "Give at least 2 folds, and no more folds than rows."
+        )
+    if not is_count(seed) or seed < 0:
+        raise TypeError(f"seed is {seed!r}. Give a non-negative int; under jit, a static one.")
+    # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
+    # exact in any precision.
+    tickets = np.argsort(np.argsort(np.random.default_rng(seed).random(n)))
+    y = y.reshape(n, -1)[:, 0]
+    two_valued = xp.all((y == y.min()) | (y == y.max()))
+    keys = xp.asarray(tickets)[xp.cumsum(live) - 1], two_valued & (y == y.max()), ~live
+    order = xp.lexsort(tuple(xp.asarray(key) for key in keys))
+    places = np.arange(-(-n // count) * count).reshape(-1, count).T
+    return Splits(order[np.minimum(places, n - 1)], places < n, xp.argsort(order) % count)
+
+
+def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
+    """Ids as 0, 1, ... in sorted order. An id held only by rows of weight zero makes no fold."""
+    ids = np.asarray(as_array("folds", ids))
+    if ids.shape != (n,):
+        raise ValueError(f"folds has shape {ids.shape}, but X has {n} rows. Pass {FORMS}.")
+    if ids.dtype.kind == "f":
+        check_finite("folds", ids)
+    try:
+        known = np.unique(ids[weight > 0] if is_concrete(weight) else ids)
+        return np.minimum(np.searchsorted(known, ids), len(known) - 1)
+    except TypeError as error:
+        raise TypeError("folds has missing ids, or mixes types. Give each row one id.") from error
+
+
+def _from_ids(fold_of: np.ndarray) -> Splits:
+    ends = np.cumsum(np.bincount(fold_of))[:-1]
+    return Splits(*_padded(np.split(np.argsort(fold_of, kind="stable"), ends)), fold_of)
+
+
+def _as_pair(pair: Any, fold: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+    if len(pair) != 2:
+        raise ValueError(f"Item {fold} of folds is not a (train, test) pair. Pass {FORMS}.")
+
+    def as_rows(name: str, given: Any) -> np.ndarray:
+        rows = np.asarray(given)
+        if rows.dtype == bool and rows.shape == (n,):
+            rows = np.flatnonzero(rows)
+        if (
+            rows.ndim != 1
+            or not rows.size
+            or rows.dtype.kind not in "iu"
+            or rows.min() < 0
+            or rows.max() >= n
+        ):
+            raise ValueError(
+                f"The {name} rows of item {fold} of folds are empty or are not row numbers. "
+                f"Give one or more integers from 0 to {n - 1}."
+            )
+        return rows.astype(np.int64)
+
+    return as_rows("train", pair[0]), as_rows("test", pair[1])
+
+
+def _from_pairs(pairs: list[tuple[np.ndarray, np.ndarray]], n: int, weight: AnyArray) -> Splits:
+    if is_concrete(weight):
+        pairs = [pair for pair in pairs if weight[pair[1]].any()]
+    if not pairs:
+        raise ValueError("folds holds out no row of positive weight. Give it some to test on.")
+
+    def once_each(parts: Iterable[np.ndarray]) -> bool:
+        return bool(np.all(np.bincount(np.concatenate(list(parts)), minlength=n) == 1))
+
+    train, test = zip(*pairs, strict=True)
+    if once_each(test) and all(once_each(pair) for pair in pairs):
+        fold_of = np.empty(n, np.int64)
+        for fold, rows in enumerate(test):
+            fold_of[rows] = fold
+        return _from_ids(fold_of)
+    return Splits(*_padded(list(test)), train_rows=list(train), n_rows=n)
+
+
+def _padded(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([len(part) for part in parts])
+    rows = np.array([np.pad(part, (0, lengths.max() - len(part)), "edge") for part in parts])
+    return rows, np.arange(lengths.max()) < lengths[:, None]

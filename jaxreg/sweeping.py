@@ -1,0 +1,172 @@
+"""Take a checked request through the engine, a batch of folds at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import jax
+import numpy as np
+
+from jaxreg import reporting
+from jaxreg._jax import AnyArray, dot, namespace, to_host
+from jaxreg.engine import work
+from jaxreg.engine.batch import Batch, Lanes, Status, set_up
+from jaxreg.engine.certificate import certify
+from jaxreg.engine.grid import grid_ends
+from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path
+from jaxreg.inputs.request import Request, Target, to_device
+from jaxreg.results import Fit
+
+
+class Folds(Protocol):
+    def __len__(self) -> int: ...
+
+    def training_counts(self, fold: int) -> AnyArray:
+        """How often each row is among the fold's training rows."""
+        ...
+
+    def held_out(self, weight: AnyArray) -> HeldOut | None: ...
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A batch of paths. Path 0 is fitted to all rows, and path `k + 1` to fold `k`'s."""
+
+    paths: range  # The batch may go on with padding.
+    batch: Batch
+    lanes: Lanes  # From the largest alpha to the smallest.
+    alphas: AnyArray  # In that order too.
+    restore: AnyArray  # Indexes that order into the user's.
+
+
+def sweep(
+    request: Request, index: int, folds: Folds | None, report: Callable[[int], None]
+) -> Iterator[Solved]:
+    """Solve every path of the target at `index`. `report` is told the call's fits done so far."""
+    plan, target = request.plan, request.targets[index]
+    n_paths = 1 + (len(folds) if folds else 0)
+    size = plan.folds_per_batch(n_paths)
+    held_out = folds.held_out(request.weight) if folds and size == n_paths else None
+    alphas = restore = None
+    for first in range(0, n_paths, size):
+        paths = range(first, min(first + size, n_paths))
+        batch = set_up(target.task, _weights(request, folds, paths, size))
+        if not plan.least_squares or request.grid.values is None:
+            batch = fit_free_columns(plan, batch, request.limits)
+        if alphas is None:
+            alphas, restore = _descending_grid(request, batch)
+            if index == 0:
+                _warn_of_scales(request, batch, alphas)
+
+        def on_progress(alphas_done: int, paths: range = paths) -> None:
+            report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
+
+        start = _start(request, index, alphas)
+        lanes = solve_path(plan, batch, alphas, request.limits, start, held_out, on_progress)
+        on_progress(plan.n_alphas)
+        yield Solved(paths, batch, lanes, alphas, restore)
+
+
+def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
+    """One path of a batch in the user's units and order, with its certificate and its status."""
+    plan, dtype = request.plan, request.container.working_dtype
+    lanes = jax.tree.map(lambda leaf: leaf[path], _local(request, solved.lanes))
+    free_columns = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
+    tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
+    work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
+    certificate = certify(
+        solved.batch,
+        path,
+        solved.alphas,
+        lanes.coef,
+        lanes.intercept,
+        free_columns,
+        tol,
+        plan.lanes_per_pass,
+    )
+    objective, residual, gap, proven = _local(request, certificate)
+    xp = namespace(objective)
+    status = xp.where(proven & (lanes.status != Status.NO_MINIMUM), Status.CONVERGED, lanes.status)
+    status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
+    intercept = lanes.intercept + target.level - _times(lanes.coef, request.centre)
+    fit = Fit(
+        *(lanes.coef, intercept, solved.alphas, objective, lanes.n_iter),
+        *(status == Status.CONVERGED, residual, gap),
+        loss=request.loss,
+        classes=request.classes,
+        _has_offset=request.options.offset is not None,
+    )
+    return jax.tree.map(
+        lambda leaf: namespace(leaf, solved.restore).asarray(leaf)[solved.restore], (fit, status)
+    )
+
+
+def _local(request: Request, tree: AnyArray) -> AnyArray:
+    return tree if request.container.traced else to_host(tree)
+
+
+def _times(coef: AnyArray, centre: AnyArray) -> AnyArray:
+    if namespace(coef, centre) is np:
+        return np.einsum("...j,j->...", coef, centre)
+    return dot(coef, centre)
+
+
+def _weights(request: Request, folds: Folds | None, paths: range, size: int) -> AnyArray:
+    padded = [min(paths.start + i, paths[-1]) for i in range(size)]
+    rows = [
+        request.weight * (folds.training_counts(path - 1) if folds and path else 1)
+        for path in padded
+    ]
+    return to_device(namespace(rows).stack(rows), request.container)
+
+
+def _descending_grid(request: Request, batch: Batch) -> tuple[AnyArray, AnyArray]:
+    grid, dtype = request.grid, request.container.working_dtype
+    if grid.values is not None:
+        xp = namespace(grid.values)
+        order = xp.argsort(-grid.values, stable=True)
+        return grid.values[order].astype(dtype), xp.argsort(order)
+    top, ratio = _local(request, grid_ends(batch))
+    ratio = ratio if grid.ratio is None else _local(request, grid.ratio)
+    return (top * ratio ** np.linspace(0, 1, grid.size)).astype(dtype), np.arange(grid.size)
+
+
+def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
+    """For each alpha, the fit in `init` whose alpha is nearest."""
+    init, p = request.options.init, request.plan.p
+    if init is None:
+        return None
+    if not isinstance(init, Fit):
+        raise TypeError(f"init is a {type(init).__name__}. Pass an earlier Fit, such as cv.best.")
+    if init.coef.shape[-1] != p:
+        raise ValueError(
+            f"init has {init.coef.shape[-1]} coefficients, but X has {p} columns. "
+            "Start from a fit to the same columns."
+        )
+    init = _local(request, init)
+    if init._has_targets and init.alpha.shape[-1] == len(request.targets):
+        init = init[..., index]
+    xp = namespace(init, alphas)
+    nearest = xp.argmin(xp.abs(alphas[:, None] - init.alpha.reshape(1, -1)), axis=1)
+    coef = xp.reshape(init.coef, (-1, p))[nearest]
+    intercept = xp.reshape(init.intercept, -1)[nearest] - request.targets[index].level
+    return to_device(Start(coef, intercept + _times(coef, request.centre)), request.container)
+
+
+def _warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:
+    if request.options.standardize is None and not request.container.traced and alphas.any():
+        penalized = np.ones(request.plan.p, bool)
+        penalized[request.plan.free_columns] = False
+        reporting.warn_if_scales_differ(to_host(batch.variance)[0], penalized)
+
+
+def stack_targets(request: Request, by_target: list[AnyArray], axis: int) -> AnyArray:
+    """Results for each target as one, with an axis for them if `y` had one."""
+    if not request.has_targets:
+        return by_target[0]
+
+    def stack(*leaves: AnyArray) -> AnyArray:
+        return namespace(leaves).stack(leaves, axis)
+
+    stacked = jax.tree.map(stack, *by_target)
+    return replace(stacked, _has_targets=True) if isinstance(stacked, Fit) else stacked
