@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import wraps
 from types import ModuleType
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.extend.core
@@ -12,6 +13,12 @@ import numpy as np
 from jax import Array
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# This release's older CPU code generator compiles in half the time. Later ones have dropped it.
+COMPILER_OPTIONS = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else None
+)
 
 # NumPy on the host, or JAX on a device or under a trace.
 AnyArray = Any
@@ -39,6 +46,22 @@ def is_tracing() -> bool:
     here = jax.extend.core.get_opaque_trace_state()
     with jax.core.eval_context():
         return here != jax.extend.core.get_opaque_trace_state()
+
+
+def program(**jit_options: Any) -> Callable[[F], F]:
+    """`jax.jit`, for one of the blocks that a plain call runs from the host."""
+
+    def decorate(function: F) -> F:
+        nested = jax.jit(function, **jit_options)
+        alone = jax.jit(function, compiler_options=COMPILER_OPTIONS, **jit_options)
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return (nested if is_tracing() else alone)(*args, **kwargs)
+
+        return cast(F, call)
+
+    return decorate
 
 
 def is_concrete(*trees: Any) -> bool:

@@ -54,7 +54,7 @@ def objective(
         y = prediction.by_lane(response(y, row_loss, weight)[0], eta.shape[:-1])
         scale = np.ones(p)
         if standardize:
-            design = Dense(centred(X, centre_of(X, weight), weight, container), WHOLE_ROWS)
+            design = Dense(centred(X, centre_of(X, weight), weight, (n, p), container), WHOLE_ROWS)
             scale = spread_of(column_moments(design, jnp.asarray(weight)[None])[2][0])
 
         def one_lane(w: Array, alpha: Array, eta: Array, y: Array) -> Array:

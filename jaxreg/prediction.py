@@ -1,14 +1,12 @@
 """Apply fitted coefficients to data."""
 
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, namespace, to_host
+from jaxreg._jax import AnyArray, namespace, program, to_host
 from jaxreg.inputs.arrays import as_matrix, check_finite, per_row
 from jaxreg.inputs.container import Container
 from jaxreg.metrics import Metric, score
@@ -36,7 +34,7 @@ def linear_predictor(
     return coef @ X.astype(np.float64, copy=False).T + intercept[..., None] + offset
 
 
-@jax.jit
+@program()
 def _product(coef: Array, intercept: Array, X: Array, offset: Array) -> Array:
     eta = jnp.tensordot(coef, X, (-1, 1), precision="highest") + intercept[..., None]
     return eta + jnp.broadcast_to(offset, eta.shape)
@@ -53,7 +51,7 @@ def by_lane(y: AnyArray, lanes: tuple[int, ...]) -> AnyArray:
     return namespace(y).broadcast_to(rows_last, (*lanes, len(y)))
 
 
-@partial(jax.jit, static_argnames="metric")
+@program(static_argnames="metric")
 def errors(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
     return jnp.vectorize(lambda eta, y: score(metric, eta, y, weight), signature="(n),(n)->()")(
         eta, y

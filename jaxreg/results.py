@@ -33,6 +33,7 @@ class Fit:
         residual: The largest violation of the optimality conditions, free of units.
         gap: A proven bound on the objective's distance from its minimum; `inf` if none is known.
         loss: The loss that was minimized.
+        history: With a solver's `record=True`, the objective at the start and after each step.
         classes: The two labels, negative first; None unless `y` held labels.
         feature_names: The names of the columns, if `X` had any.
     """
@@ -46,6 +47,7 @@ class Fit:
     residual: AnyArray
     gap: AnyArray
     loss: Loss = static()
+    history: AnyArray | None = None
     classes: Classes | None = static(default=None)
     feature_names: tuple[str, ...] | None = static(default=None)
     _has_offset: bool = static(default=False)

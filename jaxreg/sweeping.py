@@ -8,12 +8,15 @@ import jax
 import numpy as np
 
 from jaxreg import reporting
-from jaxreg._jax import AnyArray, dot, namespace, to_host
+from jaxreg._jax import AnyArray, dot, is_concrete, namespace, to_host
 from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status, set_up
 from jaxreg.engine.certificate import certify
 from jaxreg.engine.grid import grid_ends
+from jaxreg.engine.implicit import differentiable
+from jaxreg.engine.iterative import solve_lanes
 from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path
+from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, Target, to_device
 from jaxreg.results import Fit
 
@@ -50,9 +53,11 @@ def sweep(
     alphas = restore = None
     for first in range(0, n_paths, size):
         paths = range(first, min(first + size, n_paths))
-        batch = set_up(target.task, _weights(request, folds, paths, size))
+        weights = _weights(request, folds, paths, size)
+        batch = set_up(target.task, weights)
         if not plan.least_squares or request.grid.values is None:
-            batch = fit_free_columns(plan, batch, request.limits)
+            frozen = fit_free_columns(plan, _frozen(batch), request.limits)
+            batch = batch._replace(null=frozen.null, has_minimum=frozen.has_minimum)
         if alphas is None:
             alphas, restore = _descending_grid(request, batch)
             if index == 0:
@@ -61,8 +66,13 @@ def sweep(
         def on_progress(alphas_done: int, paths: range = paths) -> None:
             report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
 
-        start = _start(request, index, alphas)
-        lanes = solve_path(plan, batch, alphas, request.limits, start, held_out, on_progress)
+        given = _frozen((batch, alphas, request.limits, _start(request, index, alphas)))
+        if request.solver is None:
+            lanes = solve_path(plan, *given, held_out, on_progress)
+        else:
+            lanes = solve_lanes(request.solver, plan, *given, on_progress)
+        if plan.traced:
+            lanes = differentiable(plan, target.task, weights, alphas, lanes)
         on_progress(plan.n_alphas)
         yield Solved(paths, batch, lanes, alphas, restore)
 
@@ -74,31 +84,34 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     free_columns = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
     work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
-    certificate = certify(
-        solved.batch,
-        path,
-        solved.alphas,
-        lanes.coef,
-        lanes.intercept,
-        free_columns,
-        tol,
-        plan.lanes_per_pass,
-    )
+    found = solved.alphas, lanes.coef, lanes.intercept
+    certificate = certify(solved.batch, path, *found, free_columns, tol, plan.lanes_per_pass)
     objective, residual, gap, proven = _local(request, certificate)
     xp = namespace(objective)
     status = xp.where(proven & (lanes.status != Status.NO_MINIMUM), Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
-    intercept = lanes.intercept + target.level - _times(lanes.coef, request.centre)
+    coef = lanes.coef[:, : request.shape[1]]
     fit = Fit(
-        *(lanes.coef, intercept, solved.alphas, objective, lanes.n_iter),
-        *(status == Status.CONVERGED, residual, gap),
+        coef=coef,
+        intercept=lanes.intercept + target.level - _times(coef, request.centre),
+        alpha=solved.alphas,
+        objective=objective,
+        n_iter=lanes.n_iter,
+        converged=status == Status.CONVERGED,
+        residual=residual,
+        gap=gap,
         loss=request.loss,
+        history=lanes.history,
         classes=request.classes,
         _has_offset=request.options.offset is not None,
     )
-    return jax.tree.map(
-        lambda leaf: namespace(leaf, solved.restore).asarray(leaf)[solved.restore], (fit, status)
-    )
+    order = solved.restore
+    return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
+
+
+def _frozen(tree: AnyArray) -> AnyArray:
+    """Solvers are never differentiated. Concrete values are left as they are."""
+    return jax.tree.map(lambda a: a if is_concrete(a) else jax.lax.stop_gradient(a), tree)
 
 
 def _local(request: Request, tree: AnyArray) -> AnyArray:
@@ -117,7 +130,7 @@ def _weights(request: Request, folds: Folds | None, paths: range, size: int) -> 
         request.weight * (folds.training_counts(path - 1) if folds and path else 1)
         for path in padded
     ]
-    return to_device(namespace(rows).stack(rows), request.container)
+    return to_device(pad(namespace(rows).stack(rows), request.plan.n, 0), request.container)
 
 
 def _descending_grid(request: Request, batch: Batch) -> tuple[AnyArray, AnyArray]:
@@ -126,14 +139,14 @@ def _descending_grid(request: Request, batch: Batch) -> tuple[AnyArray, AnyArray
         xp = namespace(grid.values)
         order = xp.argsort(-grid.values, stable=True)
         return grid.values[order].astype(dtype), xp.argsort(order)
-    top, ratio = _local(request, grid_ends(batch))
+    top, ratio = _local(request, grid_ends(batch, request.shape[1] > request.shape[0]))
     ratio = ratio if grid.ratio is None else _local(request, grid.ratio)
     return (top * ratio ** np.linspace(0, 1, grid.size)).astype(dtype), np.arange(grid.size)
 
 
 def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
     """For each alpha, the fit in `init` whose alpha is nearest."""
-    init, p = request.options.init, request.plan.p
+    init, p = request.options.init, request.shape[1]
     if init is None:
         return None
     if not isinstance(init, Fit):
@@ -150,7 +163,10 @@ def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
     nearest = xp.argmin(xp.abs(alphas[:, None] - init.alpha.reshape(1, -1)), axis=1)
     coef = xp.reshape(init.coef, (-1, p))[nearest]
     intercept = xp.reshape(init.intercept, -1)[nearest] - request.targets[index].level
-    return to_device(Start(coef, intercept + _times(coef, request.centre)), request.container)
+    return to_device(
+        Start(pad(coef, request.plan.p, 0), intercept + _times(coef, request.centre)),
+        request.container,
+    )
 
 
 def _warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import epsilon, pytree, safe_divide, static
+from jaxreg._jax import epsilon, program, pytree, safe_divide, static
 from jaxreg.design import Dense
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.problem import Point, Problem
@@ -34,6 +34,7 @@ class Lanes(NamedTuple):
     intercept: Float[Array, "folds lanes"]
     n_iter: Int[Array, "folds lanes"]
     status: Int[Array, "folds lanes"]
+    history: Float[Array, "folds lanes steps"] | None = None
 
 
 @pytree
@@ -99,7 +100,7 @@ def spread_of(variance: Array) -> Array:
     return jnp.sqrt(jnp.where(variance > 0, variance, 1))
 
 
-@jax.jit
+@program()
 def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
     weights = weights / weights.sum(-1, keepdims=True)
     problem = Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)

@@ -1,6 +1,5 @@
 """What can be said of a finished fit from the data alone, whichever solver found it."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg._jax import dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Batch, spread_of
 from jaxreg.engine.problem import Problem, RowTerms, row_terms
 from jaxreg.engine.regularizer import Regularizer
@@ -22,7 +21,7 @@ class Certificate(NamedTuple):
     proven: Bool[Array, " lanes"]  # The gap alone shows convergence.
 
 
-@partial(jax.jit, static_argnames="lanes_at_once")
+@program(static_argnames="lanes_at_once")
 def certify(
     batch: Batch,
     fold: int,

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg._jax import dot, epsilon, program, safe_divide
 from jaxreg.design import Dense
 from jaxreg.engine.batch import Batch
 
@@ -117,7 +117,7 @@ def row_hessian(
     return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)
 
 
-@jax.jit
+@program()
 def share_first(hessian: RowHessian, reference: Reference) -> tuple[SharedHessian, Reference]:
     mean, total, curvature = (
         jnp.broadcast_to(a[:1], a.shape) for a in (hessian.mean, hessian.total, reference.curvature)

@@ -4,18 +4,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._jax import epsilon, safe_divide
+from jaxreg._jax import epsilon, program, safe_divide
 from jaxreg.engine.batch import Batch, spread_of
 
 # At the top of a ridge grid the coefficients are at most this share of their unpenalized size.
 RIDGE_TOP_SHRINKAGE = 1e-2
 
 
-@jax.jit
-def grid_ends(batch: Batch) -> tuple[Array, Array]:
+@program()
+def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     """The largest useful alpha for the first fold, and the default ratio of the smallest to it."""
-    null, (n, p) = batch.null, batch.problem.X.shape
-    ratio = jnp.asarray(1e-2 if p > n else 1e-3, null.loss.dtype)
+    null = batch.null
+    ratio = jnp.where(wide, 1e-2, 1e-3).astype(null.loss.dtype)
     regularizer, variance = jax.tree.map(lambda leaf: leaf[0], (batch.regularizer, batch.variance))
     coef, gradient = null.coef[0, 0], null.gradient[0, 0]
     if not regularizer.is_elastic_net:
@@ -32,7 +32,7 @@ def grid_ends(batch: Batch) -> tuple[Array, Array]:
     diagonal = safe_divide(null.curvature[0, 0] * variance, regularizer.l2)
     ridge_top = jnp.sum(diagonal) / RIDGE_TOP_SHRINKAGE
     weakest = jnp.min(diagonal, where=diagonal > 0, initial=jnp.inf)
-    ridge_ratio = safe_divide(weakest * (1e-2 if p > n else 1e-4), ridge_top)
+    ridge_ratio = safe_divide(weakest * jnp.where(wide, 1e-2, 1e-4), ridge_top)
     is_ridge = jnp.all(regularizer.l1 == 0) & (ridge_top > 0)
     top = jnp.where(is_ridge, ridge_top, top)
     # With nothing to explain every alpha gives the same fit, so any grid will do.

@@ -6,11 +6,11 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
-from jaxreg._jax import dot, epsilon, run_if, safe_divide
+from jaxreg._jax import dot, epsilon, program, run_if, safe_divide
 from jaxreg.engine.batch import Batch, Lanes, Status, spread_of
 
 
-@jax.jit
+@program()
 def solve_unpenalized(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
     """Put the solution of least norm in every lane whose alpha is zero."""
     problem, regularizer = batch.problem, batch.regularizer
@@ -24,6 +24,10 @@ def solve_unpenalized(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
         varies, spread = batch.variance[fold] > 0, spread_of(batch.variance[fold])
         design = jnp.where(varies[None], problem.X.weighted(weights, mean), 0) / spread[None]
         response = jnp.sqrt(weights) * (problem.y - level)
+        if len(design) > len(mean):
+            # A row for each constant column holds it at zero, without the loss of rank.
+            design = jnp.vstack([design, jnp.diag(~varies).astype(design.dtype)])
+            response = jnp.pad(response, (0, len(mean)))
         coef = _least_norm(design, response, spread / regularizer.scale[fold]) / spread
         coef = jnp.where(varies, coef, 0)
         return coef, level - dot(mean, coef)

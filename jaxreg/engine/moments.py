@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
+from jaxreg._jax import program
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.curvature import FoldGrams, fold_grams
 from jaxreg.engine.problem import Point
@@ -28,7 +28,7 @@ class Moments(NamedTuple):
         return Point(coef, intercept, null.loss + change / 2, gradient, tilt, jnp.ones_like(tilt))
 
 
-@jax.jit
+@program()
 def moments(batch: Batch, held_out_rows: Array, held_out_weights: Array) -> Moments:
     grams = fold_grams(batch, held_out_rows, held_out_weights)
     return Moments(grams, batch.null, batch.problem.fit_intercept)

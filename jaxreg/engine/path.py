@@ -1,7 +1,7 @@
 """Solve a batch of folds along a grid of alphas."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxreg._jax import AnyArray, namespace, select, to_host
+from jaxreg._jax import AnyArray, namespace, program, select, to_host
 from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.least_squares import solve_unpenalized
@@ -25,8 +25,7 @@ from jaxreg.engine.window import Goal, open_window
 MAX_CANCELLATION = 1e4
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     tol: AnyArray
     max_iter: AnyArray
 
@@ -100,7 +99,8 @@ def _goal(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal:
     return Goal(batch.regularizer, batch.baseline, *numbers)
 
 
-@jax.jit
+@program()
+@jax.vmap
 def _pin_penalized(regularizer: Regularizer) -> Regularizer:
     free, rest = (
         regularizer.l1 + regularizer.l2 == 0,
@@ -112,7 +112,7 @@ def _pin_penalized(regularizer: Regularizer) -> Regularizer:
     return replace(regularizer, lower=lower, upper=upper)
 
 
-@jax.jit
+@program()
 def _better_start(batch: Batch, goal: Goal, start: Start) -> Point:
     """The given start for the largest alpha, in each fold where it beats the null model."""
     coef = batch.regularizer.clip(jnp.broadcast_to(start.coef[0], batch.mean.shape))[:, None]

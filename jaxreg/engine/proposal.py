@@ -1,12 +1,10 @@
 """Propose each lane's next point: the minimum of its quadratic model, over a working set."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import dot, safe_divide
+from jaxreg._jax import dot, program, safe_divide
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.curvature import Hessian, Reference, RowHessian, row_hessian, take
 from jaxreg.engine.model import Method, Models
@@ -14,7 +12,7 @@ from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.window import SAFETY, Goal, Trial, Window
 
 
-@jax.jit
+@program()
 def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[RowHessian, Reference]:
     """Mid-window while all goes well. Else at the first unfinished lane, to be sure of progress."""
     active = window.active(goal)
@@ -29,7 +27,7 @@ def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[RowHessian, R
     return hessian, Reference(is_own, point.curvature)
 
 
-@partial(jax.jit, static_argnames=("method", "folds_at_once"))
+@program(static_argnames=("method", "folds_at_once"))
 def propose(
     method: Method,
     hessian: Hessian,

@@ -4,7 +4,6 @@ Each round proposes a trial point for every unfinished lane, evaluates all trial
 keeps those that lower their objective, and drops the finished lanes from the window's front.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import epsilon, safe_divide, select
+from jaxreg._jax import epsilon, program, safe_divide, select
 from jaxreg.engine.batch import Baseline, Lanes, Status
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.problem import Point, Problem
@@ -89,7 +88,7 @@ class Pulse(NamedTuple):
     age: Int[Array, ""]
 
 
-@partial(jax.jit, static_argnames=("width", "grid"))
+@program(static_argnames=("width", "grid"))
 def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tuple[Window, Lanes]:
     """The first window, with every lane at `start`, and room for the results."""
     point = jax.tree.map(lambda leaf: jnp.repeat(leaf, width, 1), start)
@@ -101,7 +100,7 @@ def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tupl
     return window, jax.tree.map(lambda a: jnp.zeros((len(a), grid, *a.shape[2:]), a.dtype), results)
 
 
-@partial(jax.jit, static_argnames="quadratic", donate_argnames=("window", "results"))
+@program(static_argnames="quadratic", donate_argnames=("window", "results"))
 def advance(
     smooth: Problem | Moments,
     goal: Goal,

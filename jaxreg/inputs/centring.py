@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, dot, is_concrete, to_host
+from jaxreg._jax import AnyArray, dot, is_concrete, program, to_host
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.container import Container
 
@@ -32,32 +32,34 @@ def centre_of(values: AnyArray, weight: AnyArray) -> AnyArray:
     return np.sort(sample, axis=0)[len(sample) // 2]
 
 
-def centred(X: AnyArray, centre: AnyArray, weight: AnyArray, container: Container) -> Array:
-    """`X - centre` on the device, in the working precision. The user's array is never shared."""
-    dtype = container.working_dtype
+def centred(
+    X: AnyArray, centre: AnyArray, weight: AnyArray, shape: tuple[int, int], container: Container
+) -> Array:
+    """`X - centre` on the device, padded with zeros to `shape`. The user's array is not shared."""
+    dtype, (n, p) = container.working_dtype, X.shape
     if isinstance(X, np.ndarray) and is_concrete(centre):
-        shifted = _aligned_empty(X.shape)
+        padded = _aligned_zeros(shape)
         with np.errstate(all="ignore"):
-            np.subtract(X, centre, out=shifted, dtype=np.float64)
+            shifted = np.subtract(X, centre, out=padded[:n, :p], dtype=np.float64)
             squares = np.einsum("ij,ij->j", shifted, shifted)
         check_magnitudes("X", X, shifted, squares, weight)
-        return jax.device_put(shifted.astype(dtype, copy=False))
-    if container.traced:
-        return jnp.asarray(X, dtype) - jnp.asarray(centre, dtype)[None]
-    shifted, squares = _shift_on_device(X, centre)
-    check_magnitudes("X", X, shifted, to_host(squares), weight)
+        return jax.device_put(padded.astype(dtype, copy=False))
+    shifted, squares = _shift_on_device(X, centre.astype(dtype), shape)
+    if not container.traced:
+        check_magnitudes("X", X, shifted, to_host(squares), weight)
     return shifted
 
 
-@jax.jit
-def _shift_on_device(X: Array, centre: Array) -> tuple[Array, Array]:
+@program(static_argnames="shape")
+def _shift_on_device(X: Array, centre: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
     shifted = X.astype(centre.dtype) - centre[None]
-    return shifted, jnp.sum(shifted**2, 0)
+    padding = [(0, wanted - size) for wanted, size in zip(shape, X.shape, strict=True)]
+    return jnp.pad(shifted, padding), jnp.sum(shifted**2, 0)
 
 
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    size = int(np.prod(shape))
-    buffer = np.empty(size + ALIGNMENT // 8)
+def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
+    size = shape[0] * shape[1]
+    buffer = np.zeros(size + ALIGNMENT // 8)
     start = (-buffer.ctypes.data % ALIGNMENT) // 8
     return buffer[start : start + size].reshape(shape)
 
@@ -71,7 +73,7 @@ def check_magnitudes(
     suspects = np.flatnonzero(~((squares < LARGEST**2) & (squares > SMALLEST**2)))
     if not suspects.size:
         return
-    columns = np.asarray(shifted[:, suspects])
+    columns = np.asarray(shifted)[: len(weight), suspects]
     sizes = np.abs(columns[weight > 0] if is_concrete(weight) else columns).max(0)
     extreme = (sizes > LARGEST) | ((sizes > 0) & (sizes < SMALLEST))
     if extreme.any():

@@ -11,6 +11,7 @@ import numpy as np
 from jaxreg import tuning
 from jaxreg._jax import AnyArray, is_concrete
 from jaxreg.design import Dense
+from jaxreg.engine import iterative
 from jaxreg.engine.batch import Task
 from jaxreg.engine.path import Limits
 from jaxreg.engine.plan import Kind, Plan
@@ -19,6 +20,7 @@ from jaxreg.inputs.centring import centre_of, centred, check_magnitudes
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
 from jaxreg.inputs.model import as_bounds, as_loss, as_penalty, takes_any_rows
+from jaxreg.inputs.padding import pad, padded_shape
 from jaxreg.inputs.response import Classes, response
 from jaxreg.losses import Loss
 from jaxreg.penalties import ElasticNet, Penalty
@@ -60,7 +62,9 @@ class Target:
 class Request:
     options: Options
     container: Container
+    shape: tuple[int, int]  # Of `X` as given. The plan has its shape after padding.
     plan: Plan
+    solver: Any  # None for the engine's own route.
     limits: Limits
     grid: Grid
     targets: list[Target]
@@ -89,48 +93,64 @@ def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) 
 
     bounded = not is_concrete(lower, upper) or bool(np.isfinite([lower, upper]).any())
     kind, free_columns = _structure(penalty)
-    settings = tuning.for_array(X)
-    least_squares = loss._traits.least_squares
+    settings, least_squares = tuning.for_array(X), loss._traits.least_squares
+    solver = None if isinstance(options.solver, NormalEquation) else options.solver
+    whole_rows = not takes_any_rows(loss, n)
+    rows, columns = padded_shape(n, p) if solver is None and not container.traced else (n, p)
+    rows, columns = n if whole_rows else rows, p if kind == Kind.CUSTOM else columns
     plan = Plan(
-        n, p, grid.size, least_squares, kind, bounded, free_columns, container.traced, settings
+        rows,
+        columns,
+        grid.size,
+        least_squares,
+        kind,
+        bounded,
+        free_columns,
+        container.traced,
+        settings,
     )
     _check_pairing(plan, penalty, grid, options.solver)
 
-    centre = centre_of(X, weight) if fit_intercept else np.zeros(p)
-    whole_rows = not takes_any_rows(loss, n)
-    design = Dense(
-        centred(X, centre, weight, container), WHOLE_ROWS if whole_rows else settings.block_bytes
-    )
+    shifts = fit_intercept and (solver is None or iterative.centres_data(solver))
+    centre = centre_of(X, weight) if shifts else np.zeros(p)
+    block_bytes = WHOLE_ROWS if whole_rows else settings.block_bytes
+    design = Dense(centred(X, centre, weight, (rows, columns), container), block_bytes)
+    if columns > p:
+        assert isinstance(penalty, ElasticNet)
+        penalty = ElasticNet(penalty.l1_ratio, pad(penalty.factor, columns, 1))
+    bounds = pad(lower, columns, 0), pad(upper, columns, 0)
 
     def target(y: AnyArray) -> Target:
         # Under the squared loss only `y - offset` matters. Under others `y` must stay as it is.
         shifted = y - offset if least_squares else -offset
-        level = centre_of(shifted, weight) if fit_intercept else 0.0
-        rows = (shifted - level, np.zeros(n)) if least_squares else (y, offset + level)
-        if is_concrete(rows[0]):
+        level = centre_of(shifted, weight) if shifts else 0.0
+        by_row = (shifted - level, np.zeros(n)) if least_squares else (y, offset + level)
+        if is_concrete(by_row[0]):
             with np.errstate(all="ignore"):
-                check_magnitudes(
-                    "y", y, rows[0][:, None], np.sum(rows[0] ** 2, keepdims=True), weight
-                )
+                squares = np.sum(by_row[0] ** 2, keepdims=True)
+            check_magnitudes("y", y, by_row[0][:, None], squares, weight)
         flags = np.array(fit_intercept), np.array(standardize)
-        task = Task(design, *rows, *flags, penalty, lower, upper, loss)
+        task = Task(
+            design, pad(by_row[0], rows), pad(by_row[1], rows), *flags, penalty, *bounds, loss
+        )
         return Target(to_device(task, container), y, level)
 
-    targets = [target(y[:, t]) for t in range(y.shape[1])] if y.ndim == 2 else [target(y)]
     return Request(
-        options,
-        container,
-        plan,
-        limits,
-        grid,
-        targets,
-        y.ndim == 2,
-        centre,
-        weight,
-        offset,
-        loss,
-        classes,
-        whole_rows,
+        options=options,
+        container=container,
+        shape=(n, p),
+        plan=plan,
+        solver=solver,
+        limits=limits,
+        grid=grid,
+        targets=[target(y[:, t]) for t in range(y.shape[1])] if y.ndim == 2 else [target(y)],
+        has_targets=y.ndim == 2,
+        centre=centre,
+        weight=weight,
+        offset=offset,
+        loss=loss,
+        classes=classes,
+        whole_rows=whole_rows,
     )
 
 
@@ -205,4 +225,4 @@ def _check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any) -> Non
                 "For other models use solver=None."
             )
     elif solver is not None:
-        raise TypeError(f"solver is {solver!r}. Pass an object from jaxreg.solvers, or None.")
+        iterative.check_solver(solver, plan, penalty)

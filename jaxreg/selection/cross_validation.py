@@ -15,6 +15,7 @@ from jaxreg.fitting import LASSO
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import many_alphas
 from jaxreg.inputs.model import as_metric, check_metric_shape
+from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Options, Request, check_fits_in_memory, prepare, to_device
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric, Named
@@ -115,9 +116,9 @@ class _Scorer:
     def check(self) -> None:
         request, splits = self.request, self.splits
         check_metric_shape(
-            self.metric, request.plan.n if request.whole_rows else splits.test_rows.shape[1]
+            self.metric, request.shape[0] if request.whole_rows else splits.test_rows.shape[1]
         )
-        per_alpha = len(splits) + self.keep * request.plan.n
+        per_alpha = len(splits) + self.keep * request.shape[0]
         check_fits_in_memory(
             "the held-out results",
             per_alpha * request.grid.size * len(request.targets),
@@ -138,7 +139,8 @@ class _Scorer:
     def run(self, index: int, report: Callable[[int], None]) -> _Outcome:
         request, splits, target = self.request, self.splits, self.request.targets[index]
         test = TestRows(splits.test_rows, splits.test_weights(request.weight))
-        rows = to_device((target.y, target.level + request.offset), request.container)
+        by_row = target.y, target.level + request.offset
+        rows = to_device([pad(values, request.plan.n) for values in by_row], request.container)
         first, parts = None, []
         for solved in sweep(request, index, splits, report):
             first = first or to_fit(request, target, solved)
@@ -175,7 +177,7 @@ class _Scorer:
 
     def _by_row(self, eta: AnyArray) -> AnyArray:
         """From `(folds, alphas, held-out rows)` to `(alphas, rows)`."""
-        xp, n = namespace(eta), self.request.plan.n
+        xp, n = namespace(eta), self.request.shape[0]
         rows, counted = self.splits.test_rows.reshape(-1), self.splits.is_test.reshape(-1)
         values = xp.where(counted[None], xp.moveaxis(eta, 1, 0).reshape(eta.shape[1], -1), 0)
         sized = {"minlength": n} if xp is np else {"length": n}
@@ -215,9 +217,8 @@ def _warn(request: Request, outcomes: list[_Outcome]) -> None:
             )
             return
         best = int(outcome.choice.best)
-        is_null = np.array_equal(
-            np.delete(outcome.path.coef[best], request.plan.free_columns), at_rest
-        )
+        coef = pad(outcome.path.coef[best], request.plan.p, 0)
+        is_null = np.array_equal(np.delete(coef, request.plan.free_columns), at_rest)
         if warn_if_at_an_end(outcome.path.alpha, best, is_null):
             return
 

@@ -1,13 +1,12 @@
 """Score each fold's path on the rows that it held out."""
 
-from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxreg._jax import program
 from jaxreg.design import Dense
 from jaxreg.engine.batch import Lanes
 from jaxreg.metrics import Metric, score
@@ -18,7 +17,7 @@ class TestRows(NamedTuple):
     weights: Float[Array, "folds m"]
 
 
-@partial(jax.jit, static_argnames=("metric", "keep", "whole_rows", "lanes_at_once"))
+@program(static_argnames=("metric", "keep", "whole_rows", "lanes_at_once"))
 def score_folds(
     X: Dense,
     y: Array,

@@ -1,0 +1,26 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# The tests' data is tiny, so nearly all their time would go into optimizing compiled code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+SHARED = Path(os.environ.get("JAXREG_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def strict_jax():
+    import jax
+
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data, which is not part of the project."""
+    if not (SHARED / "data" / "published.json").exists():
+        pytest.skip("needs the reference data: set JAXREG_SHARED to the folder that holds it")
+    sys.path.append(str(SHARED))
+    return SHARED
