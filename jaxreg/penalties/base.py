@@ -15,6 +15,7 @@ class Penalty(ABC):
     - `separable`: it is a sum over columns, and `prox` takes a step for each. The solver can then
       even out the columns' scales.
     - `convex`: with `separable`, bounds can be met exactly.
+    - `smooth`: `value` has a gradient everywhere, as `GradientDescent` and `LBFGS` need.
     - `alpha_max`: a default grid of alphas.
     - `conjugate`: a finite `gap`.
     - `check`: errors about its own parameters, before anything is compiled.
@@ -22,6 +23,7 @@ class Penalty(ABC):
 
     separable: ClassVar[bool] = False
     convex: ClassVar[bool] = False
+    smooth: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, w: Array, alpha: ArrayLike) -> Array:
@@ -37,6 +39,13 @@ class Penalty(ABC):
 
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array | None:
         """The greatest `slope @ w - value(w, alpha)` over all `w`, which may be infinite."""
+        return None
+
+    def _grid_ends(self, gradient: Array, curvature: Array) -> tuple[Array, Array] | None:
+        """A default grid's largest alpha and its ratio, where those depend on the columns' scales.
+
+        `curvature` is the diagonal of the mean loss's Hessian at `w = 0`.
+        """
         return None
 
     def check(self, n_columns: int) -> None:

@@ -1,13 +1,13 @@
 """The lasso, ridge and elastic-net penalties."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, pytree
+from jaxreg._jax import AnyArray, is_concrete, pytree
 from jaxreg.penalties.base import Penalty
 
 
@@ -36,11 +36,16 @@ def check_factor(factor: AnyArray, n_columns: int) -> None:
         )
 
 
+def _lacks_l1(l1_ratio: AnyArray, factor: AnyArray) -> bool:
+    return any(is_concrete(part) and not np.any(np.asarray(part)) for part in (l1_ratio, factor))
+
+
 class _Mixture(Penalty):
     """`alpha * sum(factor * (l1_ratio * |w| + (1 - l1_ratio) * w^2 / 2))`."""
 
     separable: ClassVar[bool] = True
     convex: ClassVar[bool] = True
+    smooth: ClassVar[Any] = property(lambda self: _lacks_l1(*self._parts()))
 
     def _parts(self) -> tuple[AnyArray, AnyArray]:
         """`l1_ratio` and `factor`."""

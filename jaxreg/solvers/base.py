@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,12 +14,50 @@ State = TypeVar("State")
 
 
 @dataclass(frozen=True)
+class Rows:
+    """A smooth function as the mean over rows `i` of `loss(predictor(params, i), i)`."""
+
+    count: int
+    predictor: Callable[[Array, Array], Array]  # Linear in the parameters.
+    loss: Callable[[Array, Array], Array]
+    stiffness: Callable[[Array], Array]  # The most that any row curves at a point, in the metric.
+
+
+@dataclass(frozen=True)
 class Composite:
     """Minimize `smooth` plus a penalty that is known by its `prox`, over a vector."""
 
     smooth: Callable[[Array], Array]
     prox: Callable[[Array, Array], Array]  # Of a point and a step for each coordinate.
     metric: Array  # Each coordinate's scale: its step is the learning rate over this squared.
+    penalty: Callable[[Array], Array] = lambda params: jnp.zeros((), params.dtype)
+    rows: Rows | None = None
+
+    def objective(self, params: Array) -> Array:
+        return self.smooth(params) + self.penalty(params)
+
+    def penalty_slope(self, params: Array) -> Array:
+        """A subgradient of the penalty, by which the slope of `|w|` at zero is zero.
+
+        `jax.grad` alone takes the slope on one side, so this is the mean of both.
+        """
+        nudge = jnp.where(params == 0, jnp.finfo(params.dtype).tiny ** 0.25, 0)
+        slope = jax.grad(self.penalty)
+        return (slope(params + nudge) + slope(params - nudge)) / 2
+
+    def stationarity(self, params: Array) -> tuple[Array, Array]:
+        """A `slope` and a `slack`, both zero at a minimum, whichever solver found `params`.
+
+        If the objective is convex, no point `u` is lower by more than
+        `slope @ (params - u) + slack`. Unlike a subgradient, they are small for a coefficient that
+        is merely close to the zero where it belongs.
+        """
+        gradient, steps = jax.grad(self.smooth)(params), 1 / self.metric**2
+        descended = params - steps * gradient
+        landed = self.prox(descended, steps)
+        penalty_slope = (descended - landed) / steps
+        rise = self.penalty(params) - self.penalty(landed)
+        return gradient + penalty_slope, jnp.abs(rise - jnp.sum(penalty_slope * (params - landed)))
 
 
 class Iterative(Protocol):

@@ -1,15 +1,15 @@
 """ISTA and FISTA (Beck and Teboulle, 2009), with restarts (O'Donoghue and Candes, 2015)."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._jax import epsilon, pytree, select, static
+from jaxreg._jax import pytree, static
 from jaxreg.solvers.base import Composite
-
-GROWTH = 1.1  # Of the learning rate after each good step, so that it follows local curvature.
+from jaxreg.solvers.rates import backtrack
+from jaxreg.solvers.solver import Needs, Solver, check_learning_rate
 
 
 class State(NamedTuple):
@@ -21,16 +21,26 @@ class State(NamedTuple):
 
 
 @pytree
-class ProximalGradient:
-    """`w <- prox(w - learning_rate * grad, learning_rate)`.
+class ProximalGradient(Solver):
+    """`w <- prox(w - learning_rate * grad, learning_rate)`, for any penalty and for bounds.
 
     Args:
         learning_rate: None finds one by backtracking.
         accelerated: Add momentum, and drop it whenever it points uphill.
+        record: Keep the objective after each step in `Fit.history`.
     """
 
     learning_rate: float | None = None
     accelerated: bool = static(default=True)
+
+    needs: ClassVar[Needs] = Needs.PROX
+
+    @property
+    def as_written(self) -> bool:
+        return self.learning_rate is not None
+
+    def check_settings(self) -> None:
+        check_learning_rate(self.learning_rate)
 
     def init(self, problem: Composite, params: Array) -> State:
         rate = jnp.asarray(1 if self.learning_rate is None else self.learning_rate, params.dtype)
@@ -45,14 +55,7 @@ class ProximalGradient:
         moved = self._with_momentum(problem, state, params, gradient_change - move / steps)
         if self.learning_rate is not None:
             return moved
-
-        # Gradients measure curvature long after differences of the objective are lost to rounding.
-        rounding = 8 * epsilon(params) * jnp.sum(jnp.abs(gradient * move))
-        safe = jnp.sum(gradient_change * move) <= jnp.sum(move**2 / steps) + rounding
-        growth = jnp.where(jnp.any(move != 0), GROWTH, 1)
-        return select(
-            safe, moved._replace(rate=state.rate * growth), state._replace(rate=state.rate / 2)
-        )
+        return backtrack(state, moved, move, steps, gradient, gradient_change)
 
     def _with_momentum(
         self, problem: Composite, state: State, params: Array, optimality: Array
