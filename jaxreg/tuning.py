@@ -1,5 +1,6 @@
 """Block sizes and budgets, which follow the platform."""
 
+import os
 from dataclasses import dataclass
 
 import jax
@@ -12,6 +13,7 @@ class Tuning:
     window: int  # Alphas that advance together when one model cannot serve the whole grid.
     block_bytes: int  # Of the temporaries in a pass over rows.
     folds_at_once: int  # Folds whose models are solved as one batch.
+    threads: int  # Host threads, each driving its own share of the folds.
     steps_per_check: int  # Inner steps between tests of convergence.
     lane_bytes: int  # The budget for the state of all lanes in progress.
 
@@ -21,6 +23,7 @@ CPU = Tuning(
     window=10,
     block_bytes=4 * MEGABYTE,
     folds_at_once=1,
+    threads=min(os.cpu_count() or 1, 16),
     steps_per_check=1,
     lane_bytes=256 * MEGABYTE,
 )
@@ -29,6 +32,7 @@ ACCELERATOR = Tuning(
     window=20,
     block_bytes=1024 * MEGABYTE,
     folds_at_once=16,
+    threads=1,
     steps_per_check=8,
     lane_bytes=4096 * MEGABYTE,
 )

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxreg._jax import dot, pytree, static
+from jaxreg.design.gram import symmetric, upper_panels
 
 T = TypeVar("T")
 
@@ -58,11 +59,10 @@ class Dense:
     ) -> Float[Array, "k k"]:
         """The weighted Gram matrix of some columns, about their `mean`."""
 
-        def block(part: Dense, weights: Array) -> Array:
-            root = part.take_columns(columns).weighted(weights, mean)
-            return dot(root.T, root)
+        def block(part: Dense, weights: Array) -> list[Array]:
+            return upper_panels(part.take_columns(columns).weighted(weights, mean))
 
-        return self.sum_over_rows(block, weights, width=len(mean))
+        return symmetric(self.sum_over_rows(block, weights, width=len(mean)))
 
     def sum_over_rows(
         self, term: Callable[..., T], weights: Array, *by_row: Array, width: int

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import dot, epsilon, program, safe_divide
+from jaxreg._jax import dot, epsilon, safe_divide
 from jaxreg.design import Dense
+from jaxreg.design.gram import transposed
 from jaxreg.engine.batch import Batch
 
 
@@ -71,7 +72,7 @@ class FoldGrams(NamedTuple):
     def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
         if self._keeps_rows:
             rows = take(self.held_out[fold], columns)
-            held_out = dot(rows.T, rows)
+            held_out = dot(transposed(rows), rows)
         else:
             held_out = _submatrix(self.held_out[fold], columns)
         mean = take(self.mean[fold], columns)
@@ -115,15 +116,6 @@ def row_hessian(
     total = weights.sum(-1)
     mean = safe_divide(problem.X.transposed_times(weights), total[:, None])
     return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)
-
-
-@program()
-def share_first(hessian: RowHessian, reference: Reference) -> tuple[SharedHessian, Reference]:
-    mean, total, curvature = (
-        jnp.broadcast_to(a[:1], a.shape) for a in (hessian.mean, hessian.total, reference.curvature)
-    )
-    shared = SharedHessian(hessian.block(jnp.array(0), None), mean, total)
-    return shared, Reference(jnp.zeros_like(reference.is_own), curvature)
 
 
 def fold_grams(

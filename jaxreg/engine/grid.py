@@ -19,6 +19,10 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     regularizer, variance = jax.tree.map(lambda leaf: leaf[0], (batch.regularizer, batch.variance))
     coef, gradient = null.coef[0, 0], null.gradient[0, 0]
     if not regularizer.is_elastic_net:
+        diagonal = null.curvature[0, 0] * variance / regularizer.scale**2
+        if ends := regularizer.penalty._grid_ends(gradient / regularizer.scale, diagonal):
+            top, ratio = (jnp.asarray(end, ratio.dtype) for end in ends)
+            return jnp.where(top == 0, 1, top), ratio
         top = jnp.asarray(regularizer.penalty.alpha_max(gradient / regularizer.scale), ratio.dtype)
         return jnp.where(top == 0, 1, top), ratio
 

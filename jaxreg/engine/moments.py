@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
-from jaxreg._jax import program
+from jaxreg._jax import epsilon, program
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.curvature import FoldGrams, fold_grams
 from jaxreg.engine.problem import Point
@@ -18,6 +18,10 @@ class Moments(NamedTuple):
     grams: FoldGrams
     null: Point
     fit_intercept: Bool[Array, ""]
+
+    @property
+    def resolution(self) -> float:
+        return epsilon(self.null.loss)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         null, mean = self.null, self.grams.mean[:, None]

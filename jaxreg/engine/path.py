@@ -18,7 +18,7 @@ from jaxreg.engine.moments import Moments, moments
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer, over_lanes
-from jaxreg.engine.rounds import run_rounds
+from jaxreg.engine.rounds import Rounds
 from jaxreg.engine.window import Goal, open_window
 
 # Subtracting a fold from the whole may cost a column's variance at most this factor in precision.
@@ -56,7 +56,7 @@ def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
     goal = _goal(alone, batch, np.zeros(1), limits)._replace(
         regularizer=_pin_penalized(batch.regularizer)
     )
-    window, found = run_rounds(alone, batch, goal, batch.null, batch.has_minimum)
+    window, found = Rounds(alone, batch, goal).run(batch.null, batch.has_minimum)
     has_minimum = to_host(found.status)[:, 0] != Status.NO_MINIMUM
     return batch._replace(null=window.point, has_minimum=has_minimum)
 
@@ -86,7 +86,7 @@ def solve_path(
         goal = _goal(plan, batch, penalized, limits)
         first = batch.null if start is None else _better_start(batch, goal, start)
         stored = _stored_moments(plan, batch, held_out)
-        _, lanes = run_rounds(plan, batch, goal, first, has_minimum, stored, on_progress)
+        _, lanes = Rounds(plan, batch, goal, stored).run(first, has_minimum, on_progress)
     if plan.solves_zero_directly and (xp is jnp or not alphas.all()):
         lanes = solve_unpenalized(batch, alphas, lanes)
     return lanes

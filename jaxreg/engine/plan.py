@@ -13,7 +13,7 @@ from jaxreg.engine.spectral import Spectral
 from jaxreg.tuning import Tuning
 
 # Each size compiles once, so there are few of them.
-WORKING_SETS = (128, 384, 768, 1280, 2048)
+WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 ALWAYS_ALL_COLUMNS = 256
 TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
@@ -24,6 +24,7 @@ REACH = 1 / 3
 ROUND_FLOPS = 2e10  # In the inner steps of one round, so that Ctrl-C is heard soon.
 SHARED_HESSIAN_ROWS_PER_COLUMN = 50
 SHARED_HESSIAN_MIN_ENTRIES = 500_000
+THREADED_MIN_ENTRIES = 4096
 # Copies that a round holds at once: of a fold's row weights, and of its window's coefficients.
 ROW_ARRAYS, WINDOW_ARRAYS = 6, 10
 
@@ -48,6 +49,7 @@ class Plan:
     free_columns: np.ndarray | None  # The unpenalized ones; None if the factors are traced.
     traced: bool
     tuning: Tuning
+    positive: bool = False  # Every alpha is known to be above zero.
 
     def for_free_columns(self) -> Self:
         """The plan for fitting the unpenalized columns alone."""
@@ -55,7 +57,8 @@ class Plan:
 
     @property
     def solves_zero_directly(self) -> bool:
-        return self.least_squares and self.kind != Kind.CUSTOM and not self.bounded
+        plain = self.least_squares and self.kind != Kind.CUSTOM and not self.bounded
+        return plain and not self.positive
 
     @property
     def _factors_ridge(self) -> bool:
@@ -72,7 +75,7 @@ class Plan:
                 return Pivoting(None)
             if self.traced or self.kind == Kind.RIDGE:
                 support = min(n, p) if self.kind == Kind.LASSO else p
-            needed = 1.4 * max(support, min(n, 200)) + 16
+            needed = 1.25 * max(support, min(n, 150)) + 24
             for size in WORKING_SETS:
                 if size >= min(needed, p):
                     return Pivoting(size if size < p else None)
@@ -102,11 +105,19 @@ class Plan:
             else REACH
         )
 
-    def may_share_hessian(self, n_folds: int) -> bool:
+    @property
+    def may_share_hessian(self) -> bool:
         """Folds of many rows have much the same Hessian, and it costs more than their gradients."""
         large = self.n * self.p >= SHARED_HESSIAN_MIN_ENTRIES
         tall = self.n >= SHARED_HESSIAN_ROWS_PER_COLUMN * self.p and self.p <= WORKING_SETS[-1]
-        return large and tall and n_folds > 1 and not (self.least_squares or self.traced)
+        return large and tall and self.n_alphas > 1 and not (self.least_squares or self.traced)
+
+    def fold_groups(self, n_folds: int) -> np.ndarray:
+        """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
+        spread = isinstance(self.method(n_folds), Pivoting) and not self.traced
+        threads = self.tuning.threads if spread and self.n * self.p >= THREADED_MIN_ENTRIES else 1
+        size = -(-n_folds // threads)
+        return np.minimum(np.arange(-(-n_folds // size) * size), n_folds - 1).reshape(-1, size)
 
     def may_store_grams(self, n_folds: int, held_out: int) -> bool:
         size = 8 * self.p * (self.p + n_folds * min(held_out, self.p))

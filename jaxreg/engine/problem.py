@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import pytree, static
+from jaxreg._jax import epsilon, pytree, static
 from jaxreg.design import Dense
 from jaxreg.losses import Loss
 
@@ -66,21 +66,26 @@ class Problem:
         return jax.vmap(row_terms, (None, 0, None, 0))(self.loss, eta, self.y, self.weights)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
-        """One pass over the rows, for all lanes of all folds."""
+        """One pass over the rows for all lanes, in the data's precision, summed in that of `coef`."""
         over_lanes = jax.vmap(row_terms, (None, 0, None, None))
         over_folds = jax.vmap(over_lanes, (None, 0, None, 0))
+        rounded = coef.astype(self.y.dtype), intercept.astype(self.y.dtype)
 
-        def block(X: Dense, weights: Array, y: Array, offset: Array) -> tuple[Array, ...]:
-            value, slope, second = over_folds(
-                self.loss, _eta(X, offset, coef, intercept), y, weights
-            )
-            return value.sum(-1), X.transposed_times(slope), slope.sum(-1), jnp.abs(second).sum(-1)
+        def block(X: Dense, weights: Array, y: Array, offset: Array) -> list[Array]:
+            value, slope, second = over_folds(self.loss, _eta(X, offset, *rounded), y, weights)
+            sums = value.sum(-1), X.transposed_times(slope), slope.sum(-1), jnp.abs(second).sum(-1)
+            return [part.astype(coef.dtype) for part in sums]
 
         loss, gradient, tilt, curvature = self.X.sum_over_rows(
             block, self.weights, self.y, self.offset, width=intercept.size
         )
         tilt = jnp.where(self.fit_intercept, tilt, 0)
         return Point(coef, intercept, loss, gradient, tilt, curvature)
+
+    @property
+    def resolution(self) -> float:
+        """The relative rounding error of `evaluate`."""
+        return epsilon(self.y)
 
 
 def _eta(X: Dense, offset: Array, coef: Array, intercept: Array) -> Array:

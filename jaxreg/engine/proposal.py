@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxreg._jax import dot, program, safe_divide
 from jaxreg.engine.batch import Batch
-from jaxreg.engine.curvature import Hessian, Reference, RowHessian, row_hessian, take
+from jaxreg.engine.curvature import Hessian, Reference, RowHessian, SharedHessian, row_hessian, take
 from jaxreg.engine.model import Method, Models
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.window import SAFETY, Goal, Trial, Window
@@ -27,6 +27,19 @@ def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[RowHessian, R
     return hessian, Reference(is_own, point.curvature)
 
 
+@program()
+def shared_hessian(batch: Batch, window: Window) -> tuple[SharedHessian, Reference]:
+    """The first fold's, in the middle of the window, for all folds and for several rounds."""
+    n_folds, width = window.status.shape
+    point = jax.tree.map(lambda leaf: leaf[:1, (width - 1) // 2], window.point)
+    own = row_hessian(batch.only(0), point.coef, point.intercept, jnp.ones_like(point.loss))
+    mean, total, curvature = (
+        jnp.repeat(a, n_folds, 0) for a in (own.mean, own.total, point.curvature)
+    )
+    hessian = SharedHessian(own.block(jnp.array(0), None), mean, total)
+    return hessian, Reference(jnp.zeros((n_folds, width), bool), curvature)
+
+
 @program(static_argnames=("method", "folds_at_once"))
 def propose(
     method: Method,
@@ -34,9 +47,10 @@ def propose(
     reference: Reference | None,
     goal: Goal,
     window: Window,
+    folds: Array,
     folds_at_once: int,
 ) -> Trial:
-    """`reference` is None for a Hessian that is the same everywhere."""
+    """For some of the `folds`. `reference` is None for a Hessian that is the same everywhere."""
     point, alphas, active = window.point, window.alphas(goal), window.active(goal)
     if reference is None:
         reference = Reference(jnp.ones_like(active), point.curvature[:, 0])
@@ -68,17 +82,15 @@ def propose(
         penalty = jax.vmap(models.regularizer.value)
         lift = jnp.where(models.active, -here.tilt / (models.stiffness * hessian.total[fold]), 0)
         bend = models.stiffness * found.bend - lift * here.tilt
-        change = jnp.sum(models.gradient * (coef - start), -1) + lift * here.tilt + bend / 2
-        decrease = penalty(start, alphas) - penalty(coef, alphas) - change
-        intercept = here.intercept + lift - dot(coef - start, mean)
-        inside = jnp.ones(here.coef.shape[1], bool)
+        slope = jnp.sum(models.gradient * (coef - start), -1) + lift * here.tilt
+        penalties = penalty(start, alphas), penalty(coef, alphas)
+        intercept, inside = here.intercept + lift - dot(coef - start, mean), None
         if columns is not None:
             coef = here.coef.at[:, columns].set(coef, unique_indices=True)
-            inside = (~inside).at[columns].set(True, unique_indices=True)
-        exact = reference.is_own[fold]
-        return Trial(coef, intercept, decrease, bend, found.shortfall, found.n_steps, exact, inside)
+            inside = jnp.zeros(coef.shape[1], bool).at[columns].set(True, unique_indices=True)
+        prediction = *penalties, slope, bend, found.shortfall
+        return Trial(coef, intercept, *prediction, found.n_steps, reference.is_own[fold], inside)
 
-    folds = jnp.arange(len(active))
     if folds_at_once == 1:
         return lax.map(for_fold, folds)
     return lax.map(for_fold, folds, batch_size=min(folds_at_once, len(folds)))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxreg._jax import pytree, safe_divide
+from jaxreg._jax import pytree
 from jaxreg.penalties import ElasticNet, Penalty
 
 
@@ -69,16 +69,16 @@ class Regularizer:
         """By how much each column of an elastic net misses its optimality condition."""
         return jnp.maximum(jnp.maximum(*self.pull(w, gradient, alpha)), 0)
 
-    def excess_bound(self, violation: Array, alpha: Array, height: Array) -> Array:
-        """How far an elastic net with these violations can be above its minimum.
+    def excess_bounds(self, w: Array, gradient: Array, alpha: Array, height: Array) -> Array:
+        """Each column's share of a bound on how far an elastic net is above its minimum.
 
-        By convexity no more than `violation @ |w - w*|`, and neither point's L1 penalty exceeds
-        `height`. A ridge term gives a second bound, by strong convexity.
+        By convexity it is at most the violation times `|w - w*|`, and neither point's L1 penalty
+        exceeds `height`. A ridge term gives a second bound, by strong convexity.
         """
-        exact = violation == 0
-        by_l1 = jnp.where(exact, 0, safe_divide(violation, alpha * self.l1, jnp.inf))
-        by_l2 = jnp.where(exact, 0, safe_divide(violation**2, 2 * alpha * self.l2, jnp.inf))
-        return jnp.fmin(2 * jnp.max(by_l1) * height, jnp.sum(by_l2))
+        violation = self.violation(w, gradient, alpha)
+        by_l1 = (1 / self.l1) * (2 * height / alpha)
+        by_l2 = (1 / self.l2) * (violation * (0.5 / alpha))
+        return jnp.where(violation > 0, violation * jnp.fmin(by_l1, by_l2), 0)
 
     def take(self, columns: Array | None) -> "Regularizer":
         """An elastic net on some of its columns; None takes them all."""

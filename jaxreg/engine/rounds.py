@@ -1,93 +1,104 @@
-"""Run rounds until the window has passed the end of the grid: from the host, or as a traced loop."""
+"""Run rounds until the window has passed the end of the grid: from the host, or in a trace."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
+import jax
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._jax import to_host
 from jaxreg.engine import work
+from jaxreg.engine.advance import Pulse, advance
 from jaxreg.engine.batch import Batch, Lanes
-from jaxreg.engine.curvature import Hessian, RowHessian, constant_hessian, share_first
+from jaxreg.engine.curvature import Hessian, Reference, RowHessian, constant_hessian
 from jaxreg.engine.first_order import FirstOrder
 from jaxreg.engine.model import Method
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.proposal import hessian_for, propose
+from jaxreg.engine.shortcut import Shortcut, reevaluated
 from jaxreg.engine.spectral import Spectral
-from jaxreg.engine.window import Goal, Pulse, Window, advance, open_window
-
-# Once a lane is this old under a shared Hessian, each fold gets its own.
-SHARED_HESSIAN_PATIENCE = 8
+from jaxreg.engine.window import Goal, Trial, Window, open_window
 
 
-def run_rounds(
-    plan: Plan,
-    batch: Batch,
-    goal: Goal,
-    start: Point,
-    has_minimum: Array,
-    moments: Moments | None = None,
-    on_progress: Callable[[int], None] = lambda alphas_done: None,
-) -> tuple[Window, Lanes]:
-    n_folds = len(has_minimum)
-    smooth = batch.problem if moments is None else moments
-    fixed = None
-    if plan.least_squares:
-        fixed = constant_hessian(batch) if moments is None else moments.grams
+@dataclass(frozen=True)
+class Rounds:
+    plan: Plan
+    batch: Batch
+    goal: Goal
+    moments: Moments | None = None
 
-    def one_round(
-        window: Window, results: Lanes, method: Method, shared: bool
+    def run(
+        self, start: Point, has_minimum: Array, on_progress: Callable[[int], None] = lambda _: None
+    ) -> tuple[Window, Lanes]:
+        """`on_progress` is told how many alphas are done."""
+        plan = self.plan
+        window, results = open_window(start, has_minimum, plan.window, plan.n_alphas)
+        if plan.traced:
+            return lax.while_loop(
+                lambda state: state[0].cursor < plan.n_alphas,
+                lambda state: self._round(*state)[:2],
+                (window, results),
+            )
+
+        shortcut = Shortcut.if_suitable(plan, self.batch, self.goal)
+        pulse = Pulse(0, np.count_nonzero(to_host(start.coef), -1).max(), 0)
+        while pulse.cursor < plan.n_alphas:
+            if shortcut is not None and shortcut.is_spent(pulse):
+                shortcut, window = None, reevaluated(self.batch.problem, window)
+            window, results, latest = self._round(window, results, pulse, shortcut)
+            latest = to_host(latest)
+            pulse = latest._replace(support=max(latest.support, pulse.support))
+            on_progress(int(pulse.cursor))
+        return window, results
+
+    def _round(
+        self,
+        window: Window,
+        results: Lanes,
+        pulse: Pulse = Pulse(0, 0, 0),  # noqa: B008
+        shortcut: Shortcut | None = None,
     ) -> tuple[Window, Lanes, Pulse]:
-        hessian, reference = (
-            (fixed, None) if fixed is not None else hessian_for(batch, goal, window)
-        )
-        if shared:
-            hessian, reference = share_first(hessian, reference)
-        _count_products(plan, hessian, method, n_folds)
-        trial = propose(method, hessian, reference, goal, window, plan.tuning.folds_at_once)
-        return advance(smooth, goal, window, trial, results, plan.least_squares)
+        plan, smooth = self.plan, self.batch.problem
+        if self.moments is not None:
+            smooth, hessian, reference = self.moments, self.moments.grams, None
+        elif plan.least_squares:
+            hessian, reference = constant_hessian(self.batch), None
+        elif shortcut is not None:
+            smooth, (hessian, reference) = shortcut.problem, shortcut.hessian(window, pulse)
+        else:
+            hessian, reference = hessian_for(self.batch, self.goal, window)
+        method = plan.method(len(window.age), int(pulse.support))
+        self._count_products(hessian, method, len(window.age))
+        trials = self._propose(method, hessian, reference, window)
+        return advance(smooth, self.goal, window, trials, results, plan.least_squares)
 
-    window, results = open_window(start, has_minimum, plan.window, plan.n_alphas)
-    if plan.traced:
-        return lax.while_loop(
-            lambda state: state[0].cursor < plan.n_alphas,
-            lambda state: one_round(*state, plan.method(n_folds), shared=False)[:2],
-            (window, results),
-        )
+    def _propose(
+        self, method: Method, hessian: Hessian, reference: Reference | None, window: Window
+    ) -> list[Trial]:
+        at_once, groups = self.plan.tuning.folds_at_once, self.plan.fold_groups(len(window.age))
 
-    # Only a lane's own Hessian can show that an unpenalized loss has no minimum.
-    shared = (
-        plan.may_share_hessian(n_folds)
-        and _folds_are_alike(batch)
-        and bool(to_host(goal.alphas).all())
-    )
-    cursor, support = 0, int(np.count_nonzero(to_host(start.coef), -1).max())
-    while cursor < plan.n_alphas:
-        window, results, pulse = one_round(window, results, plan.method(n_folds, support), shared)
-        pulse = to_host(pulse)
-        cursor, support = int(pulse.cursor), max(support, int(pulse.support))
-        shared = shared and int(pulse.age) < SHARED_HESSIAN_PATIENCE
-        on_progress(cursor)
-    return window, results
+        def for_group(folds: np.ndarray) -> Trial:
+            return propose(method, hessian, reference, self.goal, window, folds, at_once)
 
+        def in_thread(folds: np.ndarray) -> Trial:
+            with jax.enable_x64(True):
+                return for_group(folds)
 
-def _folds_are_alike(batch: Batch) -> bool:
-    """Not if some column owes its spread to a few rows, which some fold then lacks."""
-    variance = to_host(batch.variance)
-    return bool(np.all((variance <= 2 * variance[0]) & (2 * variance >= variance[0])))
+        if len(groups) == 1:
+            return [for_group(groups[0])]
+        with ThreadPoolExecutor(len(groups)) as pool:
+            return list(pool.map(in_thread, groups))
 
-
-def _count_products(plan: Plan, hessian: Hessian, method: Method, n_folds: int) -> None:
-    n, p, lanes = plan.n, plan.p, n_folds * plan.window
-    if isinstance(hessian, RowHessian):
-        k = method.working_set or p
-        if method == Spectral(by_rows=True):
-            work.count_product(n_folds * n, p, n)
-        elif not (isinstance(method, FirstOrder) and method.matrix_free):
-            work.count_product(n_folds * k, n, k)
-    elif not plan.least_squares:
-        work.count_product(p, n, p)
-    stored = plan.least_squares and not isinstance(hessian, RowHessian)
-    work.count_product(lanes, p, p if stored else 2 * n)
+    def _count_products(self, hessian: Hessian, method: Method, n_folds: int) -> None:
+        n, p = self.plan.n, self.plan.p
+        if isinstance(hessian, RowHessian):
+            k = method.working_set or p
+            if method == Spectral(by_rows=True):
+                work.count_product(n_folds * n, p, n)
+            elif not (isinstance(method, FirstOrder) and method.matrix_free):
+                work.count_product(n_folds * k, n, k)
+        work.count_product(n_folds * self.plan.window, p, 2 * n if self.moments is None else p)

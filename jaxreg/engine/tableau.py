@@ -3,6 +3,9 @@
 With the set `B` swept in and `N` not, the tableau of `H` holds `-inv(H_BB)` on `B x B`,
 `inv(H_BB) @ H_BN` on `B x N`, and the Schur complement on `N x N`. Sweeping a variable in or out
 is a rank-one update. Updates wait in a buffer and are applied together as one matrix product.
+
+The diagonal of `H` must be near one. Then the update can stand for the swept row and column too,
+but for a 2 on the diagonal, so the matrix is stored with 2 added there for each variable in `B`.
 """
 
 from typing import NamedTuple, Self
@@ -11,13 +14,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import dot, select
+from jaxreg._jax import dot
+from jaxreg.design.gram import transposed
 
 
 class Pending(NamedTuple):
-    """The tableau is `settled`, zeroed off `untouched`, less `updates.T @ diag(rates) @ updates`."""
+    """The stored matrix is `settled - updates.T @ diag(rates) @ updates`."""
 
-    untouched: Bool[Array, " k"]
     updates: Float[Array, "m k"]
     rates: Float[Array, " m"]
     count: Int[Array, ""]
@@ -25,62 +28,62 @@ class Pending(NamedTuple):
     @classmethod
     def empty(cls, settled: Array) -> Self:
         k, dtype = len(settled), settled.dtype
-        room = max(min(k // 8, 32), 4)
-        updates, rates = jnp.zeros((room, k), dtype), jnp.zeros(room, dtype)
-        return cls(jnp.ones(k, bool), updates, rates, jnp.zeros((), jnp.int32))
+        room = min(max(k // 8, 8), 64, k)
+        return cls(jnp.zeros((room, k), dtype), jnp.zeros(room, dtype), jnp.zeros((), jnp.int32))
 
     @property
     def has_room(self) -> Array:
         return self.count < len(self.rates)
 
     def column(self, settled: Array, j: Array) -> Array:
-        kept = jnp.where(self.untouched & self.untouched[j], settled[j], 0)
-        return kept - dot(self.rates * self.updates[:, j], self.updates)
+        """As stored, so its own entry is 2 too high if `j` is swept in."""
+        across = lax.dynamic_index_in_dim(self.updates, j, 1, False, allow_negative_indices=False)
+        return at(settled, j) - dot(self.rates * across, self.updates)
 
-    def times(self, settled: Array, vector: Array) -> Array:
-        kept = jnp.where(self.untouched, dot(settled, jnp.where(self.untouched, vector, 0)), 0)
-        return kept - dot(self.rates * dot(self.updates, vector), self.updates)
+    def times(self, settled: Array, on_basis: Array) -> Array:
+        """The tableau times a vector that is zero on `N`."""
+        waiting = dot(self.rates * dot(self.updates, on_basis), self.updates)
+        return dot(settled, on_basis) - waiting - 2 * on_basis
 
-    def sweep(self, j: Array, update: Array, pivot: Array) -> "Pending":
-        """`update` is column `j`, with its own entry set to -1 to sweep in or to 1 to sweep out."""
-        cleared = lax.dynamic_update_slice_in_dim(
-            self.updates, jnp.zeros_like(self.rates)[:, None], j, 1
+    def sweep(self, update: Array, rate: Array) -> "Pending":
+        """For the pivot `t`, `rate` is `1 / t`, and `update` is the column with its own entry set
+        to `t - 1` to sweep in, or to `t + 1` to sweep out."""
+        updates, rates = (
+            lax.dynamic_update_index_in_dim(old, new, self.count, 0, allow_negative_indices=False)
+            for old, new in ((self.updates, update), (self.rates, rate))
         )
-        return Pending(
-            self.untouched & (jnp.arange(len(update)) != j),
-            lax.dynamic_update_index_in_dim(cleared, update, self.count, 0),
-            lax.dynamic_update_index_in_dim(self.rates, 1 / pivot, self.count, 0),
-            self.count + 1,
-        )
+        return Pending(updates, rates, self.count + 1)
 
     def applied_to(self, settled: Array) -> Array:
-        kept = jnp.where(self.untouched[:, None] & self.untouched[None], settled, 0)
-        return kept - dot(self.updates.T * self.rates[None], self.updates)
+        return settled - dot(transposed(self.updates * self.rates[:, None]), self.updates)
 
 
-def sweep_in(matrix: Array, wanted: Bool[Array, " k"], least_pivot: Array) -> tuple[Array, Array]:
+def at(array: Array, index: Array) -> Array:
+    """`array[index]`, without the work of wrapping a negative index around."""
+    return lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+
+
+def sweep_in(matrix: Array, wanted: Bool[Array, " k"], least_pivot: float) -> tuple[Array, Array]:
     """The tableau with `wanted` swept in, and those that were: dependent variables are left out."""
-    index = jnp.arange(len(matrix))
+    index, n_wanted = jnp.arange(len(matrix), dtype=jnp.int32), jnp.sum(wanted, dtype=jnp.int32)
+    queue = jnp.argsort(~wanted).astype(jnp.int32)
 
     def fill_buffer(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        settled, waiting, swept = carry
+        settled, done, swept = carry
 
-        def sweep_next(state: tuple[Pending, Array, Array]) -> tuple[Pending, Array, Array]:
-            pending, waiting, swept = state
-            j = jnp.argmax(waiting)
+        def sweep_next(_: Array, state: tuple[Pending, Array]) -> tuple[Pending, Array]:
+            pending, swept = state
+            j = at(queue, done + pending.count)
             column = pending.column(settled, j)
-            usable = column[j] > least_pivot[j]
-            update = jnp.where(index == j, -1, column)
-            pending = select(usable, pending.sweep(j, update, column[j]), pending)
-            return pending, waiting & (index != j), swept | (usable & (index == j))
+            usable = at(column, j) > least_pivot
+            rate = jnp.where(usable, 1 / at(column, j), 0)
+            return pending.sweep(column - (index == j), rate), swept | (usable & (index == j))
 
-        pending, waiting, swept = lax.while_loop(
-            lambda state: state[0].has_room & state[1].any(),
-            sweep_next,
-            (Pending.empty(settled), waiting, swept),
-        )
-        return pending.applied_to(settled), waiting, swept
+        pending = Pending.empty(settled)
+        count = jnp.minimum(n_wanted - done, len(pending.rates))
+        pending, swept = lax.fori_loop(0, count, sweep_next, (pending, swept))
+        return pending.applied_to(settled), done + count, swept
 
-    start = (matrix, wanted, jnp.zeros_like(wanted))
-    tableau, _, swept = lax.while_loop(lambda carry: carry[1].any(), fill_buffer, start)
+    start = (matrix, jnp.zeros_like(n_wanted), jnp.zeros_like(wanted))
+    tableau, _, swept = lax.while_loop(lambda carry: carry[1] < n_wanted, fill_buffer, start)
     return tableau, swept

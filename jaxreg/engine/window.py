@@ -11,17 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import epsilon, program, safe_divide, select
+from jaxreg._jax import program
 from jaxreg.engine.batch import Baseline, Lanes, Status
-from jaxreg.engine.moments import Moments
-from jaxreg.engine.problem import Point, Problem
-from jaxreg.engine.regularizer import Regularizer, over_lanes
+from jaxreg.engine.problem import Point
+from jaxreg.engine.regularizer import Regularizer
 
 # The share of the tolerance that an estimate of the remaining error must be under.
 SAFETY = 0.3
-# The first unfinished lane of a fold is given up at this age. A round that lowers its objective
-# adds one, and any other adds ten.
-MAX_AGE = 400
 
 
 class Goal(NamedTuple):
@@ -55,12 +51,6 @@ class Window(NamedTuple):
     def active(self, goal: Goal) -> Bool[Array, "folds lanes"]:
         return (self.status == Status.RUNNING) & self.started(goal)[None]
 
-    def objective(self, goal: Goal, point: Point) -> Float[Array, "folds lanes"]:
-        def penalty(regularizer: Regularizer, alpha: Array, coef: Array) -> Array:
-            return regularizer.value(coef, alpha)
-
-        return point.loss + over_lanes(penalty, goal.regularizer, self.alphas(goal), point.coef)
-
     def tolerance(self, goal: Goal) -> Float[Array, "1 lanes"]:
         """A lone fit, or one with no penalty, is polished: Newton's last steps are cheap."""
         polished = (self.alphas(goal) == 0) | (len(goal.alphas) == 1)
@@ -72,20 +62,14 @@ class Trial(NamedTuple):
 
     coef: Float[Array, "folds lanes p"]
     intercept: Float[Array, "folds lanes"]
-    decrease: Float[Array, "folds lanes"]
+    penalty_before: Float[Array, "folds lanes"]
+    penalty_after: Float[Array, "folds lanes"]
+    slope: Float[Array, "folds lanes"]  # The loss's derivative along the step, at its start.
     bend: Float[Array, "folds lanes"]  # The model's curvature along the step.
     shortfall: Float[Array, "folds lanes"]
     n_steps: Int[Array, "folds lanes"]
     exact: Bool[Array, "folds lanes"]  # The model used this lane's own Hessian.
-    working_set: Bool[Array, "folds p"]
-
-
-class Pulse(NamedTuple):
-    """What the host reads after each round."""
-
-    cursor: Int[Array, ""]
-    support: Int[Array, ""]  # The most columns that any fold's lanes use between them.
-    age: Int[Array, ""]
+    working_set: Bool[Array, "folds p"] | None  # None for all columns.
 
 
 @program(static_argnames=("width", "grid"))
@@ -100,121 +84,7 @@ def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tupl
     return window, jax.tree.map(lambda a: jnp.zeros((len(a), grid, *a.shape[2:]), a.dtype), results)
 
 
-@program(static_argnames="quadratic", donate_argnames=("window", "results"))
-def advance(
-    smooth: Problem | Moments,
-    goal: Goal,
-    window: Window,
-    trial: Trial,
-    results: Lanes,
-    quadratic: bool,
-) -> tuple[Window, Lanes, Pulse]:
-    """Evaluate the trials, judge them, record the lanes, and slide the window on."""
-    window = _judge(goal, window, trial, smooth.evaluate(trial.coef, trial.intercept), quadratic)
-    places = window.cursor + jnp.arange(window.status.shape[1])
-    found = Lanes(window.point.coef, window.point.intercept, window.n_iter, window.status)
-    results = jax.tree.map(lambda a, new: a.at[:, places].set(new, mode="drop"), results, found)
-    window = _slide(goal, window)
-    support = jnp.any(window.point.coef != 0, 1).sum(-1).max()
-    return window, results, Pulse(window.cursor, support, window.age.max())
-
-
-def _judge(goal: Goal, window: Window, trial: Trial, tried: Point, quadratic: bool) -> Window:
-    active, old, baseline = window.active(goal), window.point, goal.baseline
-    before, after = window.objective(goal, old), window.objective(goal, tried)
-    if quadratic:
-        # The trapezoid rule is exact here, and has none of the cancellation in the loss's value.
-        after += old.loss - tried.loss + (_along(tried, old, tried) + _along(old, old, tried)) / 2
-    # Near the minimum a true descent can be lost in rounding, and must not be refused for that.
-    noise = 16 * baseline.rounding(jnp.where(jnp.isfinite(before), before, 0))
-    finite = jnp.isfinite(after) & jnp.isfinite(tried.gradient).all(-1)
-    accepted = active & finite & (after <= before + noise)
-    point = select(accepted, tried, old)
-    objective = jnp.where(accepted, after, before)
-
-    # If the model is stiffer than the loss along the step, it understates what is left to gain.
-    secant = _along(tried, old, tried) - _along(old, old, tried)
-    measurable = trial.bend > baseline.rounding(objective) / 100
-    softness = jnp.where(measurable & (not quadratic), safe_divide(secant, trial.bend, 1), 1)
-    predicted = jnp.maximum(jnp.abs(trial.decrease), trial.bend / 2) * window.damping
-    remaining = predicted / jnp.clip(softness, 1e-3, 1) + trial.shortfall
-
-    allowance = baseline.allowance(objective, SAFETY * window.tolerance(goal))
-    anywhere, outside = _first_order_bounds(goal, window, point, objective, trial.working_set)
-    converged = (remaining <= allowance) & (outside <= allowance)
-    if quadratic:
-        converged |= anywhere <= baseline.allowance(objective, SAFETY * goal.tol)
-
-    # Where the loss only tends to its infimum, Newton's steps keep their length as it flattens.
-    may_recede = (window.alphas(goal) == 0)[None] | (not goal.regularizer.is_elastic_net)
-    receding = may_recede & trial.exact & (window.damping == 1) & (softness < 0.8)
-    runs_away = receding & (trial.bend <= epsilon(before) ** 0.67 * baseline.height[:, None])
-
-    front = jnp.arange(active.shape[1])[None] == jnp.argmax(active, 1)[:, None]
-    gained = jnp.any(front & accepted & (after < before - noise), 1)
-    age = window.age + jnp.where(gained, 1, 10)
-    n_iter = window.n_iter + jnp.where(active, jnp.maximum(trial.n_steps, 1), 0)
-    gave_up = jnp.where(n_iter >= goal.max_iter, Status.OUT_OF_STEPS, Status.STALLED)
-    outcomes = [
-        (~active, window.status),
-        (~jnp.isfinite(point.loss), Status.DIVERGED),
-        (runs_away, Status.NO_MINIMUM),
-        (converged & ~receding & jnp.isfinite(objective), Status.CONVERGED),
-        (
-            (n_iter >= goal.max_iter) | (front & (age >= MAX_AGE)[:, None]),
-            # Polishing is a bonus: the tolerance itself decides.
-            jnp.where(
-                (remaining + outside <= baseline.allowance(objective, SAFETY * goal.tol))
-                & ~receding,
-                Status.CONVERGED,
-                gave_up,
-            ),
-        ),
-    ]
-    status = jnp.full_like(window.status, Status.RUNNING)
-    for condition, outcome in reversed(outcomes):
-        status = jnp.where(condition, outcome, status).astype(jnp.int32)
-
-    agreement = jnp.where(trial.decrease > noise, (before - after) / trial.decrease, 1)
-    factor = jnp.where(accepted, jnp.where(agreement < 0.1, 2, 0.25), 8)
-    damping = jnp.where(active, jnp.clip(window.damping * factor, 1, 1e30), window.damping)
-    # Damping that a lane needed under another's Hessian says nothing of its own.
-    front_moved = jnp.any(front & (status != Status.RUNNING), 1) | ~active.any(1)
-    damping = jnp.where(front, damping, jnp.minimum(damping, 64))
-    return Window(window.cursor, point, damping, n_iter, status, jnp.where(front_moved, 0, age))
-
-
-def _along(at: Point, start: Point, end: Point) -> Array:
-    """The loss's derivative `at` a point, along the step from `start` to `end`."""
-    by_columns = jnp.sum(at.gradient * (end.coef - start.coef), -1)
-    return by_columns + at.tilt * (end.intercept - start.intercept)
-
-
-def _first_order_bounds(
-    goal: Goal, window: Window, point: Point, objective: Array, working_set: Array
-) -> tuple[Array, Array]:
-    """Bounds on the objective's excess from violations in all columns, and outside the set."""
-    if not goal.regularizer.is_elastic_net:
-        return jnp.full_like(objective, jnp.inf), jnp.zeros_like(objective)
-
-    def bounds(
-        regularizer: Regularizer, alpha: Array, w: Array, g: Array, height: Array, inside: Array
-    ) -> tuple[Array, Array]:
-        violation = regularizer.violation(w, g, alpha)
-        beyond = jnp.where(inside, 0, violation)
-        return (
-            regularizer.excess_bound(violation, alpha, height),
-            regularizer.excess_bound(beyond, alpha, height),
-        )
-
-    inside = jnp.broadcast_to(working_set[:, None], point.coef.shape)
-    height = goal.baseline.height_of(objective)
-    return over_lanes(
-        bounds, goal.regularizer, window.alphas(goal), point.coef, point.gradient, height, inside
-    )
-
-
-def _slide(goal: Goal, window: Window) -> Window:
+def slide(goal: Goal, window: Window) -> Window:
     """New lanes, and those still waiting, start from the last lane that has started."""
     started = window.started(goal)
     finished = started & jnp.all(window.status != Status.RUNNING, 0)

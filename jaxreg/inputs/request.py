@@ -15,7 +15,7 @@ from jaxreg.engine import iterative
 from jaxreg.engine.batch import Task
 from jaxreg.engine.path import Limits
 from jaxreg.engine.plan import Kind, Plan
-from jaxreg.inputs.arrays import as_matrix, per_row, row_weights
+from jaxreg.inputs.arrays import as_flag, as_matrix, as_real, per_row, row_weights
 from jaxreg.inputs.centring import centre_of, centred, check_magnitudes
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
@@ -86,8 +86,8 @@ def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) 
     offset = np.zeros(n) if options.offset is None else per_row("offset", options.offset, n)
     y, classes = response(y, loss, weight)
     lower, upper = as_bounds(options.bounds, p)
-    fit_intercept = _as_flag("fit_intercept", options.fit_intercept)
-    standardize = options.standardize is not None and _as_flag("standardize", options.standardize)
+    fit_intercept = as_flag("fit_intercept", options.fit_intercept)
+    standardize = options.standardize is not None and as_flag("standardize", options.standardize)
     limits = _as_limits(options, container)
     check_fits_in_memory("the coefficients", grid.size * (y.size // n) * p, "alphas")
 
@@ -173,16 +173,11 @@ def check_fits_in_memory(what: str, n_numbers: int, fewer: str) -> None:
             )
 
 
-def _as_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} is {value!r}. Pass True or False; under jit, as a static value.")
-    return bool(value)
-
-
 def _as_limits(options: Options, container: Container) -> Limits:
     tol = DEFAULT_TOL[container.working_dtype.itemsize] if options.tol is None else options.tol
-    max_iter = DEFAULT_MAX_ITER if options.max_iter is None else options.max_iter
-    if is_concrete(tol) and (isinstance(tol, str) or np.ndim(tol) != 0 or not 0 <= tol < 1):
+    default = getattr(options.solver, "default_max_iter", DEFAULT_MAX_ITER)
+    max_iter = default if options.max_iter is None else options.max_iter
+    if is_concrete(tol) and (as_real("tol", tol).ndim != 0 or not 0 <= tol < 1):
         raise ValueError(f"tol is {tol!r}. Give a relative error in [0, 1), such as 1e-6.")
     if is_concrete(max_iter):
         if not is_count(max_iter) or max_iter < 1:
@@ -212,17 +207,13 @@ def _check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any) -> Non
                 "This penalty has no alpha_max, so no default grid can be chosen. "
                 "Pass alphas as an array, such as np.geomspace(1, 1e-3, 50)."
             )
+    all_zero = grid.values is not None and is_concrete(grid.values) and not grid.values.any()
+    unpenalized = all_zero and plan.kind != Kind.CUSTOM
     if isinstance(solver, NormalEquation):
-        unpenalized = (
-            plan.kind != Kind.CUSTOM
-            and grid.values is not None
-            and is_concrete(grid.values)
-            and not grid.values.any()
-        )
         if not plan.least_squares or plan.bounded or not (plan.kind == Kind.RIDGE or unpenalized):
             raise ValueError(
                 "NormalEquation needs the squared loss and penalties.L2(), without bounds. "
                 "For other models use solver=None."
             )
     elif solver is not None:
-        iterative.check_solver(solver, plan, penalty)
+        iterative.check_solver(solver, plan, None if unpenalized else penalty)

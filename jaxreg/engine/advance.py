@@ -1,0 +1,150 @@
+"""Evaluate each lane's trial point, keep it if it is better, and decide whether the lane is done."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._jax import AnyArray, epsilon, program, safe_divide, select
+from jaxreg.engine.batch import Lanes, Status
+from jaxreg.engine.moments import Moments
+from jaxreg.engine.problem import Point, Problem
+from jaxreg.engine.regularizer import Regularizer, over_lanes
+from jaxreg.engine.window import SAFETY, Goal, Trial, Window, slide
+
+# The first unfinished lane of a fold is given up at this age. A round that lowers its objective
+# adds one, and any other adds ten.
+MAX_AGE = 400
+
+
+class Pulse(NamedTuple):
+    """What the host reads after each round."""
+
+    cursor: AnyArray
+    support: AnyArray  # The most columns that any fold's lanes use between them.
+    age: AnyArray
+
+
+class _Outcome(NamedTuple):
+    """How each lane's step turned out."""
+
+    accepted: Array
+    objective: Array  # Of the point that is kept.
+    gained: Array  # By more than rounding error.
+    agreement: Array  # The decrease, as a share of the model's.
+    softness: Array  # The loss's curvature along the step, as a share of the model's.
+    remaining: Array  # An estimate of how far above the working set's minimum the step began.
+    outside: Array  # A bound on what the other columns could gain after it.
+    anywhere: Array  # And on what all columns could.
+
+
+@program(static_argnames="quadratic", donate_argnames=("window", "results"))
+def advance(
+    smooth: Problem | Moments,
+    goal: Goal,
+    window: Window,
+    trials: list[Trial],
+    results: Lanes,
+    quadratic: bool,
+) -> tuple[Window, Lanes, Pulse]:
+    """`trials` are for consecutive groups of folds, the last of which may be padded."""
+    trial = jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
+    tried = smooth.evaluate(trial.coef, trial.intercept)
+    outcome = _measure(goal, window, trial, tried, smooth.resolution, quadratic)
+    window = _judge(goal, window, trial, outcome, quadratic)
+    window = window._replace(point=select(outcome.accepted, tried, window.point))
+
+    places = window.cursor + jnp.arange(window.status.shape[1])
+    found = Lanes(window.point.coef, window.point.intercept, window.n_iter, window.status)
+    results = jax.tree.map(lambda a, new: a.at[:, places].set(new, mode="drop"), results, found)
+    window = slide(goal, window)
+    support = jnp.any(window.point.coef != 0, 1).sum(-1).max()
+    return window, results, Pulse(window.cursor, support, window.age.max())
+
+
+def _measure(
+    goal: Goal, window: Window, trial: Trial, tried: Point, resolution: float, quadratic: bool
+) -> _Outcome:
+    old, baseline = window.point, goal.baseline
+    before, after = old.loss + trial.penalty_before, tried.loss + trial.penalty_after
+    slope = jnp.sum(tried.gradient * (tried.coef - old.coef), -1)
+    slope += tried.tilt * (tried.intercept - old.intercept)
+    penalty_drop = trial.penalty_before - trial.penalty_after
+    predicted = penalty_drop - trial.slope - trial.bend / 2
+
+    # The trapezoid rule is exact for a quadratic, and for any loss it still sees a short step
+    # that is lost in the rounding of the two values.
+    noise = 16 * baseline.rounding(old.loss + trial.penalty_after)
+    blurred = jnp.abs(before - after) <= noise * (resolution / epsilon(noise)) / 8
+    by_slopes = penalty_drop - (trial.slope + slope) / 2
+    drop = jnp.where(blurred | quadratic, by_slopes, before - after)
+    accepted = window.active(goal) & jnp.isfinite(after + slope) & (drop >= -noise)
+    objective = jnp.where(accepted, after, before)
+
+    # If the model is stiffer than the loss along the step, it understates what is left to gain.
+    measurable = (trial.bend > noise / 1000) & (not quadratic)
+    softness = jnp.where(measurable, safe_divide(slope - trial.slope, trial.bend, 1), 1)
+    decrement = jnp.maximum(jnp.abs(predicted), trial.bend / 2) * window.damping
+    remaining = decrement / jnp.clip(softness, 1e-3, 1) + trial.shortfall
+    outside, anywhere = _first_order_bounds(goal, window, tried, after, trial.working_set)
+    agreement = jnp.where(predicted > noise, drop / predicted, 1)
+    gained = accepted & (drop > noise)
+    return _Outcome(accepted, objective, gained, agreement, softness, remaining, outside, anywhere)
+
+
+def _first_order_bounds(
+    goal: Goal, window: Window, point: Point, objective: Array, working_set: Array | None
+) -> tuple[Array, Array]:
+    if not goal.regularizer.is_elastic_net:
+        return jnp.zeros_like(objective), jnp.full_like(objective, jnp.inf)
+
+    def by_column(regularizer: Regularizer, alpha: Array, w: Array, g: Array, h: Array) -> Array:
+        return regularizer.excess_bounds(w, g, alpha, h)
+
+    by_lane = point.coef, point.gradient, goal.baseline.height_of(objective)
+    shares = over_lanes(by_column, goal.regularizer, window.alphas(goal), *by_lane)
+    if working_set is None:
+        return jnp.zeros_like(objective), shares.sum(-1)
+    return jnp.where(working_set[:, None], 0, shares).sum(-1), shares.sum(-1)
+
+
+def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadratic: bool) -> Window:
+    """The window with each lane's status, damping and counts brought up to date."""
+    active, baseline, objective = window.active(goal), goal.baseline, outcome.objective
+
+    # Where the loss only tends to its infimum, Newton's steps keep their length as it flattens.
+    may_recede = (window.alphas(goal) == 0)[None] | (not goal.regularizer.is_elastic_net)
+    receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < 0.8)
+    runs_away = receding & (trial.bend <= epsilon(objective) ** 0.67 * baseline.height[:, None])
+
+    excess = jnp.where(outcome.accepted & ~receding, outcome.remaining + outcome.outside, jnp.inf)
+    allowance = baseline.allowance(objective, SAFETY * goal.tol)
+    converged = excess <= baseline.allowance(objective, SAFETY * window.tolerance(goal))
+    if quadratic:
+        converged |= outcome.accepted & (outcome.anywhere <= allowance)
+
+    front = jnp.arange(active.shape[1])[None] == jnp.argmax(active, 1)[:, None]
+    age = window.age + jnp.where(jnp.any(front & outcome.gained, 1), 1, 10)
+    n_iter = window.n_iter + jnp.where(active, jnp.maximum(trial.n_steps, 1), 0)
+    out_of_steps = n_iter >= goal.max_iter
+    stalled = front & (age >= MAX_AGE)[:, None]
+    verdicts = [
+        (~active, window.status),
+        (~jnp.isfinite(window.point.loss + window.point.tilt), Status.DIVERGED),
+        (runs_away, Status.NO_MINIMUM),
+        # Polishing is a bonus: for a lane that must stop, the tolerance itself decides.
+        (converged | ((out_of_steps | stalled) & (excess <= allowance)), Status.CONVERGED),
+        (out_of_steps, Status.OUT_OF_STEPS),
+        (stalled, Status.STALLED),
+    ]
+    status = jnp.full_like(window.status, Status.RUNNING)
+    for condition, verdict in reversed(verdicts):
+        status = jnp.where(condition, verdict, status).astype(jnp.int32)
+
+    factor = jnp.where(outcome.accepted, jnp.where(outcome.agreement < 0.1, 2, 0.25), 8)
+    # Damping that a lane needs under another's Hessian says little of what its own would need.
+    damping = jnp.clip(window.damping * jnp.where(active, factor, 1), 1, jnp.where(front, 1e30, 64))
+    front_moved = jnp.any(front & (status != Status.RUNNING), 1) | ~active.any(1)
+    age = jnp.where(front_moved, 0, age)
+    return window._replace(damping=damping, n_iter=n_iter, status=status, age=age)

@@ -1,0 +1,69 @@
+"""Cheaper rounds for tall data: one Hessian for all folds, and passes in single precision.
+
+Both only steer the steps and blur the gradient by far less than the tolerance. They are dropped
+for good as soon as a lane is slow to converge.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg._jax import program, to_host
+from jaxreg.engine import work
+from jaxreg.engine.advance import Pulse
+from jaxreg.engine.batch import Batch
+from jaxreg.engine.curvature import Reference, SharedHessian
+from jaxreg.engine.plan import Plan
+from jaxreg.engine.problem import Problem
+from jaxreg.engine.proposal import shared_hessian
+from jaxreg.engine.window import Goal, Window
+
+PATIENCE = 8  # The age of a lane at which the shortcut is dropped.
+REFRESH_AGE = 3
+# Single precision needs a tolerance well above its own, and numbers well within its range.
+LEAST_TOL, VARIANCE_RANGE, LARGEST_LOSS_OVER_HEIGHT = 1e-7, (1e-12, 1e12), 4
+
+
+class Shortcut:
+    def __init__(self, plan: Plan, batch: Batch, single_precision: bool) -> None:
+        self._plan, self._batch = plan, batch
+        self.problem = _in_single_precision(batch.problem) if single_precision else batch.problem
+        self._hessian: tuple[SharedHessian, Reference] | None = None
+        self._cursor = 0  # Where the window was when the Hessian was taken.
+
+    @classmethod
+    def if_suitable(cls, plan: Plan, batch: Batch, goal: Goal) -> "Shortcut | None":
+        if not plan.may_share_hessian:
+            return None
+        variance, alphas, tol, loss, height = to_host(
+            (batch.variance, goal.alphas, goal.tol, batch.null.loss[:, 0], batch.baseline.height)
+        )
+        # Folds differ too much if a column owes its spread to a few rows, which one of them
+        # lacks. And only a lane's own Hessian can show that an unpenalized loss has no minimum.
+        alike = np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0]))
+        if not (alike and alphas.all()):
+            return None
+        sizes = np.append(variance[variance > 0], height)
+        in_range = np.all((sizes > VARIANCE_RANGE[0]) & (sizes < VARIANCE_RANGE[1]))
+        resolved = tol >= LEAST_TOL and np.all(np.abs(loss) <= LARGEST_LOSS_OVER_HEIGHT * height)
+        return cls(plan, batch, bool(in_range and resolved))
+
+    def hessian(self, window: Window, pulse: Pulse) -> tuple[SharedHessian, Reference]:
+        moved_on = pulse.cursor >= self._cursor + 0.8 * self._plan.window
+        if self._hessian is None or moved_on or pulse.age >= REFRESH_AGE:
+            self._hessian, self._cursor = shared_hessian(self._batch, window), int(pulse.cursor)
+            work.count_product(self._plan.p, self._plan.n, self._plan.p)
+        return self._hessian
+
+    def is_spent(self, pulse: Pulse) -> bool:
+        return bool(pulse.age >= PATIENCE)
+
+
+@program()
+def _in_single_precision(problem: Problem) -> Problem:
+    return jax.tree.map(lambda a: a if a.dtype == bool else a.astype(jnp.float32), problem)
+
+
+@program()
+def reevaluated(problem: Problem, window: Window) -> Window:
+    return window._replace(point=problem.evaluate(window.point.coef, window.point.intercept))
