@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,6 +20,7 @@ SAFETY = 0.5  # The share of the tolerance that the estimate of the remaining er
 # In multiples of the height at the start, an objective has diverged when it gets above the first
 # of these, or ends above the second.
 BLOWN_UP, ENDED_HIGH = 1e12, 2.0
+KINK_WEIGHT = 10
 PATIENCE = 200  # Steps in a row without a move, after which a solver has stalled.
 
 
@@ -112,6 +114,15 @@ class Lane:
         regularizer, spread = self.fold.regularizer, self.spread[:-1]
         if regularizer.is_elastic_net and self.solver.needs is not Needs.PROX:
             spread = jnp.sqrt(spread**2 + self.alpha * regularizer.l2)
+        if self.solver.needs is Needs.SUBGRADIENT:
+            # A coefficient hovers about a kink at a cost of its step times the kink squared. Where
+            # that is large it belongs at zero, and loses nothing by shorter steps.
+            slope = jax.grad(lambda w: regularizer.value(w, self.alpha))
+            nudge = jnp.full_like(spread, jnp.finfo(spread.dtype).tiny ** 0.25)
+            kink = (slope(nudge) - slope(-nudge)) / 2
+            spread = jnp.sqrt(
+                spread**2 + safe_divide(KINK_WEIGHT * kink**2, self.fold.baseline.height)
+            )
         return jnp.append(regularizer.metric(spread), self.spread[-1])
 
     def _weighted_loss(self, eta: Array, rows: Array | slice) -> Array:

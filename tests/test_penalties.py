@@ -1,0 +1,162 @@
+"""One contract for every penalty, and the fits that Lp and the balls give."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+
+import jaxreg
+from jaxreg import penalties
+from jaxreg.penalties import L1, L2, ElasticNet, L1Ball, L2Ball, Lp
+
+FACTOR = np.array([1, 0, 2, 0.5, 1, 3])
+PENALTIES = [
+    L1(),
+    L1(FACTOR),
+    L2(),
+    L2(FACTOR),
+    ElasticNet(0.3, FACTOR),
+    *map(Lp, (1.0, 1.001, 1.5, 2.0, 3.0, 12.0)),
+    L1Ball(),
+    L2Ball(),
+]
+W = np.array([-3, -0.4, 0, 0.05, 1.5, 1.5])
+ALPHAS = np.array([3, 1, 0.3, 0.1, 0.03])
+
+rng = np.random.default_rng(2)
+X = rng.normal(size=(60, 6)) + 0.7 * rng.normal(size=(60, 1))
+Y = X @ [4, -3, 0, 0, 1, 0] + 2 + rng.normal(size=60)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@jax.jit
+def prox(penalty, w, step, alpha):
+    return penalty.prox(w, step, alpha)
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0, None))
+def values(penalty, w, alpha):
+    return penalty.value(w, alpha)
+
+
+def test_every_exported_penalty_is_under_contract():
+    exported = {getattr(penalties, name) for name in penalties.__all__}
+    assert exported == {type(penalty) for penalty in PENALTIES} | {penalties.Penalty}
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("penalty", PENALTIES, ids=repr)
+class TestContract:
+    def test_no_other_point_beats_prox(self, penalty):
+        nudges = np.vstack([np.eye(6), -np.eye(6), np.random.default_rng(0).normal(size=(500, 6))])
+        steps = [0.1, 2.0, *([np.linspace(0.1, 3, 6)] if penalty.separable else [])]
+        for step in steps:
+            for alpha in (0.0, 0.05, 0.7, 20.0):
+                best = np.asarray(prox(penalty, W, step, alpha))
+                # A ball's surface has a thickness, which a rival must not profit from.
+                margin = alpha * (1 if penalty.separable else 1 + 2e-6)
+                for size in (1e-4, 1e-2, 1):
+                    rivals = best[None] + size * nudges
+                    points = np.vstack([best, rivals[1:]])
+                    distance = np.sum((points - W) ** 2 / (2 * step), 1)
+                    least = np.asarray(values(penalty, points, alpha))[0] + distance[0]
+                    others = np.asarray(values(penalty, points, margin))[1:] + distance[1:]
+                    assert np.isfinite(least) and least <= others.min() + 1e-13
+
+    def test_alpha_zero_is_no_penalty(self, penalty):
+        np.testing.assert_array_equal(prox(penalty, W, 1.0, 0.0), W)
+        assert penalty.value(jnp.asarray(W), 0.0) == 0
+
+    def test_a_larger_alpha_is_a_simpler_model(self, penalty):
+        sizes = [np.linalg.norm(prox(penalty, W, 1.0, alpha)) for alpha in ALPHAS]
+        assert np.all(np.diff(sizes) >= 0) and sizes[0] < sizes[-1]
+
+    def test_a_conjugate_meets_fenchels_equality_at_prox(self, penalty):
+        best = prox(penalty, W, 1.0, 0.7)
+        slope = (W - best) * (1 - 1e-14)
+        conjugate = jax.jit(type(penalty).conjugate)(penalty, slope, 0.7)
+        if isinstance(penalty, L1 | L2 | ElasticNet):
+            assert conjugate is None  # The engine has its own, which also knows of bounds.
+        else:
+            np.testing.assert_allclose(
+                conjugate + penalty.value(best, 0.7), slope @ best, rtol=1e-9
+            )
+
+    def test_prox_has_the_derivatives_of_finite_differences(self, penalty):
+        def total(point):
+            return jnp.sum(prox(penalty, point[1:], 0.5, point[0]) * np.arange(1.0, 7))
+
+        point = np.array([0.7, -3, -0.6, 0.2, 0.05, 1.5, 1.4])
+        expected = [(total(point + h) - total(point - h)) / 2e-6 for h in 1e-6 * np.eye(7)]
+        np.testing.assert_allclose(gradient_of_prox(penalty, point), expected, atol=1e-7)
+        assert np.isfinite(gradient_of_prox(penalty, np.zeros(7))).all()
+
+
+@jax.jit
+@partial(jax.grad, argnums=1)
+def gradient_of_prox(penalty, point):
+    return jnp.sum(penalty.prox(point[1:], 0.5, point[0]) * np.arange(1.0, 7))
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("p", [1 + 1e-6, 1.1, 2.0, 5.0, 40.0])
+def test_lp_prox_solves_its_equation_at_any_scale(p):
+    w = np.array([1e-6, 1e-2, 0.9, 1.1, 1e2, 1e6])
+    for strength in (1e-7, 1.0, 1e5):
+        found = np.asarray(prox(Lp(p), w, 1.0, strength))
+        for u, a in zip(found, w, strict=True):
+            root = brentq(
+                lambda u, a=a, s=strength: u + s * u ** (p - 1) - a, 0, a, xtol=1e-300, maxiter=3000
+            )
+            assert abs(u - root) <= 1e-12 * a
+
+
+@pytest.mark.parametrize("ball", [L1Ball(), L2Ball()], ids=repr)
+def test_a_projection_from_far_away_is_inside_in_float32(ball):
+    w = np.float32(1e4 + W)
+    assert ball.value(prox(ball, w, 1.0, 0.3), 0.3) == 0
+    assert ball.value(jnp.asarray(w), 0.3) == np.inf
+
+
+@pytest.mark.parametrize(("penalty", "ball", "order"), [(L1(), L1Ball(), 1), (L2(), L2Ball(), 2)])
+def test_the_penalized_and_constrained_forms_meet(penalty, ball, order):
+    penalized = jaxreg.fit_path(X, Y, ALPHAS, penalty=penalty, tol=1e-10)
+    radii = np.linalg.norm(penalized.coef, order, axis=1)
+    constrained = jaxreg.fit_path(X, Y, 1 / radii, penalty=ball, tol=1e-10)
+    np.testing.assert_allclose(constrained.coef, penalized.coef, atol=1e-7)
+    assert np.all(constrained.gap < 1e-7)
+
+
+@pytest.mark.parametrize("p", [1.0, 1.5, 2.0, 4.0])
+def test_lp_fits_meet_their_optimality_conditions(p):
+    path = jaxreg.fit_path(X, Y, ALPHAS, penalty=Lp(p), tol=1e-10)
+    pull = (Y - path.predict(X)) @ X / len(Y) / ALPHAS[:, None]
+    slope = np.sign(path.coef) * np.abs(path.coef) ** (p - 1)
+    zero = path.coef == 0
+    assert zero.any() == (p == 1) and np.all(np.abs(pull[zero]) <= 1)
+    np.testing.assert_allclose(pull[~zero], slope[~zero], atol=1e-6)
+    assert np.all(path.gap < 1e-7)
+
+
+@pytest.mark.parametrize("penalty", [Lp(1.0), Lp(1.5), Lp(4.0), L1Ball(), L2Ball()], ids=repr)
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_default_grid_runs_from_almost_nothing_to_almost_least_squares(penalty, unit):
+    path = jaxreg.fit_path(X * unit, Y, 5, penalty=penalty)
+    free = np.linalg.lstsq(X - X.mean(0), Y)[0]
+    assert np.linalg.norm(path.coef[0] * unit) < 0.03 * np.linalg.norm(free)
+    assert np.linalg.norm(path.coef[-1] * unit - free) < 0.03 * np.linalg.norm(free)
+
+
+@pytest.mark.parametrize("p", [0.5, np.nan, np.inf, "2", [1, 2]])
+def test_a_bad_power_is_refused(p):
+    with pytest.raises(ValueError, match=r"p is .* at least 1"):
+        jaxreg.fit(X, Y, 0.1, penalty=Lp(p))

@@ -1,0 +1,140 @@
+"""The pictures show the numbers of the results they are given."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import jaxreg
+from jaxreg import penalties, plot
+
+matplotlib.use("Agg")
+
+ALPHAS = np.array([0.1, 1, 0.01, 10.0])
+COEF = np.array([[2, 1, 0], [1, 0, 0], [3, 2, -1], [0, 0, 0.0]])
+AWKWARD = ["_hidden", r"cost $\oops$", "a_b^c"]
+
+rng = np.random.default_rng(3)
+X = rng.normal(size=(60, 2)) + 0.6 * rng.normal(size=(60, 1)) + 3
+Y = X @ [2, 0.4] + rng.normal(size=60)
+
+
+def path_of(alphas=ALPHAS, coef=COEF, **fields):
+    zeros = np.zeros(np.shape(alphas))
+    path = jaxreg.Fit(coef, zeros, alphas, *[zeros] * 5, loss=jaxreg.losses.squared)
+    return replace(path, **fields)
+
+
+@pytest.fixture
+def ax():
+    axes = Figure().subplots()
+    yield axes
+    axes.figure.draw_without_rendering()  # Bad mathtext raises only now.
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_paths_are_drawn_in_order_with_names_and_support_sizes(ax):
+    assert plot.coefficient_path(path_of(), names=AWKWARD, ax=ax) is ax
+    np.testing.assert_array_equal(ax.lines[0].get_xydata(), [[0.01, 3], [0.1, 2], [1, 1], [10, 0]])
+    assert legend(ax) == AWKWARD and ax.get_xscale() == "log"
+    assert [label.get_text() for label in ax.child_axes[0].get_xticklabels()] == list("3210")
+
+
+def test_only_the_largest_of_many_columns_are_named_and_alpha_may_be_zero(ax):
+    names = tuple("abcdefghijkl")
+    path = path_of(np.array([1, 0.1, 0]), np.outer([0, 1, 2], np.arange(12)), feature_names=names)
+    plot.coefficient_path(path, ax=ax)
+    assert len(ax.lines) == 12 and legend(ax) == list(names[2:])
+    assert ax.get_xlim()[0] <= 0
+
+
+def test_without_axes_a_new_figure_is_made():
+    figure = plot.coefficient_path(path_of()).figure
+    assert matplotlib.pyplot.fignum_exists(figure.number)
+    matplotlib.pyplot.close(figure)
+
+
+@pytest.mark.parametrize("has_targets", [False, True])
+def test_the_cross_validation_curve_has_bars_and_both_choices(ax, has_targets):
+    mean, std = np.array([1.0, 1.1, 2, 3]), np.array([0.2, 0.1, 0.3, 0.4])
+    path, best, best_1se = path_of(), 0, 1
+    if has_targets:
+        path = path_of(
+            np.stack([ALPHAS * 7, ALPHAS], 1), np.stack([COEF] * 2, 1), _has_targets=True
+        )
+        mean, std = (np.stack([values * 7, values], 1) for values in (mean, std))
+    cv = jaxreg.CrossValidation(
+        path, mean[None], mean[None], mean, std, path[best], path[best_1se], best
+    )
+    assert plot.cross_validation(cv, target=int(has_targets), ax=ax) is ax
+    np.testing.assert_allclose(ax.lines[0].get_ydata().astype(float), [2, 1, 1.1, 3])
+    np.testing.assert_allclose(ax.collections[0].get_segments()[0], [[0.01, 1.7], [0.01, 2.3]])
+    assert [line.get_xdata()[0] for line in ax.lines[1:]] == [0.1, 1]
+    with pytest.raises(IndexError, match="target is 2"):
+        plot.cross_validation(cv, target=2, ax=ax)
+
+
+def test_convergence_curves_end_where_each_fit_stopped(ax):
+    history = np.array([[9, 5, 3, 2.0]] * 4)
+    path = path_of(history=history, n_iter=np.array([3, 1, 2, 0]))
+    plot.convergence(path, ax=ax)
+    assert [len(line.get_ydata()) for line in ax.lines] == [4, 2, 3, 1]
+    ax.clear()
+    assert plot.convergence({AWKWARD[0]: path[0], AWKWARD[1]: path[1]}, minimum=2, ax=ax) is ax
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), [7, 3, 1, 0], atol=1e-15)
+    assert legend(ax) == AWKWARD[:2] and ax.get_yscale() == "log"
+
+
+@pytest.mark.parametrize(("penalty", "order"), [(penalties.L1(), 1), (penalties.L2(), 2)])
+def test_the_contour_touches_the_ball_at_the_fit(ax, penalty, order):
+    assert plot.contours(X, Y, 1.0, penalty=penalty, names=AWKWARD[:2], ax=ax) is ax
+    best, unpenalized = (line.get_xydata()[0] for line in ax.lines[-2:])
+    centred, y = X - X.mean(0), Y - Y.mean()
+    np.testing.assert_allclose(unpenalized, np.linalg.lstsq(centred, y)[0])
+    assert (best[1] == 0) == (order == 1)
+
+    _, touching, ball = (drawn.get_paths()[0].vertices for drawn in ax.collections)
+    np.testing.assert_allclose(
+        np.linalg.norm(ball, order, axis=1), np.linalg.norm(best, order), rtol=0.02
+    )
+    errors = np.mean((touching @ centred.T - y) ** 2, 1)
+    np.testing.assert_allclose(errors, np.mean((centred @ best - y) ** 2), rtol=1e-3)
+    assert np.linalg.norm(touching, order, axis=1).min() > 0.999 * np.linalg.norm(best, order)
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plot.coefficient_path(path_of()[0]), "fit_path"),
+        (lambda: plot.coefficient_path(path_of(), names=["a"]), "3 names"),
+        (lambda: plot.cross_validation(path_of()), "cross_validate"),
+        (lambda: plot.convergence(path_of()), "record=True"),
+        (lambda: plot.contours(np.ones((60, 3)), Y, 0.1), "two columns"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused_with_a_remedy(draw, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        draw()
+
+
+def test_matplotlib_is_optional():
+    script = """
+import sys, jaxreg
+assert "matplotlib" not in sys.modules
+sys.modules["matplotlib"] = None
+try:
+    jaxreg.plot
+except ImportError as error:
+    print(error)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert "jaxreg[plot]" in done.stdout
