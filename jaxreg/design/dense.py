@@ -46,11 +46,11 @@ class Dense:
         """The dense matrix `B` for which `B.T @ B` is `gram(weights, mean)`."""
         return jnp.sqrt(weights)[:, None] * (self.values - mean[None])
 
-    def mean_squares(self, weights: Float[Array, "*lanes n"]) -> Float[Array, "*lanes p"]:
-        def block(part: Dense, weights: Array) -> Array:
+    def means_and_mean_squares(self, weights: Float[Array, "*lanes n"]) -> tuple[Array, Array]:
+        def block(part: Dense, weights: Array) -> tuple[Array, Array]:
             # A row of weight zero may be too large to square.
             squares = jnp.minimum(part.values**2, jnp.finfo(part.values.dtype).max)
-            return dot(weights, squares)
+            return dot(weights, part.values), dot(weights, squares)
 
         return self.sum_over_rows(block, weights, width=self.shape[1])
 

@@ -8,13 +8,14 @@ from jax import Array
 
 from jaxreg._jax import AnyArray, epsilon, program, safe_divide, select
 from jaxreg.engine.batch import Lanes, Status
+from jaxreg.engine.curvature import take
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.problem import Point, Problem
 from jaxreg.engine.regularizer import Regularizer, over_lanes
-from jaxreg.engine.window import SAFETY, Goal, Trial, Window, slide
+from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window, slide
 
-# The first unfinished lane of a fold is given up at this age. A round that lowers its objective
-# adds one, and any other adds ten.
+# The first unfinished lane of a fold is given up at this age. A round adds one, or twenty if its
+# step changed nothing.
 MAX_AGE = 400
 
 
@@ -31,7 +32,7 @@ class _Outcome(NamedTuple):
 
     accepted: Array
     objective: Array  # Of the point that is kept.
-    gained: Array  # By more than rounding error.
+    idle: Array  # The step changed nothing beyond rounding error.
     agreement: Array  # The decrease, as a share of the model's.
     softness: Array  # The loss's curvature along the step, as a share of the model's.
     remaining: Array  # An estimate of how far above the working set's minimum the step began.
@@ -50,10 +51,14 @@ def advance(
 ) -> tuple[Window, Lanes, Pulse]:
     """`trials` are for consecutive groups of folds, the last of which may be padded."""
     trial = jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
-    tried = smooth.evaluate(trial.coef, trial.intercept)
-    outcome = _measure(goal, window, trial, tried, smooth.resolution, quadratic)
-    window = _judge(goal, window, trial, outcome, quadratic)
-    window = window._replace(point=select(outcome.accepted, tried, window.point))
+    old, columns = window.point, trial.columns
+    start = _take(old.coef, columns)
+    tried = smooth.evaluate(_put(old.coef, columns, trial.coef), trial.intercept)
+    outcome = _measure(goal, window, trial, start, tried, smooth.resolution, quadratic)
+    # Refused steps are undone in the trial's array, so that no second one is needed.
+    kept = _put(tried.coef, columns, select(outcome.accepted, trial.coef, start))
+    point = select(outcome.accepted, tried, old)._replace(coef=kept)
+    window = _judge(goal, window, trial, outcome, quadratic)._replace(point=point)
 
     places = window.cursor + jnp.arange(window.status.shape[1])
     found = Lanes(window.point.coef, window.point.intercept, window.n_iter, window.status)
@@ -63,12 +68,30 @@ def advance(
     return window, results, Pulse(window.cursor, support, window.age.max())
 
 
+def _take(by_column: Array, columns: Array | None) -> Array:
+    return jax.vmap(take)(by_column, columns)
+
+
+def _put(by_column: Array, columns: Array | None, values: Array) -> Array:
+    if columns is None:
+        return values
+    return jax.vmap(lambda a, c, v: a.at[:, c].set(v, unique_indices=True))(
+        by_column, columns, values
+    )
+
+
 def _measure(
-    goal: Goal, window: Window, trial: Trial, tried: Point, resolution: float, quadratic: bool
+    goal: Goal,
+    window: Window,
+    trial: Trial,
+    start: Array,
+    tried: Point,
+    resolution: float,
+    quadratic: bool,
 ) -> _Outcome:
     old, baseline = window.point, goal.baseline
     before, after = old.loss + trial.penalty_before, tried.loss + trial.penalty_after
-    slope = jnp.sum(tried.gradient * (tried.coef - old.coef), -1)
+    slope = jnp.sum(_take(tried.gradient, trial.columns) * (trial.coef - start), -1)
     slope += tried.tilt * (tried.intercept - old.intercept)
     penalty_drop = trial.penalty_before - trial.penalty_after
     predicted = penalty_drop - trial.slope - trial.bend / 2
@@ -79,34 +102,43 @@ def _measure(
     blurred = jnp.abs(before - after) <= noise * (resolution / epsilon(noise)) / 8
     by_slopes = penalty_drop - (trial.slope + slope) / 2
     drop = jnp.where(blurred | quadratic, by_slopes, before - after)
-    accepted = window.active(goal) & jnp.isfinite(after + slope) & (drop >= -noise)
+    accepted = (
+        window.active(goal) & jnp.isfinite(after + slope + tried.curvature) & (drop >= -noise)
+    )
     objective = jnp.where(accepted, after, before)
 
     # If the model is stiffer than the loss along the step, it understates what is left to gain.
     measurable = (trial.bend > noise / 1000) & (not quadratic)
     softness = jnp.where(measurable, safe_divide(slope - trial.slope, trial.bend, 1), 1)
     decrement = jnp.maximum(jnp.abs(predicted), trial.bend / 2) * window.damping
-    remaining = decrement / jnp.clip(softness, 1e-3, 1) + trial.shortfall
-    outside, anywhere = _first_order_bounds(goal, window, tried, after, trial.working_set)
+    remaining = decrement / jnp.clip(softness, 1e-6, 1) + trial.shortfall
+    outside, anywhere = _first_order_bounds(goal, window, tried, after, trial.columns)
     agreement = jnp.where(predicted > noise, drop / predicted, 1)
-    gained = accepted & (drop > noise)
-    return _Outcome(accepted, objective, gained, agreement, softness, remaining, outside, anywhere)
+    idle = accepted & (drop <= noise)
+    return _Outcome(accepted, objective, idle, agreement, softness, remaining, outside, anywhere)
 
 
 def _first_order_bounds(
-    goal: Goal, window: Window, point: Point, objective: Array, working_set: Array | None
+    goal: Goal, window: Window, point: Point, objective: Array, columns: Array | None
 ) -> tuple[Array, Array]:
+    """On what the columns outside the working set could gain, and on what all columns could."""
+    zero = jnp.zeros_like(objective)
     if not goal.regularizer.is_elastic_net:
-        return jnp.zeros_like(objective), jnp.full_like(objective, jnp.inf)
+        return zero, zero + jnp.inf
 
-    def by_column(regularizer: Regularizer, alpha: Array, w: Array, g: Array, h: Array) -> Array:
-        return regularizer.excess_bounds(w, g, alpha, h)
+    def total(regularizer: Regularizer, columns: Array | None) -> Array:
+        def in_lane(regularizer: Regularizer, alpha: Array, w: Array, g: Array, h: Array) -> Array:
+            return regularizer.excess_bounds(w, g, alpha, h).sum()
 
-    by_lane = point.coef, point.gradient, goal.baseline.height_of(objective)
-    shares = over_lanes(by_column, goal.regularizer, window.alphas(goal), *by_lane)
-    if working_set is None:
-        return jnp.zeros_like(objective), shares.sum(-1)
-    return jnp.where(working_set[:, None], 0, shares).sum(-1), shares.sum(-1)
+        by_lane = _take(point.coef, columns), _take(point.gradient, columns), height
+        return over_lanes(in_lane, regularizer, window.alphas(goal), *by_lane)
+
+    height = goal.baseline.height_of(objective)
+    inside = total(jax.vmap(Regularizer.take)(goal.regularizer, columns), columns)
+    if columns is None:
+        return zero, inside
+    outside = total(jax.vmap(Regularizer.without)(goal.regularizer, columns), None)
+    return outside, inside + outside
 
 
 def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadratic: bool) -> Window:
@@ -118,14 +150,18 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < 0.8)
     runs_away = receding & (trial.bend <= epsilon(objective) ** 0.67 * baseline.height[:, None])
 
-    excess = jnp.where(outcome.accepted & ~receding, outcome.remaining + outcome.outside, jnp.inf)
+    trusted = outcome.accepted & ~receding & (window.damping <= MAX_BACKTRACK)
+    excess = jnp.where(trusted, outcome.remaining + outcome.outside, jnp.inf)
     allowance = baseline.allowance(objective, SAFETY * goal.tol)
-    converged = excess <= baseline.allowance(objective, SAFETY * window.tolerance(goal))
+    # Only a full step lands exactly on zeros and bounds.
+    converged = (window.damping == 1) & (
+        excess <= baseline.allowance(objective, SAFETY * window.tolerance(goal))
+    )
     if quadratic:
         converged |= outcome.accepted & (outcome.anywhere <= allowance)
 
     front = jnp.arange(active.shape[1])[None] == jnp.argmax(active, 1)[:, None]
-    age = window.age + jnp.where(jnp.any(front & outcome.gained, 1), 1, 10)
+    age = window.age + jnp.where(jnp.any(front & outcome.idle, 1), 20, 1)
     n_iter = window.n_iter + jnp.where(active, jnp.maximum(trial.n_steps, 1), 0)
     out_of_steps = n_iter >= goal.max_iter
     stalled = front & (age >= MAX_AGE)[:, None]
@@ -142,9 +178,11 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     for condition, verdict in reversed(verdicts):
         status = jnp.where(condition, verdict, status).astype(jnp.int32)
 
-    factor = jnp.where(outcome.accepted, jnp.where(outcome.agreement < 0.1, 2, 0.25), 8)
+    factor = jnp.where(outcome.accepted, jnp.where(outcome.agreement < 0.1, 2, 0.25), 4)
     # Damping that a lane needs under another's Hessian says little of what its own would need.
-    damping = jnp.clip(window.damping * jnp.where(active, factor, 1), 1, jnp.where(front, 1e30, 64))
+    damping = jnp.clip(
+        window.damping * jnp.where(active, factor, 1), 1, jnp.where(front, 1e30, MAX_BACKTRACK)
+    )
     front_moved = jnp.any(front & (status != Status.RUNNING), 1) | ~active.any(1)
     age = jnp.where(front_moved, 0, age)
     return window._replace(damping=damping, n_iter=n_iter, status=status, age=age)

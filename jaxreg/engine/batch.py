@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxreg._jax import epsilon, program, pytree, safe_divide, static
@@ -90,7 +90,7 @@ class Batch(NamedTuple):
 
 def column_moments(X: Dense, weights: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
     """Each column's mean, mean square and variance, the last without its rounding error."""
-    mean, mean_square = X.transposed_times(weights), X.mean_squares(weights)
+    mean, mean_square = X.means_and_mean_squares(weights)
     variance = mean_square - mean**2
     return mean, mean_square, jnp.where(variance > epsilon(mean) ** 0.8 * mean_square, variance, 0)
 
@@ -100,10 +100,20 @@ def spread_of(variance: Array) -> Array:
     return jnp.sqrt(jnp.where(variance > 0, variance, 1))
 
 
-@program()
 def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
+    weights, *rest = _set_up(task, weights)
+    return Batch(_problem(task, weights), *rest)
+
+
+def _problem(task: Task, weights: Array) -> Problem:
+    return Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+
+
+@program()
+def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
+    """`X` is left out of the result, since a program copies whatever it returns."""
     weights = weights / weights.sum(-1, keepdims=True)
-    problem = Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+    problem = _problem(task, weights)
     mean, mean_square, variance = column_moments(task.X, weights)
     scale = jnp.where(task.standardize, spread_of(variance), 1)
     mean = jnp.where(task.fit_intercept, mean, 0)
@@ -120,7 +130,8 @@ def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
 
     regularizer = jax.vmap(regularizer_for)(scale, variance)
     coef = regularizer.clip(jnp.zeros_like(scale))
-    eta = problem.eta(coef, jnp.zeros(len(coef), coef.dtype))
+    eta = jnp.broadcast_to(task.offset, weights.shape)
+    eta = eta + lax.cond(jnp.any(coef != 0), task.X.times, lambda _: jnp.zeros_like(weights), coef)
     intercept, has_minimum = best_intercept(problem, eta)
 
     value, slope, second = problem.terms(eta + intercept[:, None])
@@ -131,4 +142,4 @@ def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
     slope_size = jnp.sqrt(safe_divide(slope**2, weights).sum(-1))
     baseline = Baseline(perfect, jnp.abs(null.loss - perfect), slope_size)
     null = jax.tree.map(lambda leaf: leaf[:, None], null)
-    return Batch(problem, regularizer, mean, variance, baseline, null, has_minimum)
+    return (weights, regularizer, mean, variance, baseline, null, has_minimum)

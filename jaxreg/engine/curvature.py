@@ -13,6 +13,8 @@ from jaxreg.design import Dense
 from jaxreg.design.gram import transposed
 from jaxreg.engine.batch import Batch
 
+FULL_LIFT = 2.0**13  # The damping at which the lift reaches one in float64.
+
 
 def take(vector: Array, columns: Array | None) -> Array:
     """Some columns of the last axis; None takes them all."""
@@ -108,11 +110,13 @@ def row_hessian(
 ) -> RowHessian:
     """At one point of each fold, made positive where the loss is concave or flat."""
     problem, baseline = batch.problem, batch.baseline
-    second = jnp.abs(problem.terms(problem.eta(coef, intercept)).curvature)
-    # Damping lifts flat rows towards the curvature of a parabola with the null model's shape.
-    typical = safe_divide(baseline.slope**2, 2 * baseline.height, 1)
-    lift = epsilon(coef) + (1 - 1 / damping) * jnp.minimum(1e-3 * damping, 1)
-    weights = second + (lift * typical)[:, None] * problem.weights
+    value, slope, second = problem.terms(problem.eta(coef, intercept))
+    # When shorter steps fail too, the Hessian is singular. Then flat rows are lifted towards the
+    # curvature of a parabola with the same slope and height.
+    height = jnp.abs(value.sum(-1) - baseline.perfect)
+    typical = safe_divide(safe_divide(slope**2, problem.weights).sum(-1), 2 * height, 1)
+    lift = jnp.minimum(epsilon(coef) * jnp.minimum(damping, FULL_LIFT) ** 4, 1)
+    weights = jnp.abs(second) + (lift * typical)[:, None] * problem.weights
     total = weights.sum(-1)
     mean = safe_divide(problem.X.transposed_times(weights), total[:, None])
     return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)

@@ -75,7 +75,7 @@ class Plan:
                 return Pivoting(None)
             if self.traced or self.kind == Kind.RIDGE:
                 support = min(n, p) if self.kind == Kind.LASSO else p
-            needed = 1.25 * max(support, min(n, 150)) + 24
+            needed = 1.2 * max(support, min(n, 150)) + 20
             for size in WORKING_SETS:
                 if size >= min(needed, p):
                     return Pivoting(size if size < p else None)

@@ -6,10 +6,18 @@ from jax import Array, lax
 
 from jaxreg._jax import dot, program, safe_divide
 from jaxreg.engine.batch import Batch
-from jaxreg.engine.curvature import Hessian, Reference, RowHessian, SharedHessian, row_hessian, take
+from jaxreg.engine.curvature import (
+    FULL_LIFT,
+    Hessian,
+    Reference,
+    RowHessian,
+    SharedHessian,
+    row_hessian,
+    take,
+)
 from jaxreg.engine.model import Method, Models
 from jaxreg.engine.regularizer import Regularizer
-from jaxreg.engine.window import SAFETY, Goal, Trial, Window
+from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window
 
 
 @program()
@@ -56,7 +64,10 @@ def propose(
         reference = Reference(jnp.ones_like(active), point.curvature[:, 0])
     # Much of the difference between two lanes' Hessians is one of overall size.
     likeness = safe_divide(point.curvature, reference.curvature[:, None], 1)
-    stiffness = window.damping * jnp.clip(likeness, 0.25, 4)
+    stiffness = jnp.clip(likeness, 0.25, 4)
+    backtrack = jnp.minimum(window.damping, MAX_BACKTRACK) * jnp.maximum(
+        window.damping / FULL_LIFT, 1
+    )
     target = goal.baseline.allowance(point.loss, SAFETY * window.tolerance(goal))
 
     def for_fold(fold: Array) -> Trial:
@@ -77,19 +88,21 @@ def propose(
             regularizer=regularizer.take(columns),
         )
         found = method.minimize(models, hessian, fold, columns)
-        coef = jnp.where(models.active[:, None], found.coef, start)
+        stride = jnp.where(models.active, 1 / backtrack[fold], 0)
+        partway = jnp.where(
+            stride[:, None] > 0, start + stride[:, None] * (found.coef - start), start
+        )
+        coef = jnp.where(stride[:, None] == 1, found.coef, partway)
 
         penalty = jax.vmap(models.regularizer.value)
-        lift = jnp.where(models.active, -here.tilt / (models.stiffness * hessian.total[fold]), 0)
-        bend = models.stiffness * found.bend - lift * here.tilt
+        lift = -stride * here.tilt / (models.stiffness * hessian.total[fold])
+        lift = jnp.where(here.tilt == 0, 0, lift)
+        bend = stride * (stride * models.stiffness * found.bend - lift * here.tilt)
         slope = jnp.sum(models.gradient * (coef - start), -1) + lift * here.tilt
         penalties = penalty(start, alphas), penalty(coef, alphas)
-        intercept, inside = here.intercept + lift - dot(coef - start, mean), None
-        if columns is not None:
-            coef = here.coef.at[:, columns].set(coef, unique_indices=True)
-            inside = jnp.zeros(coef.shape[1], bool).at[columns].set(True, unique_indices=True)
+        intercept = here.intercept + lift - dot(coef - start, mean)
         prediction = *penalties, slope, bend, found.shortfall
-        return Trial(coef, intercept, *prediction, found.n_steps, reference.is_own[fold], inside)
+        return Trial(coef, intercept, *prediction, found.n_steps, reference.is_own[fold], columns)
 
     if folds_at_once == 1:
         return lax.map(for_fold, folds)
@@ -109,6 +122,6 @@ def _working_set(
     in_use = jnp.any((coef != 0) & active[:, None], 0)
     # Only the order matters, and the search is several times faster in single precision.
     largest = jnp.max(urgency, where=jnp.isfinite(urgency), initial=0)
-    score = jnp.where(in_use, 3, jnp.minimum(safe_divide(urgency, largest + (largest == 0)), 2))
-    score = jnp.where(regularizer.lower < regularizer.upper, score, -1)
+    score = jnp.minimum(safe_divide(urgency, largest + (largest == 0)), 2)
+    score = jnp.where(in_use, 3, jnp.where(regularizer.lower < regularizer.upper, score, -1))
     return lax.top_k(score.astype(jnp.float32), size)[1]

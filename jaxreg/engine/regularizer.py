@@ -1,5 +1,6 @@
 """The non-smooth part of the objective: a penalty, the columns' scales in it, and bounds."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -79,6 +80,11 @@ class Regularizer:
         by_l1 = (1 / self.l1) * (2 * height / alpha)
         by_l2 = (1 / self.l2) * (violation * (0.5 / alpha))
         return jnp.where(violation > 0, violation * jnp.fmin(by_l1, by_l2), 0)
+
+    def without(self, columns: Array) -> "Regularizer":
+        """One under which those columns have nowhere to move, and so violate nothing."""
+        lower, upper = self.lower.at[columns].set(jnp.inf), self.upper.at[columns].set(-jnp.inf)
+        return replace(self, lower=lower, upper=upper)
 
     def take(self, columns: Array | None) -> "Regularizer":
         """An elastic net on some of its columns; None takes them all."""

@@ -18,6 +18,7 @@ from jaxreg.engine.regularizer import Regularizer
 
 # The share of the tolerance that an estimate of the remaining error must be under.
 SAFETY = 0.3
+MAX_BACKTRACK = 16  # Damping up to this shortens the step. Beyond it, it lifts the Hessian.
 
 
 class Goal(NamedTuple):
@@ -34,7 +35,7 @@ class Goal(NamedTuple):
 class Window(NamedTuple):
     cursor: Int[Array, ""]  # The place of the first lane in the grid.
     point: Point
-    damping: Float[Array, "folds lanes"]
+    damping: Float[Array, "folds lanes"]  # One for a full step; it grows when steps are refused.
     n_iter: Int[Array, "folds lanes"]
     status: Int[Array, "folds lanes"]
     age: Int[Array, " folds"]
@@ -60,7 +61,7 @@ class Window(NamedTuple):
 class Trial(NamedTuple):
     """Each lane's proposed point, and what its quadratic model predicts there."""
 
-    coef: Float[Array, "folds lanes p"]
+    coef: Float[Array, "folds lanes k"]
     intercept: Float[Array, "folds lanes"]
     penalty_before: Float[Array, "folds lanes"]
     penalty_after: Float[Array, "folds lanes"]
@@ -69,7 +70,7 @@ class Trial(NamedTuple):
     shortfall: Float[Array, "folds lanes"]
     n_steps: Int[Array, "folds lanes"]
     exact: Bool[Array, "folds lanes"]  # The model used this lane's own Hessian.
-    working_set: Bool[Array, "folds p"] | None  # None for all columns.
+    columns: Int[Array, "folds k"] | None  # The working set; None for all columns.
 
 
 @program(static_argnames=("width", "grid"))
