@@ -1,21 +1,38 @@
 """Regularized regression and classification in JAX: a loss plus a penalty, swept as one batch."""
 
-from jaxreg import losses, penalties, solvers
+from importlib import import_module
+from types import ModuleType
+
+from jaxreg import losses, optim, penalties, solvers
 from jaxreg.fitting import fit, fit_path
+from jaxreg.minimizing import Minimum, minimize
 from jaxreg.objectives import objective
 from jaxreg.reporting import ConvergenceWarning
 from jaxreg.results import CrossValidation, Fit
 from jaxreg.selection.cross_validation import cross_validate
+from jaxreg.selection.tuning import Tuned, tune
 
 __all__ = [
     "ConvergenceWarning",
     "CrossValidation",
     "Fit",
+    "Minimum",
+    "Tuned",
     "cross_validate",
     "fit",
     "fit_path",
     "losses",
+    "minimize",
     "objective",
+    "optim",
     "penalties",
     "solvers",
+    "tune",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`jaxreg.plot` loads on first use, as it needs matplotlib."""
+    if name == "plot":
+        return import_module("jaxreg.plot")
+    raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")

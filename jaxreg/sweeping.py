@@ -10,10 +10,16 @@ import numpy as np
 from jaxreg import reporting
 from jaxreg._jax import AnyArray, dot, is_concrete, namespace, to_host
 from jaxreg.engine import work
-from jaxreg.engine.batch import Batch, Lanes, Status, set_up
-from jaxreg.engine.certificate import certify
+from jaxreg.engine.batch import Batch, Lanes, Status, Task, set_up
+from jaxreg.engine.certificate import Certificate, certify
 from jaxreg.engine.grid import grid_ends
-from jaxreg.engine.implicit import differentiable
+from jaxreg.engine.implicit_rules import with_derivatives, without_derivatives
+from jaxreg.engine.implicit_stages import (
+    traced_batch,
+    traced_free_columns,
+    traced_grid_ends,
+    traced_lanes,
+)
 from jaxreg.engine.iterative import solve_lanes
 from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path
 from jaxreg.inputs.padding import pad
@@ -40,41 +46,43 @@ class Solved:
     lanes: Lanes  # From the largest alpha to the smallest.
     alphas: AnyArray  # In that order too.
     restore: AnyArray  # Indexes that order into the user's.
+    objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
 
 
 def sweep(
     request: Request, index: int, folds: Folds | None, report: Callable[[int], None]
 ) -> Iterator[Solved]:
     """Solve every path of the target at `index`. `report` is told the call's fits done so far."""
+    _check_init(request)
     plan, target = request.plan, request.targets[index]
+    if plan.traced:
+        given = request.grid.values
+        plan = replace(plan, positive=given is None or (is_concrete(given) and bool(given.all())))
     n_paths = 1 + (len(folds) if folds else 0)
     size = plan.folds_per_batch(n_paths)
     held_out = folds.held_out(request.weight) if folds and size == n_paths else None
     alphas = restore = None
     for first in range(0, n_paths, size):
         paths = range(first, min(first + size, n_paths))
-        weights = _weights(request, folds, paths, size)
-        batch = set_up(target.task, weights)
-        if not plan.least_squares or request.grid.values is None:
-            frozen = fit_free_columns(plan, _frozen(batch), request.limits)
-            batch = batch._replace(null=frozen.null, has_minimum=frozen.has_minimum)
+        weights = path_weights(request, folds, paths, size)
+        batch = _batch(request, target.task, weights)
         if alphas is None:
-            alphas, restore = _descending_grid(request, batch)
+            alphas, restore = _descending_grid(request, target.task, weights, batch)
             if index == 0:
                 _warn_of_scales(request, batch, alphas)
 
         def on_progress(alphas_done: int, paths: range = paths) -> None:
             report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
 
-        given = _frozen((batch, alphas, request.limits, _start(request, index, alphas)))
-        if request.solver is None:
+        given, objective = (batch, alphas, request.limits, _start(request, index, alphas)), None
+        if plan.traced:
+            lanes, objective = traced_lanes(plan, request.solver, target.task, weights, *given)
+        elif request.solver is None:
             lanes = solve_path(plan, *given, held_out, on_progress)
         else:
             lanes = solve_lanes(request.solver, plan, *given, on_progress)
-        if plan.traced:
-            lanes = differentiable(plan, target.task, weights, alphas, lanes)
         on_progress(plan.n_alphas)
-        yield Solved(paths, batch, lanes, alphas, restore)
+        yield Solved(paths, batch, lanes, alphas, restore, objective)
 
 
 def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
@@ -85,8 +93,15 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
     work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
     found = solved.alphas, lanes.coef, lanes.intercept
-    certificate = certify(solved.batch, path, *found, free_columns, tol, plan.lanes_per_pass)
-    objective, residual, gap, proven = _local(request, certificate)
+
+    def certificate() -> Certificate:
+        return certify(solved.batch, path, *found, free_columns, tol, plan.lanes_per_pass)
+
+    if solved.objective is None:
+        objective, residual, gap, proven = to_host(certificate())
+    else:
+        objective, residual, gap, proven = without_derivatives(certificate)
+        objective = with_derivatives(objective, solved.objective[path])
     xp = namespace(objective)
     status = xp.where(proven & (lanes.status != Status.NO_MINIMUM), Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
@@ -109,9 +124,12 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
 
 
-def _frozen(tree: AnyArray) -> AnyArray:
-    """Solvers are never differentiated. Concrete values are left as they are."""
-    return jax.tree.map(lambda a: a if is_concrete(a) else jax.lax.stop_gradient(a), tree)
+def _batch(request: Request, task: Task, weights: AnyArray) -> Batch:
+    plan = request.plan
+    batch = traced_batch(plan, task, weights) if plan.traced else set_up(task, weights)
+    if plan.least_squares and request.grid.values is not None:
+        return batch
+    return (traced_free_columns if plan.traced else fit_free_columns)(plan, batch, request.limits)
 
 
 def _local(request: Request, tree: AnyArray) -> AnyArray:
@@ -124,7 +142,8 @@ def _times(coef: AnyArray, centre: AnyArray) -> AnyArray:
     return dot(coef, centre)
 
 
-def _weights(request: Request, folds: Folds | None, paths: range, size: int) -> AnyArray:
+def path_weights(request: Request, folds: Folds | None, paths: range, size: int) -> AnyArray:
+    """The weight of each row in each of `paths`, with the last repeated up to `size` of them."""
     padded = [min(paths.start + i, paths[-1]) for i in range(size)]
     rows = [
         request.weight * (folds.training_counts(path - 1) if folds and path else 1)
@@ -133,22 +152,26 @@ def _weights(request: Request, folds: Folds | None, paths: range, size: int) -> 
     return to_device(pad(namespace(rows).stack(rows), request.plan.n, 0), request.container)
 
 
-def _descending_grid(request: Request, batch: Batch) -> tuple[AnyArray, AnyArray]:
+def _descending_grid(
+    request: Request, task: Task, weights: AnyArray, batch: Batch
+) -> tuple[AnyArray, AnyArray]:
     grid, dtype = request.grid, request.container.working_dtype
     if grid.values is not None:
         xp = namespace(grid.values)
         order = xp.argsort(-grid.values, stable=True)
         return grid.values[order].astype(dtype), xp.argsort(order)
-    top, ratio = _local(request, grid_ends(batch, request.shape[1] > request.shape[0]))
+    if request.plan.traced:
+        top, ratio = traced_grid_ends(request.plan, task, weights, batch)
+    else:
+        top, ratio = to_host(grid_ends(batch, request.shape[1] > request.shape[0]))
     ratio = ratio if grid.ratio is None else _local(request, grid.ratio)
     return (top * ratio ** np.linspace(0, 1, grid.size)).astype(dtype), np.arange(grid.size)
 
 
-def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
-    """For each alpha, the fit in `init` whose alpha is nearest."""
+def _check_init(request: Request) -> None:
     init, p = request.options.init, request.shape[1]
     if init is None:
-        return None
+        return
     if not isinstance(init, Fit):
         raise TypeError(f"init is a {type(init).__name__}. Pass an earlier Fit, such as cv.best.")
     if init.coef.shape[-1] != p:
@@ -156,6 +179,13 @@ def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
             f"init has {init.coef.shape[-1]} coefficients, but X has {p} columns. "
             "Start from a fit to the same columns."
         )
+
+
+def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
+    """For each alpha, the fit in `init` whose alpha is nearest."""
+    init, p = request.options.init, request.shape[1]
+    if init is None:
+        return None
     init = _local(request, init)
     if init._has_targets and init.alpha.shape[-1] == len(request.targets):
         init = init[..., index]
@@ -184,5 +214,8 @@ def stack_targets(request: Request, by_target: list[AnyArray], axis: int) -> Any
     def stack(*leaves: AnyArray) -> AnyArray:
         return namespace(leaves).stack(leaves, axis)
 
+    if isinstance(by_target[0], Fit) and by_target[0].history is not None:
+        longest = max(fit.history.shape[-1] for fit in by_target)
+        by_target = [replace(fit, history=pad(fit.history, longest)) for fit in by_target]
     stacked = jax.tree.map(stack, *by_target)
     return replace(stacked, _has_targets=True) if isinstance(stacked, Fit) else stacked

@@ -1,0 +1,149 @@
+"""Derivatives of elastic-net fits: only coefficients on a smooth piece of the penalty respond."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Bool, Float
+
+from jaxreg._jax import dot, epsilon, run_if, safe_divide
+from jaxreg.design import Dense
+from jaxreg.engine.implicit_rules import as_root
+from jaxreg.engine.plan import Kind, Plan
+from jaxreg.engine.problem import Problem, row_terms
+from jaxreg.engine.regularizer import Regularizer, over_lanes
+
+Params = tuple[Float[Array, "folds lanes p"], Float[Array, "folds lanes"]]
+
+
+def on_support(
+    plan: Plan,
+    problem: Problem,
+    regularizer: Regularizer,
+    varies: Bool[Array, "folds p"],
+    alphas: Array,
+    found: Params,
+) -> Params:
+    """`found`, the coefficients and intercepts, as functions of the other arguments."""
+
+    def classify(regularizer: Regularizer, alpha: Array, w: Array) -> tuple[Array, ...]:
+        lower, upper = regularizer.lower, regularizer.upper
+        smooth = (w > lower) & (w < upper) & ((w != 0) | (alpha * regularizer.l1 == 0))
+        rest = jnp.where(w <= lower, lower, jnp.where(w >= upper, upper, w))
+        return smooth, rest, alpha * regularizer.l1 * jnp.sign(w), alpha * regularizer.l2
+
+    smooth, rest, l1_slope, ridge = over_lanes(classify, regularizer, alphas, found[0])
+    moving = smooth & (varies[:, None] | (ridge > 0))
+
+    # The intercept goes last in one array, as a linear solve over two cannot always be transposed.
+    free = _joined(moving, jnp.broadcast_to(problem.fit_intercept, found[1].shape))
+
+    def placed(params: Array) -> Params:
+        return _split(jnp.where(free, params, _joined(rest, jnp.zeros_like(found[1]))))
+
+    def conditions(params: Array) -> Array:
+        """What does not move gets the identity, so that the Jacobian is symmetric."""
+        point = problem.evaluate(*placed(params))
+        stationarity = _joined(point.gradient + l1_slope + ridge * point.coef, point.tilt)
+        return jnp.where(free, stationarity, params)
+
+    def solve(_: Any, right: Array) -> Array:
+        folds = problem.weights, (found, moving, ridge, _split(right))
+        moves = lax.map(lambda fold: _solve_fold(plan, problem, *fold), folds)
+        return jnp.where(free, _joined(*moves), right)
+
+    return placed(as_root(conditions, _joined(*found), solve, symmetric=True))
+
+
+def _joined(coef: Array, intercept: Array) -> Array:
+    return jnp.concatenate([coef, intercept[..., None]], -1)
+
+
+def _split(params: Array) -> Params:
+    return params[..., :-1], params[..., -1]
+
+
+def _solve_fold(plan: Plan, problem: Problem, weights: Array, lanes: Any) -> tuple[Array, Array]:
+    """Apply each lane's inverse Hessian, with the intercept eliminated by centring."""
+    X = problem.X
+    n, p = X.shape
+
+    def hessian(curvature: Array) -> tuple[Array, Array, Callable[[Array, Array, Array], Array]]:
+        total = curvature.sum()
+        mean = safe_divide(X.transposed_times(curvature), total)
+        mean = jnp.where(problem.fit_intercept, mean, 0)
+        if p > n:
+            return total, mean, partial(_by_rows, X, curvature, mean, plan.kind != Kind.LASSO)
+        gram = X.gram(jnp.maximum(curvature, 0), mean)
+        if problem.loss._traits.name is None:  # It may be concave in some rows.
+            gram -= X.gram(jnp.maximum(-curvature, 0), mean)
+        return total, mean, partial(_by_columns, gram)
+
+    shared = hessian(weights) if plan.least_squares else None
+
+    def for_lane(lane: Any) -> tuple[Array, Array]:
+        params, moving, ridge, (by_column, by_intercept) = lane
+        total, mean, solve = shared or hessian(
+            row_terms(problem.loss, problem.eta(*params), problem.y, weights).curvature
+        )
+        move = solve(moving, ridge, jnp.where(moving, by_column - mean * by_intercept, 0))
+        return move, safe_divide(by_intercept, total) - dot(mean, move)
+
+    return lax.map(for_lane, lanes)
+
+
+def _by_columns(gram: Array, moving: Array, ridge: Array, right: Array) -> Array:
+    matrix = jnp.where(moving[None] & moving[:, None], gram + jnp.diag(ridge), 0)
+    return jnp.where(moving, _factor(matrix)(right[:, None])[:, 0], 0)
+
+
+def _by_rows(
+    X: Dense, curvature: Array, mean: Array, ridged: bool, moving: Array, ridge: Array, right: Array
+) -> Array:
+    """For wide data, with no matrix larger than `X`.
+
+    A unique minimum has at most `n` moving columns without a ridge term. The `n` with the weakest
+    one are solved for directly, once the Woodbury identity has eliminated the others.
+    """
+    n, weights = X.shape[0], jnp.abs(curvature)
+    signs = jnp.where(curvature < 0, -1, 1).astype(curvature.dtype)
+    chosen = lax.top_k(jnp.where(moving, -ridge, -jnp.inf), n)[1]
+    part = X.take_columns(chosen).weighted(weights, mean[chosen])
+    solve_chosen = partial(_by_columns, moving=moving[chosen], ridge=ridge[chosen])
+    if not ridged:
+        move = solve_chosen(dot(part.T * signs[None], part), right=right[chosen])
+        return jnp.zeros_like(right).at[chosen].set(move)
+
+    root = X.weighted(weights, mean)
+    softness = jnp.where(moving, safe_divide(1, ridge), 0).at[chosen].set(0)
+    solve_kernel = _factor(jnp.diag(signs) + dot(root * softness[None], root.T))
+    bent_part = solve_kernel(part)
+    bent_right = solve_kernel(dot(root, softness * right)[:, None])[:, 0]
+    reduced = jnp.where(moving[chosen], right[chosen] - dot(bent_right, part), 0)
+    move = solve_chosen(dot(part.T, bent_part), right=reduced)
+    others = softness * (right - dot(dot(bent_part, move) + bent_right, root))
+    return others.at[chosen].set(move)
+
+
+def _factor(matrix: Float[Array, "k k"]) -> Callable[[Float[Array, "k m"]], Array]:
+    """A solver for a symmetric matrix: by Cholesky, or if it is singular by its pseudo-inverse."""
+    diagonal, eps = jnp.abs(jnp.diagonal(matrix)), epsilon(matrix)
+    scale = safe_divide(1, jnp.sqrt(diagonal))[:, None]
+    scaled = matrix * scale * scale.T + jnp.diag(diagonal == 0).astype(matrix.dtype)
+    lower = jnp.linalg.cholesky(scaled)
+    regular = jnp.all(jnp.diagonal(lower) ** 2 > eps**0.5)
+
+    def solve(right: Array) -> Array:
+        def by_eigenvectors() -> Array:
+            values, vectors = jnp.linalg.eigh(scaled)
+            sizes = jnp.abs(values)
+            kept = jnp.where(sizes > 16 * eps * sizes.max(), sizes, 0)
+            inverses = safe_divide(jnp.sign(values), kept)[:, None]
+            return dot(vectors, inverses * dot(vectors.T, scale * right))
+
+        return scale * run_if(~regular, by_eigenvectors, cho_solve((lower, True), scale * right))
+
+    return solve

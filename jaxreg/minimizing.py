@@ -1,0 +1,189 @@
+"""Add a penalty to any JAX function of any pytree, and minimize the sum."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxreg import reporting
+from jaxreg._jax import is_concrete, is_tracing, pytree, to_host
+from jaxreg.engine.any_cost import Descent, Run
+from jaxreg.engine.batch import Status
+from jaxreg.engine.implicit_rules import without_derivatives
+from jaxreg.inputs.arrays import as_real
+from jaxreg.inputs.grid import as_alphas, is_count
+from jaxreg.inputs.model import as_penalty
+from jaxreg.inputs.trees import Marks, as_float_leaves
+from jaxreg.penalties import Penalty
+from jaxreg.solvers import ProximalGradient
+from jaxreg.solvers.solver import Solver
+
+DEFAULT_TOL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
+# A block's steps double until it takes this long, so that Ctrl-C is heard soon.
+BLOCK_SECONDS = 0.1
+
+_CAUSES = {
+    Status.OUT_OF_STEPS: "reached max_iter. Raise it, loosen tol, or even out the parameters' scales",
+    Status.STALLED: "stopped moving, at a kink of the cost or the limit of precision. Loosen tol",
+    Status.DIVERGED: (
+        "met NaN or infinity. Start where the cost and its gradient are finite, and lower any "
+        "learning rate"
+    ),
+}
+
+
+@pytree
+class Minimum:
+    """What `minimize` found. For a grid, every leaf has a leading axis of alphas.
+
+    Attributes:
+        params: With the structure of the start.
+        alpha: The strength of the penalty.
+        objective: The cost plus the penalty.
+        converged: `residual` is within `tol`. Unless the cost is convex, the minimum may be local.
+        residual: The length of the objective's slope, as a share of the cost's slope at zero or
+            between zero and `params`, whichever is steeper.
+        n_iter: The solver's steps.
+    """
+
+    params: Any
+    alpha: Array
+    objective: Array
+    converged: Array
+    residual: Array
+    n_iter: Array
+
+
+def minimize(
+    cost: Callable[[Any], Array],
+    params: Any,
+    alpha: Any,
+    *,
+    penalty: Penalty | Any,
+    where: Any = None,
+    solver: Any = None,
+    tol: float | None = None,
+    max_iter: int = 10_000,
+) -> Minimum:
+    """Minimize `cost(params)` plus `penalty(marked leaves, alpha)`, in the precision of `params`.
+
+    Args:
+        cost: A smooth JAX function from a pytree to one number.
+        params: The pytree of floats to start from.
+        alpha: A number, or a 1-D grid whose alphas are fitted in parallel from the same start.
+        penalty: One of `penalties`, or any pytree with `value` and `prox`. It sees the marked
+            leaves end to end, as one vector.
+        where: True for each leaf or subtree to penalize, or a function from `params` to such a
+            tree. None marks all.
+        solver: One of `solvers` that needs no rows of data. None is `ProximalGradient()`.
+        tol: The largest `residual` that counts as converged. None is 1e-8, or 1e-4 in float32.
+        max_iter: The most solver steps for each alpha.
+    """
+    params, alphas = as_float_leaves(params), as_alphas("alpha", alpha)
+    if alphas.ndim > 1 or not alphas.size:
+        raise ValueError(f"alpha has shape {alphas.shape}. Give one number, or a 1-D grid.")
+    marks = Marks.of(where, params)
+    penalty = as_penalty(penalty, marks.size)
+    solver = _as_solver(solver, None if is_concrete(alphas) and not alphas.any() else penalty)
+    start, unravel = _ravel(params, marks)
+
+    def flat_cost(w: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return cost(unravel(w))
+
+    _check_cost(cost, flat_cost, start)
+    limits = _as_limits(DEFAULT_TOL[start.dtype.itemsize] if tol is None else tol, max_iter)
+    descent = Descent(
+        lambda w: jnp.asarray(flat_cost(w), w.dtype), penalty, marks.size, solver, *limits
+    )
+    grid = jnp.asarray(alphas.reshape(-1), start.dtype)
+
+    def finish(alpha: Array, run: Run, w: Array) -> Minimum:
+        converged, objective = run.status == Status.CONVERGED, descent.objective(alpha, w)
+        return Minimum(unravel(w), alpha, objective, converged, run.residual, run.n_iter)
+
+    def finish_all(runs: Run, found: Array) -> Minimum:
+        result = jax.vmap(finish)(grid, runs, found)
+        return result if alphas.ndim else jax.tree.map(lambda leaf: leaf[0], result)
+
+    def solve(alpha: Array) -> Run:
+        return descent.advance(alpha, descent.begin(alpha, start), descent.max_iter)
+
+    if is_tracing():
+        runs = without_derivatives(lambda: jax.vmap(solve)(grid))
+        return finish_all(runs, jax.vmap(descent.differentiable)(grid, runs.state.params))
+    runs = _solve_from_host(descent, grid, start)
+    _warn_if_unconverged(to_host(runs.status))
+    return jax.jit(finish_all)(runs, runs.state.params)
+
+
+def _ravel(params: Any, marks: Marks) -> tuple[Array, Callable[[Array], Any]]:
+    """One vector with the penalized leaves first, and the way back."""
+    vector, unravel = ravel_pytree((marks.pick(params), marks.pick(params, marked=False)))
+
+    def to_tree(w: Array) -> Any:
+        penalized, free = unravel(w)
+        return marks.put(marks.put(params, penalized), free, marked=False)
+
+    return vector, to_tree
+
+
+def _solve_from_host(descent: Descent, grid: Array, start: Array) -> Run:
+    """Compiled afresh, since the values that the cost reads may have changed since a last call."""
+    runs = jax.jit(jax.vmap(descent.begin, (0, None)))(grid, start)
+    advance, n_steps = jax.jit(jax.vmap(descent.advance, (0, 0, None))), 4
+    while (to_host(runs.status) == Status.RUNNING).any():
+        began = time.perf_counter()
+        runs = jax.block_until_ready(advance(grid, runs, np.int32(n_steps)))
+        if time.perf_counter() - began < BLOCK_SECONDS:
+            n_steps = min(2 * n_steps, 2**30)
+    return runs
+
+
+def _warn_if_unconverged(status: np.ndarray) -> None:
+    counts = {cause: np.count_nonzero(status == code) for code, cause in _CAUSES.items()}
+    if failed := sum(counts.values()):
+        reasons = " ".join(f"{count} {cause}." for cause, count in counts.items() if count)
+        message = f"{failed} of {status.size} fits did not converge. {reasons}"
+        reporting.warn(message, reporting.ConvergenceWarning)
+
+
+def _check_cost(cost: Any, flat_cost: Callable[[Array], Array], start: Array) -> None:
+    if not callable(cost):
+        raise TypeError(f"cost is {cost!r}. Pass a function from params to one number.")
+    try:
+        value = jax.eval_shape(flat_cost, start)
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            "cost cannot be traced by JAX. Write it with jax.numpy, and jnp.where for branches."
+        ) from error
+    if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
+        raise ValueError(f"cost returned {value}. It must return one float: take a sum or a mean.")
+
+
+def _as_solver(solver: Any, penalty: Penalty | None) -> Solver:
+    solver = ProximalGradient() if solver is None else solver
+    if not isinstance(solver, Solver) or solver.samples_rows:
+        raise TypeError(
+            f"solver is {solver!r}, but minimize sees only a cost, and no rows of data. Pass one "
+            "such as solvers.ProximalGradient(), or for mini-batches use jaxreg.optim."
+        )
+    if solver.record:
+        raise ValueError("minimize keeps no history. Pass a solver without record=True.")
+    solver.check(penalty)
+    return solver
+
+
+def _as_limits(tol: Any, max_iter: Any) -> tuple[Any, Any]:
+    if is_concrete(tol) and (as_real("tol", tol).ndim or not 0 <= tol < 1):
+        raise ValueError(f"tol is {tol!r}. Give a relative size in [0, 1), such as 1e-6.")
+    if not is_concrete(max_iter):
+        return tol, max_iter
+    if not is_count(max_iter) or max_iter < 1:
+        raise ValueError(f"max_iter is {max_iter!r}. Give a whole number of at least 1.")
+    return tol, min(max_iter, 2**30)

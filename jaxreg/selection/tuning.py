@@ -1,0 +1,265 @@
+"""Minimize the cross-validated error over continuous hyperparameters, by its gradient."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg import metrics, reporting
+from jaxreg._jax import AnyArray, pytree, static, to_host
+from jaxreg.engine.batch import Status, Task
+from jaxreg.engine.implicit_stages import stage, traced_batch, traced_free_columns, traced_lanes
+from jaxreg.engine.path import Limits, Start
+from jaxreg.engine.plan import Plan
+from jaxreg.fitting import LASSO, fit
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.grid import is_count, many_alphas, one_alpha
+from jaxreg.inputs.model import as_metric
+from jaxreg.inputs.padding import pad
+from jaxreg.inputs.request import Options, Request, prepare, to_device
+from jaxreg.losses import Loss, RowFunction
+from jaxreg.metrics import Metric
+from jaxreg.penalties import Penalty
+from jaxreg.results import Fit
+from jaxreg.selection.choice import choose
+from jaxreg.selection.folds import Splits, as_splits
+from jaxreg.selection.hyperparameters import Space
+from jaxreg.selection.scoring import TestRows, check_scoring, score_batch, score_folds
+from jaxreg.sweeping import path_weights, sweep
+
+STARTING_GRID = 20
+
+
+@pytree
+class Tuned:
+    """The hyperparameters with the least cross-validated error that `tune` met.
+
+    Attributes:
+        best: The fit to all rows, `fit(X, y, best.alpha, penalty=penalty)`.
+        penalty: With the tuned `l1_ratio`, and each group's strength in its `factor`.
+        group_alphas: Each group's strength, in the sorted order of their labels. None without them.
+        mean_error: The cross-validated error there. As it was minimized, it flatters the fit.
+        history: That error at the start and after each step; NaN where a fold did not converge.
+    """
+
+    best: Fit
+    penalty: Any
+    group_alphas: AnyArray | None
+    mean_error: AnyArray
+    history: AnyArray
+
+
+def tune(
+    X: Any,
+    y: Any,
+    alpha: Any = None,
+    *,
+    groups: Any = None,
+    hold_l1_ratio: bool = False,
+    steps: int = 60,
+    optimizer: Any = None,
+    folds: Any = 10,
+    seed: int = 0,
+    metric: str | Metric = "deviance",
+    loss: str | Loss | RowFunction = "squared",
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Tuned:
+    """Descend the cross-validated error in log alpha, and in an `ElasticNet`'s `l1_ratio`.
+
+    Args:
+        alpha: Where to start. None is the best of a short default grid.
+        groups: A label for each column, to tune one alpha for each group. Needs `L1`, `L2` or
+            `ElasticNet`, whose own `factor` still applies.
+        hold_l1_ratio: Keep an `ElasticNet`'s `l1_ratio` as given, instead of starting from it.
+        steps: The optimizer's steps. Each fits every fold once.
+        optimizer: From optax. None is Adam with a shrinking rate.
+        metric: As in `cross_validate`, but it must have a gradient.
+
+    The other arguments are those of `cross_validate`.
+    """
+    model = {
+        "loss": loss,
+        "sample_weight": sample_weight,
+        "offset": offset,
+        "fit_intercept": fit_intercept,
+        "bounds": bounds,
+        "solver": None,
+        "init": None,
+        "tol": tol,
+        "max_iter": max_iter,
+    }
+    container = Container.of(X)
+    _check_settings(container, steps, optimizer, metric)
+    with container.scope():
+        grid = many_alphas(STARTING_GRID, None) if alpha is None else one_alpha(alpha)
+        # Only the last fit is to warn of uneven scales.
+        scaled = False if standardize is None else standardize
+        options = Options(**model, penalty=penalty, standardize=scaled, progress=progress)
+        request = prepare(X, y, grid, options, container)
+        if request.has_targets:
+            raise ValueError("y is 2-D, but tune takes one target. Call it for each column of y.")
+        if alpha == 0:
+            raise ValueError("alpha is 0, but tune moves its logarithm. Start from a positive one.")
+        penalty = LASSO if penalty is None else penalty
+        space = Space.of(penalty, groups, hold_l1_ratio, request)
+        splits = as_splits(folds, seed, request.targets[0].y, request.weight)
+        measure = as_metric(metric, request.loss)
+        check_scoring(request, splits, measure, False)
+        with reporting.progress_bar(progress, (steps + 1) * len(splits)) as report:
+            alpha = _best_of_grid(request, splits, measure) if alpha is None else float(alpha)
+            search = _Search.of(request, splits, space, measure, optimizer)
+            points, history = _descend(request, search, space.start(alpha), steps, report)
+    best = int(np.argmin(np.where(np.isnan(history), np.inf, history)))
+    if failed := np.count_nonzero(np.isnan(history)):
+        reporting.warn(
+            f"At {failed} of {len(history)} points some fold did not converge or had no finite "
+            "error, so they were passed over. Run cross_validate to see why.",
+            reporting.ConvergenceWarning,
+        )
+    alpha, penalty, group_alphas = space.describe(points[best], penalty)
+    final = fit(X, y, alpha, **model, penalty=penalty, standardize=standardize, progress=progress)
+    return Tuned(final, penalty, *container.deliver((group_alphas, history[best], history)))
+
+
+@pytree
+class _Search:
+    """What every step needs."""
+
+    task: Task
+    weights: Array  # Of all rows, and then of each fold's training rows.
+    y: Array
+    offset: Array
+    test: TestRows
+    limits: Limits
+    space: Space
+    metric: Metric = static()
+    whole_rows: bool = static()
+    optimizer: Any = static()
+
+    @staticmethod
+    def of(
+        request: Request, splits: Splits, space: Space, metric: Metric, optimizer: Any
+    ) -> "_Search":
+        target, n, n_paths = request.targets[0], request.plan.n, len(splits) + 1
+        test = TestRows(splits.test_rows, splits.test_weights(request.weight))
+        arrays = pad(target.y, n), pad(target.level + request.offset, n), test, request.limits
+        return _Search(
+            target.task,
+            path_weights(request, splits, range(n_paths), n_paths),
+            *to_device((*arrays, space), request.container),
+            metric,
+            request.whole_rows,
+            _default_optimizer() if optimizer is None else optimizer,
+        )
+
+
+class _Progress(NamedTuple):
+    point: dict[str, Array]
+    optimizer_state: Any
+    start: Start  # The last fit to all rows.
+    unit: Array  # The size of the first error, so that no step depends on the units of `y`.
+
+
+def _descend(
+    request: Request, search: _Search, point: Any, steps: int, report: Callable[[int], None]
+) -> tuple[list[Any], np.ndarray]:
+    """The points that were visited, and their errors."""
+    plan = replace(request.plan, n_alphas=1, traced=True, positive=True, kind=search.space.kind)
+    start = Start(np.zeros((1, plan.p)), np.zeros(1))
+    progress = _Progress(point, search.optimizer.init(point), start, jnp.zeros(()))
+    progress = to_device(to_host(progress), request.container)
+    points, errors = [], []
+    for count in range(steps + 1):
+        points.append(to_host(progress.point))
+        progress, error = _step(plan, search, progress)
+        errors.append(to_host(error))
+        report((count + 1) * len(search.test.rows))
+    return points, np.array(errors)
+
+
+@stage
+def _step(plan: Plan, search: _Search, progress: _Progress) -> tuple[_Progress, Array]:
+    """Also returns the error before the step."""
+    import optax
+
+    def mean_error(point: Any) -> tuple[Array, tuple[Start, Array]]:
+        alpha, penalty = search.space.place(point, search.task.penalty)
+        task = replace(search.task, penalty=penalty)
+        batch = traced_batch(plan, task, search.weights)
+        if not plan.least_squares:
+            batch = traced_free_columns(plan, batch, search.limits)
+        given = batch, alpha[None], search.limits, progress.start
+        lanes, _ = traced_lanes(plan, None, task, search.weights, *given)
+        folds = jax.tree.map(lambda leaf: leaf[1:], lanes)
+        settings = search.metric, False, search.whole_rows, 1
+        errors, _ = score_folds(task.X, search.y, search.offset, folds, search.test, *settings)
+        mean = choose(alpha[None], errors, search.test.weights.sum(1)).mean_error[0]
+        converged = jnp.all(folds.status == Status.CONVERGED)
+        return mean, (Start(lanes.coef[0], lanes.intercept[0]), converged)
+
+    (error, (start, converged)), gradient = jax.value_and_grad(mean_error, has_aux=True)(
+        progress.point
+    )
+    size = jnp.where(jnp.isfinite(error) & (error != 0), jnp.abs(error), 1)
+    unit = jnp.where(progress.unit > 0, progress.unit, size)
+    gradient = jax.tree.map(lambda g: jnp.where(jnp.isfinite(g), g / unit, 0), gradient)
+    updates, state = optax.with_extra_args_support(search.optimizer).update(
+        gradient,
+        progress.optimizer_state,
+        progress.point,
+        value=error / unit,
+        grad=gradient,
+        value_fn=lambda point: mean_error(point)[0] / unit,
+    )
+    point: Any = optax.apply_updates(progress.point, updates)
+    usable = converged & jnp.isfinite(error)
+    return _Progress(point, state, start, unit), jnp.where(usable, error, jnp.nan)
+
+
+@cache
+def _default_optimizer() -> Any:
+    """One object for all calls, so that they share a compiled step."""
+    import optax
+
+    # Short memories, as gradients fall by orders of magnitude while a group is being shut out.
+    return optax.adam(lambda count: 0.3 / (1 + count / 20), b1=0.5, b2=0.9)
+
+
+def _best_of_grid(request: Request, splits: Splits, metric: Metric) -> float:
+    errors, alphas = [], np.zeros(0)
+    for solved in sweep(request, 0, splits, lambda done: None):
+        errors.append(
+            score_batch(request, request.targets[0], splits, solved, metric, False).errors
+        )
+        alphas = solved.alphas
+    choice = choose(alphas, np.concatenate(errors), splits.test_weights(request.weight).sum(1))
+    return float(alphas[choice.best])
+
+
+def _check_settings(container: Container, steps: Any, optimizer: Any, metric: Any) -> None:
+    if container.traced:
+        raise TypeError(
+            "tune runs its steps from the host, so it cannot be traced. Inside jit, vmap or grad, "
+            "differentiate cross_validate(...).mean_error yourself."
+        )
+    if not is_count(steps) or steps < 1:
+        raise ValueError(f"steps is {steps!r}. Give a whole number of at least 1.")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer is {optimizer!r}. Pass one such as optax.adam(0.1), or None.")
+    if isinstance(metric, str) and metric in metrics.FOR_CLASSES:
+        raise ValueError(
+            f"metric {metric!r} moves in jumps, so it has no gradient to follow. Use 'deviance'."
+        )
