@@ -85,9 +85,8 @@ def _squared_conjugate(slope: Array, y: Array) -> Array:
 def _logistic(eta: Array, y: Array) -> Array:
     # Folded about zero so that neither the value nor two derivatives cancel at large |eta|.
     positive = eta > 0
-    return (positive.astype(eta.dtype) - y) * eta + jnp.log1p(
-        jnp.exp(jnp.where(positive, -eta, eta))
-    )
+    odds_against = jnp.exp(jnp.where(positive, -eta, eta))
+    return (jnp.where(positive, 1, 0) - y) * eta + jnp.log1p(odds_against)
 
 
 def _sigmoid(eta: Array) -> Array:

@@ -18,9 +18,9 @@ def linear_predictor(
     """`X @ coef + intercept + offset` in the working precision, with rows on the last axis."""
     X = as_matrix(X)
     n, p = X.shape
-    if p != coef.shape[-1]:
+    if coef.shape[-1:] != (p,):
         raise ValueError(
-            f"X has {p} columns, but there are coefficients for {coef.shape[-1]}. "
+            f"X has {p} columns, but the coefficients have shape {coef.shape}. "
             "Pass the columns that were fitted, in the same order."
         )
     offset = np.zeros(n) if offset is None else per_row("offset", offset, n)
@@ -53,6 +53,7 @@ def by_lane(y: AnyArray, lanes: tuple[int, ...]) -> AnyArray:
 
 @program(static_argnames="metric")
 def errors(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
-    return jnp.vectorize(lambda eta, y: score(metric, eta, y, weight), signature="(n),(n)->()")(
-        eta, y
-    )
+    def one_lane(eta: Array, y: Array) -> Array:
+        return jnp.asarray(score(metric, eta, y, weight), eta.dtype)
+
+    return jnp.vectorize(one_lane, signature="(n),(n)->()")(eta, y)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxreg.engine.batch import Status
+from jaxreg.inputs.arrays import as_flag
 
 PROGRESS_DELAY_SECONDS = 2.0
 MAX_SPREAD_RATIO = 100
@@ -30,8 +31,8 @@ _CAUSES = {
         "loss is not smooth. Try standardize=True, a larger alpha or a looser tol"
     ),
     Status.DIVERGED: (
-        "diverged to NaN or infinity. Check that the loss and the penalty are finite on this "
-        "data, and lower any learning rate"
+        "diverged: the objective grew, or became NaN or infinite. Lower any learning rate, and "
+        "check that the loss and the penalty are finite on this data"
     ),
 }
 
@@ -66,7 +67,7 @@ def warn_if_scales_differ(variance: np.ndarray, penalized: np.ndarray) -> None:
 @contextmanager
 def progress_bar(wanted: bool | None, n_fits: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the number of fits done so far."""
-    if wanted is False:
+    if wanted is not None and not as_flag("progress", wanted):
         yield lambda done: None
         return
     from tqdm.auto import tqdm  # It looks for a notebook when imported, so not at our import.

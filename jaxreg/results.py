@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any
 
 import jax
@@ -12,8 +13,9 @@ from jaxreg import prediction
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.model import as_metric, check_metric_shape
-from jaxreg.inputs.response import Classes, response
+from jaxreg.inputs.labels import Classes
+from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
+from jaxreg.inputs.response import response
 from jaxreg.losses import Loss
 from jaxreg.metrics import Metric
 
@@ -34,6 +36,7 @@ class Fit:
         gap: A proven bound on the objective's distance from its minimum; `inf` if none is known.
         loss: The loss that was minimized.
         history: With a solver's `record=True`, the objective at the start and after each step.
+            Once a fit has stopped, its last value repeats.
         classes: The two labels, negative first; None unless `y` held labels.
         feature_names: The names of the columns, if `X` had any.
     """
@@ -97,8 +100,15 @@ class Fit:
             eta = self._eta(X, offset, container)
             weight = row_weights(sample_weight, eta.shape[-1])
             check_metric_shape(measure, len(weight))
-            known = self.classes or ((0, 1) if self.loss._traits.two_class else None)
-            y = prediction.by_lane(response(y, self.loss, weight, known)[0], eta.shape[:-1])
+            y, _ = response(y, self.loss, weight, self.classes)
+            check_classes_for(measure, y.T, weight, "y")
+            n_targets = self.alpha.shape[-1] if self._has_targets else 1
+            if y.size != n_targets * len(y):
+                raise ValueError(
+                    f"y has shape {y.shape}, but the fit has {n_targets} target(s). "
+                    "Give y one column for each."
+                )
+            y = prediction.by_lane(y, eta.shape[:-1])
             return container.deliver(prediction.errors(measure, eta, y, weight))
 
     def _eta(self, X: Any, offset: Any, container: Container) -> AnyArray:
@@ -128,25 +138,18 @@ class Fit:
         shape = self.alpha.shape
         if not shape:
             raise IndexError("A single fit cannot be indexed. fit_path returns one for each alpha.")
-        xp = namespace(index)
-        places = xp.arange(np.prod(shape)).reshape(shape)[index]
-        picked = jax.tree.map(
-            lambda leaf: (
-                namespace(leaf, index).asarray(leaf).reshape(-1, *leaf.shape[len(shape) :])[places]
-            ),
-            self,
-        )
-        last = index[-1] if isinstance(index, tuple) and index else index
-        reaches_targets = len(shape) == 1 or (
-            isinstance(index, tuple) and (len(index) >= len(shape) or any(i is ... for i in index))
-        )
-        drops_targets = (
-            reaches_targets
-            and not isinstance(last, slice)
-            and last is not ...
-            and np.ndim(last) == 0
-        )
-        return replace(picked, _has_targets=self._has_targets and not drops_targets)
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(part is None for part in parts):
+            raise IndexError("A Fit cannot be given new axes. Index its fields instead.")
+        # Indexing the lanes' numbers gives NumPy's rules and errors to every kind of leaf.
+        lanes = namespace(index).arange(self.alpha.size).reshape(shape)[index]
+
+        def pick(leaf: AnyArray) -> AnyArray:
+            flat = leaf.reshape(self.alpha.size, *leaf.shape[len(shape) :])
+            return namespace(leaf, index).asarray(flat)[lanes]
+
+        has_targets = self._has_targets and not _removes_last_axis(parts, len(shape))
+        return replace(jax.tree.map(pick, self), _has_targets=has_targets)
 
     def __repr__(self) -> str:
         if not _has_values(self):
@@ -160,7 +163,7 @@ class Fit:
             f"alpha={_span(alpha, '.4g')}",
             f"nonzero={_span(support, 'd')} of {self.coef.shape[-1]}",
             f"objective={_span(self.objective, '.6g')}",
-            f"converged={f'{converged.sum()} of {converged.size}' if alpha.ndim else converged}",
+            f"converged={_tally(converged) if alpha.ndim else converged}",
             f"gap={np.max(np.asarray(self.gap), initial=0):.1e}",
         ]
         return f"Fit({', '.join(parts)})"
@@ -199,11 +202,20 @@ class CrossValidation:
             return f"CrossValidation(path={self.path!r})"
         converged = np.asarray(self.fold_converged)
         return (
-            f"CrossValidation(\n  fold_errors: shape {converged.shape}, "
-            f"{converged.sum()} of {converged.size} converged\n"
+            "CrossValidation(\n"
+            f"  fold_errors: shape {converged.shape}, {_tally(converged)} converged\n"
             f"  mean_error: {_span(self.mean_error, '.6g')}\n"
             f"  best: {self.best!r}\n  best_1se: {self.best_1se!r}\n)"
         )
+
+
+def _removes_last_axis(parts: tuple[Any, ...], ndim: int) -> bool:
+    reaches_it = len(parts) >= ndim or any(part is ... for part in parts)
+    return reaches_it and not isinstance(parts[-1], slice | EllipsisType) and not np.ndim(parts[-1])
+
+
+def _tally(flags: np.ndarray) -> str:
+    return f"{flags.sum()} of {flags.size}"
 
 
 def _has_values(result: Any) -> bool:

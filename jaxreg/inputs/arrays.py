@@ -1,6 +1,7 @@
 """Turn array-likes into arrays of real numbers, or say what is wrong with them."""
 
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import jax
@@ -43,22 +44,21 @@ def as_real(name: str, value: Any) -> AnyArray:
         )
     # In a list of numbers and text, NumPy has made text of everything.
     cells = np.asarray(value, object) if array.dtype.kind in "US" else array
-    for index in np.ndindex(cells.shape):
-        cell = cells[index]
-        if (
-            not isinstance(cell, numbers.Number | np.bool_)
-            or np.iscomplexobj(cell)
-            or isinstance(cell, np.timedelta64)
-        ):
-            remedy = (
-                MISSING_REMEDY
-                if cell is None
-                else "Encode text, categories and dates as numbers first."
-            )
-            raise TypeError(
-                f"{name} has {cell!r}{locate(index)}, which is not a real number. {remedy}"
-            )
+    # Judging each type once is fast, and a data frame of mixed dtypes arrives this way.
+    if wrong := {kind for kind in set(map(type, cells.flat)) if not _is_real(kind)}:
+        place = next(i for i, cell in enumerate(cells.flat) if type(cell) in wrong)
+        index = np.unravel_index(place, cells.shape)
+        missing = type(cells[index]).__name__ in ("NoneType", "NAType")
+        remedy = MISSING_REMEDY if missing else "Encode text, categories and dates as numbers."
+        raise TypeError(
+            f"{name} has {cells[index]!r}{locate(index)}, which is not a real number. "
+            + (remedy if cells.ndim else "Give a number.")
+        )
     return cells.astype(np.float64)
+
+
+def _is_real(kind: type) -> bool:
+    return issubclass(kind, numbers.Real | Decimal | np.bool_) and kind is not np.timedelta64
 
 
 def as_floats(name: str, value: Any) -> AnyArray:
@@ -111,6 +111,12 @@ def row_weights(sample_weight: Any, n_rows: int) -> AnyArray:
         if not weight.any():
             raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
     return nan_unless(weight >= 0, weight) / weight.max()
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}. Pass True or False; under jit, as a static value.")
+    return bool(value)
 
 
 def nan_unless(valid: AnyArray, values: AnyArray) -> AnyArray:

@@ -1,5 +1,7 @@
 """Shift data to near zero before anything is squared or rounded, and check its magnitudes."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,7 +46,7 @@ def centred(
             squares = np.einsum("ij,ij->j", shifted, shifted)
         check_magnitudes("X", X, shifted, squares, weight)
         return jax.device_put(padded.astype(dtype, copy=False))
-    shifted, squares = _shift_on_device(X, centre.astype(dtype), shape)
+    shifted, squares = _shift_on_device(cast(Array, X), centre.astype(dtype), shape)
     if not container.traced:
         check_magnitudes("X", X, shifted, to_host(squares), weight)
     return shifted
@@ -65,7 +67,7 @@ def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
 
 
 def check_magnitudes(
-    name: str, given: AnyArray, shifted: AnyArray, squares: np.ndarray, weight: AnyArray
+    name: str, given: AnyArray, shifted: AnyArray, squares: AnyArray, weight: AnyArray
 ) -> None:
     """Only columns whose sum of `squares` is suspect are looked at again."""
     if not np.isfinite(squares).all():

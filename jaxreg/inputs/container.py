@@ -27,12 +27,9 @@ class Container:
         working = default if traced else np.dtype(np.float64)
         if not isinstance(X, jax.Array):
             return cls(traced, working, working)
-        floating = jnp.issubdtype(X.dtype, jnp.floating)
-        dtype = (
-            np.dtype(jnp.result_type(np.float32 if X.dtype.itemsize <= 4 else float))
-            if floating
-            else default
-        )
+        dtype = default
+        if jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4:
+            dtype = np.dtype(np.float32)
         return cls(traced, dtype, working, None if traced else min(X.devices(), key=lambda d: d.id))
 
     def scope(self) -> AbstractContextManager[Any]:

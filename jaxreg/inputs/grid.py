@@ -38,9 +38,7 @@ def many_alphas(alphas: Any, ratio: Any) -> Grid:
             raise ValueError(
                 f"alphas is {alphas}. Give a count of at least 1, or an array of them."
             )
-        if ratio is not None and is_concrete(ratio) and not (np.ndim(ratio) == 0 and 0 < ratio < 1):
-            raise ValueError(f"alpha_ratio is {ratio!r}. Give a number between 0 and 1, or None.")
-        return Grid(int(alphas), ratio=ratio)
+        return Grid(int(alphas), ratio=None if ratio is None else _as_ratio(ratio))
     values = as_alphas("alphas", alphas)
     if values.ndim != 1 or not values.size:
         raise ValueError(
@@ -50,6 +48,14 @@ def many_alphas(alphas: Any, ratio: Any) -> Grid:
     if ratio is not None:
         raise ValueError("alpha_ratio shapes a default grid. Drop it, or give alphas as a count.")
     return Grid(len(values), values)
+
+
+def _as_ratio(given: Any) -> AnyArray:
+    ratio = as_real("alpha_ratio", given)
+    ratio = np.array(ratio, np.float64) if is_concrete(ratio) else ratio
+    if ratio.ndim != 0 or (is_concrete(ratio) and not 0 < ratio < 1):
+        raise ValueError(f"alpha_ratio is {given!r}. Give a number between 0 and 1, or None.")
+    return ratio
 
 
 def as_alphas(name: str, alphas: Any) -> AnyArray:

@@ -29,31 +29,40 @@ def _look_up(argument: str, name: str, known: Mapping[str, T], alternative: str)
     return known[name]
 
 
-def _shape_of(function: Any, *shapes: tuple[int, ...]) -> tuple[int, ...] | None:
-    result = jax.eval_shape(
-        function, *(jax.ShapeDtypeStruct(s, jnp.result_type(float)) for s in shapes)
-    )
-    return getattr(result, "shape", None)
+def _shape_of(name: str, function: Any, *shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The shape of what the user's `function` returns, found without compiling it."""
+    arguments = (jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in shapes)
+    try:
+        return getattr(jax.eval_shape(function, *arguments), "shape", None)
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            f"{name} cannot be traced by JAX. Write it with jax.numpy, and jnp.where for branches."
+        ) from error
+
+
+def _check_function(name: str, function: Any, arguments: str) -> None:
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"{name} is {function!r}. Pass a name, or a function of {arguments}.")
+    try:
+        hash(function)
+    except TypeError as error:
+        raise TypeError(
+            f"{name} is not hashable, which JAX needs in order to compile it. "
+            "Pass a plain function, or make its class a frozen dataclass of numbers."
+        ) from error
 
 
 def as_loss(loss: Any, n_rows: int) -> Loss:
     if isinstance(loss, str):
         return _look_up("loss", loss, losses.BY_NAME, "a function (eta, y) -> loss per row")
-    if not callable(loss):
-        raise TypeError(f"loss is {loss!r}. Pass a name, a Loss, or a function of (eta, y).")
+    _check_function("loss", loss, "(eta, y)")
     loss = loss if isinstance(loss, Loss) else Loss(loss)
-    if loss._traits.name is None:
-        try:
-            shape = _shape_of(loss, (n_rows,), (n_rows,))
-        except jax.errors.JAXTypeError as error:
-            raise TypeError(
-                "loss cannot be traced by JAX. Write it with jax.numpy, and jnp.where for branches."
-            ) from error
-        if shape != (n_rows,):
-            raise ValueError(
-                f"loss returned shape {shape} for {n_rows} rows. It must return one value for each "
-                f"row, shape ({n_rows},), with no sum or mean."
-            )
+    rows = (n_rows,)
+    if loss._traits.name is None and (shape := _shape_of("loss", loss, rows, rows)) != rows:
+        raise ValueError(
+            f"loss returned shape {shape} for {n_rows} rows. It must return one value for each "
+            f"row, shape {rows}, with no sum or mean."
+        )
     return loss
 
 
@@ -62,17 +71,14 @@ def takes_any_rows(loss: Loss, n_rows: int) -> bool:
     if loss._traits.name is not None:
         return True
     try:
-        return _shape_of(loss, (n_rows + 1,), (n_rows + 1,)) == (n_rows + 1,)
+        return _shape_of("loss", loss, (n_rows + 1,), (n_rows + 1,)) == (n_rows + 1,)
     except (TypeError, ValueError):
         return False
 
 
 def as_metric(metric: Any, loss: Loss) -> Metric:
     if not isinstance(metric, str):
-        if not callable(metric):
-            raise TypeError(
-                f"metric is {metric!r}. Pass a name, or a function of (eta, y, weight)."
-            )
+        _check_function("metric", metric, "(eta, y, weight)")
         return metric
     _look_up("metric", metric, metrics.BY_NAME, "a function (eta, y, weight) -> error")
     if metric == "mae" and loss.mean is None:
@@ -86,11 +92,22 @@ def as_metric(metric: Any, loss: Loss) -> Metric:
 
 
 def check_metric_shape(metric: Metric, n_rows: int) -> None:
-    if (
-        not isinstance(metric, metrics.Named)
-        and (shape := _shape_of(metric, *[(n_rows,)] * 3)) != ()
-    ):
+    if isinstance(metric, metrics.Named):
+        return
+    if (shape := _shape_of("metric", metric, (n_rows,), (n_rows,), (n_rows,))) != ():
         raise ValueError(f"metric returned shape {shape}. It must return one number for all rows.")
+
+
+def check_classes_for(metric: Metric, y: AnyArray, weight: AnyArray, which: str) -> None:
+    """The AUC is undefined on one class. Rows are the last axis, and `which` names the others."""
+    if not (isinstance(metric, metrics.Named) and metric.name == "auc" and is_concrete(y, weight)):
+        return
+    both = np.any((weight > 0) & (y > 0), -1) & np.any((weight > 0) & (y < 1), -1)
+    if (bad := first(~both)) is not None:
+        raise ValueError(
+            f"metric 'auc' needs both classes, but {which.format(*bad)} holds only one. "
+            "Score more rows at a time, or use metric='deviance'."
+        )
 
 
 class _Opaque:
@@ -113,6 +130,7 @@ class _Adapted(Penalty):
 
     separable: ClassVar[Any] = property(lambda self: getattr(self._inner, "separable", False))
     convex: ClassVar[Any] = property(lambda self: getattr(self._inner, "convex", False))
+    smooth: ClassVar[Any] = property(lambda self: getattr(self._inner, "smooth", False))
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         return self._inner.value(w, alpha)
@@ -144,8 +162,8 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
         penalty = _Adapted(None, _Opaque(penalty))
     elif not isinstance(penalty, Penalty):
         penalty = _Adapted(penalty, None)
-    value = _shape_of(penalty.value, (n_columns,), ())
-    prox = _shape_of(penalty.prox, (n_columns,), (), ())
+    value = _shape_of("The penalty's value", penalty.value, (n_columns,), ())
+    prox = _shape_of("The penalty's prox", penalty.prox, (n_columns,), (), ())
     if (value, prox) != ((), (n_columns,)):
         raise ValueError(
             f"The penalty's value has shape {value} and its prox {prox}. "
@@ -154,35 +172,39 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
     return penalty
 
 
+def _as_parameter(name: str, value: Any) -> AnyArray:
+    array = as_real(name, value)
+    return np.array(array, np.float64) if is_concrete(array) else array.astype(float)
+
+
 def _as_elastic_net(l1_ratio: Any, factor: Any, n_columns: int) -> ElasticNet:
-    l1_ratio, factor = as_real("l1_ratio", l1_ratio), as_real("factor", factor)
-    l1_ratio, factor = (
-        np.array(a, np.float64) if is_concrete(a) else a.astype(float) for a in (l1_ratio, factor)
-    )
+    l1_ratio, factor = _as_parameter("l1_ratio", l1_ratio), _as_parameter("factor", factor)
     # Ones stand in for traced values, so that their shapes are still checked.
-    ElasticNet(*(a[()] if is_concrete(a) else np.ones(a.shape) for a in (l1_ratio, factor))).check(
-        n_columns
-    )
+    known = (a if is_concrete(a) else np.ones(a.shape) for a in (l1_ratio, factor))
+    ElasticNet(*(a if a.ndim else a.item() for a in known)).check(n_columns)
     factor = namespace(factor).broadcast_to(nan_unless(factor >= 0, factor), (n_columns,))
     return ElasticNet(nan_unless((l1_ratio >= 0) & (l1_ratio <= 1), l1_ratio), factor)
 
 
 def as_bounds(bounds: Any, n_columns: int) -> tuple[AnyArray, AnyArray]:
     bounds = (None, None) if bounds is None else bounds
-    if not isinstance(bounds, tuple | list | np.ndarray | Array) or len(bounds) != 2:
+    length = (
+        (len(bounds),) if isinstance(bounds, tuple | list) else getattr(bounds, "shape", ())[:1]
+    )
+    if length != (2,):
         raise ValueError("bounds must be a pair, (lower, upper), each a number or one a column.")
 
     def side(name: str, value: Any, default: float) -> AnyArray:
-        array = as_real(f"The {name} of bounds", default if value is None else value)
+        array = _as_parameter(f"The {name} of bounds", default if value is None else value)
         if array.shape not in ((), (n_columns,)):
             raise ValueError(
                 f"The {name} of bounds has shape {array.shape}, but X has {n_columns} columns. "
                 "Give one number, or one for each column."
             )
-        array = np.array(array, np.float64) if is_concrete(array) else array.astype(float)
         return namespace(array).broadcast_to(array, (n_columns,))
 
-    lower, upper = side("lower", bounds[0], -np.inf), side("upper", bounds[1], np.inf)
+    lower, upper = bounds
+    lower, upper = side("lower", lower, -np.inf), side("upper", upper, np.inf)
     valid = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
     if is_concrete(valid) and (bad := first(~valid)) is not None:
         raise ValueError(

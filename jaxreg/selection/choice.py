@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg import reporting
 from jaxreg._jax import AnyArray, namespace
 
 # Errors this close are a tie, which fits that differ only by rounding would break at random.
@@ -25,7 +24,9 @@ def choose(alphas: AnyArray, fold_errors: AnyArray, fold_weights: AnyArray) -> C
     with np.errstate(invalid="ignore", over="ignore"):  # A held-out row may overflow its loss.
         mean = xp.sum(share * errors, axis=0)
         variance = xp.sum(share * (errors - mean[None]) ** 2, axis=0)
-    std = xp.sqrt(variance / xp.maximum(xp.sum(share > 0) - 1, 1))
+    variance /= xp.maximum(xp.sum(share > 0) - 1, 1)
+    # The root of zero has no derivative.
+    std = xp.where(variance == 0, 0, xp.sqrt(xp.where(variance == 0, 1, variance)))
     ranked = xp.where(xp.isnan(mean), np.inf, mean)
 
     def simplest_within(limit: AnyArray) -> AnyArray:
@@ -37,18 +38,21 @@ def choose(alphas: AnyArray, fold_errors: AnyArray, fold_weights: AnyArray) -> C
     return Choice(mean, std, best, simplest_within(xp.fmax(least + std[best], tied)))
 
 
-def warn_if_at_an_end(alphas: np.ndarray, best: int, is_null: bool) -> bool:
-    """Whether a warning was given. Nothing lies beyond zero, or beyond the null model."""
-    if alphas.min() == alphas.max():
-        return False
-    if alphas[best] == alphas.min() and alphas[best] > 0:
+def doubt_about(choice: Choice, alphas: np.ndarray, is_null: bool) -> str | None:
+    """Why the best alpha may not be. Nothing lies beyond zero, or beyond the null model."""
+    if not np.isfinite(choice.mean_error).any():
+        return (
+            "The held-out error is NaN or infinite at every alpha, so the choice of alpha means "
+            "nothing. Look at fold_errors, and check the metric and the held-out rows."
+        )
+    best = alphas[choice.best]
+    if 0 < best == alphas.min() < alphas.max():
         end, remedy = "smallest", "Pass smaller alphas, or a smaller alpha_ratio"
-    elif alphas[best] == alphas.max() and not is_null:
+    elif best == alphas.max() > alphas.min() and not is_null:
         end, remedy = "largest", "Pass larger alphas"
     else:
-        return False
-    reporting.warn(
-        f"The best alpha, {alphas[best]:.4g}, is the {end} one: at the end of the grid, so a "
-        f"better one may lie beyond it. {remedy}."
+        return None
+    return (
+        f"The best alpha, {best:.4g}, is the {end} one: at the end of the grid, so a better one "
+        f"may lie beyond it. {remedy}."
     )
-    return True

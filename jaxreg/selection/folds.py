@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
@@ -38,26 +39,26 @@ class Splits:
     def held_out(self, weight: AnyArray) -> HeldOut | None:
         if self.fold_of is None or not is_concrete(weight, self.fold_of):
             return None
-        parts = self.test_rows, self.test_weights(weight) / weight.sum()
-        return HeldOut(*(np.pad(part, ((1, 0), (0, 0))) for part in parts))
+        parts = HeldOut(self.test_rows, self.test_weights(weight) / weight.sum())
+        return jax.tree.map(lambda part: np.pad(part, ((1, 0), (0, 0))), parts)
 
 
 def as_splits(folds: Any, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
     n = len(weight)
     if is_count(folds):
         return _shuffled(int(folds), seed, y, weight)
-    if not is_concrete(folds):
+    if hasattr(folds, "split") and not isinstance(folds, str | bytes):
+        # A splitter takes only the number of rows from X.
+        folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
+    if not _is_collection(folds) and not isinstance(folds, jax.core.Tracer):
+        raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
+    items: Any = folds if hasattr(folds, "shape") else list(folds)
+    if not is_concrete(items):
         raise TypeError(
             "folds is traced, but the number of folds must be known. Close over it, as a count or "
             "as NumPy arrays, rather than passing it through jit or vmap."
         )
-    if isinstance(folds, str) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
-        raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
-    if hasattr(folds, "split"):
-        # A splitter takes only the number of rows from X.
-        folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
-    items = folds if hasattr(folds, "shape") else list(folds)
-    if len(items) and np.iterable(first := next(iter(items))) and not isinstance(first, str):
+    if _is_collection(next(iter(items), None)):
         pairs = [_as_pair(pair, fold, n) for fold, pair in enumerate(items)]
         splits = _from_pairs(pairs, n, weight)
     else:
@@ -70,6 +71,10 @@ def as_splits(folds: Any, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
                     "Give at least two folds, each with rows to train on."
                 )
     return splits
+
+
+def _is_collection(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str | bytes)
 
 
 def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
@@ -114,27 +119,22 @@ def _from_ids(fold_of: np.ndarray) -> Splits:
 
 
 def _as_pair(pair: Any, fold: int, n: int) -> tuple[np.ndarray, np.ndarray]:
-    if len(pair) != 2:
+    if not _is_collection(pair) or len(parts := tuple(pair)) != 2:
         raise ValueError(f"Item {fold} of folds is not a (train, test) pair. Pass {FORMS}.")
 
     def as_rows(name: str, given: Any) -> np.ndarray:
         rows = np.asarray(given)
         if rows.dtype == bool and rows.shape == (n,):
             rows = np.flatnonzero(rows)
-        if (
-            rows.ndim != 1
-            or not rows.size
-            or rows.dtype.kind not in "iu"
-            or rows.min() < 0
-            or rows.max() >= n
-        ):
+        are_numbers = rows.ndim == 1 and rows.size and rows.dtype.kind in "iu"
+        if not are_numbers or rows.min() < 0 or rows.max() >= n:
             raise ValueError(
                 f"The {name} rows of item {fold} of folds are empty or are not row numbers. "
                 f"Give one or more integers from 0 to {n - 1}."
             )
         return rows.astype(np.int64)
 
-    return as_rows("train", pair[0]), as_rows("test", pair[1])
+    return as_rows("train", parts[0]), as_rows("test", parts[1])
 
 
 def _from_pairs(pairs: list[tuple[np.ndarray, np.ndarray]], n: int, weight: AnyArray) -> Splits:

@@ -2,19 +2,35 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import program
+from jaxreg._jax import AnyArray, is_concrete, namespace, program, to_host
 from jaxreg.design import Dense
+from jaxreg.engine import work
 from jaxreg.engine.batch import Lanes
+from jaxreg.inputs.model import check_classes_for, check_metric_shape
+from jaxreg.inputs.padding import pad
+from jaxreg.inputs.request import Request, Target, check_fits_in_memory, to_device
 from jaxreg.metrics import Metric, score
+from jaxreg.selection.folds import Splits
+from jaxreg.sweeping import Solved
+
+
+class Scores(NamedTuple):
+    """What is kept of the folds' fits, each with the axes `(folds, alphas)`."""
+
+    status: AnyArray
+    errors: AnyArray
+    eta: AnyArray | None  # With a further axis of held-out rows.
 
 
 class TestRows(NamedTuple):
     rows: Int[Array, "folds m"]
-    weights: Float[Array, "folds m"]
+    weights: Float[Array, "folds m"]  # Zero in the padding.
 
 
 @program(static_argnames=("metric", "keep", "whole_rows", "lanes_at_once"))
@@ -47,3 +63,56 @@ def score_folds(
         return lax.map(for_lane, (coef, intercept), batch_size=lanes_at_once)
 
     return lax.map(for_fold, (lanes.coef, lanes.intercept, test))
+
+
+def check_scoring(request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
+    """Raise now whatever would otherwise go wrong only after the folds were fitted."""
+    n_rows, n_lanes = request.shape[0], request.grid.size * len(request.targets)
+    check_metric_shape(metric, n_rows if request.whole_rows else splits.test_rows.shape[1])
+    n_numbers = (len(splits) + keep * n_rows) * n_lanes
+    check_fits_in_memory("the held-out results", n_numbers, "alphas or folds")
+    weights = splits.test_weights(request.weight)
+    for target in request.targets:
+        if is_concrete(target.y, weights):
+            check_classes_for(metric, target.y[splits.test_rows], weights, "held-out fold {}")
+
+
+def score_batch(
+    request: Request, target: Target, splits: Splits, solved: Solved, metric: Metric, keep: bool
+) -> Scores:
+    """For the folds among a batch of paths, with alphas in the user's order."""
+    plan, container = request.plan, request.container
+    # The path on all rows and any padding are scored too, and held-out rows are padded as the
+    # rows of `X` were, so that similar calls share one program.
+    folds = np.clip(solved.paths.start - 1 + np.arange(len(solved.lanes.coef)), 0, len(splits) - 1)
+    n_test = splits.test_rows.shape[1]
+    size = max(n_test, -(-plan.n // len(splits)))
+    weights = splits.test_weights(request.weight)[folds]
+    test = TestRows(pad(splits.test_rows[folds], size), pad(weights, size, 0))
+    y, offset = pad(target.y, plan.n), pad(target.level + request.offset, plan.n)
+
+    work.count_product(test.rows.size, plan.p, plan.n_alphas)
+    y, offset, test = to_device((y, offset, test), container)
+    settings = metric, keep, request.whole_rows, plan.lanes_per_pass
+    lanes = solved.lanes._replace(history=None)  # Each length of it would compile anew.
+    errors, eta = score_folds(target.task.X, y, offset, lanes, test, *settings)
+    scores = Scores(lanes.status, errors, eta)
+    scores = scores if container.traced else to_host(scores)
+    wanted = slice(1 if solved.paths.start == 0 else 0, len(solved.paths))
+    scores = jax.tree.map(lambda leaf: leaf[wanted][:, solved.restore], scores)
+    return scores._replace(eta=None if scores.eta is None else scores.eta[..., :n_test])
+
+
+def out_of_fold(splits: Splits, eta: AnyArray, n_rows: int) -> AnyArray:
+    """From `(folds, alphas, held-out rows)` to `(alphas, rows)`, averaging over repeats."""
+    xp = namespace(eta, splits.test_rows)
+    rows, counted = splits.test_rows.reshape(-1), splits.is_test.reshape(-1)
+    length = {"minlength": n_rows} if xp is np else {"length": n_rows}
+
+    def sum_by_row(values: AnyArray) -> AnyArray:
+        return xp.bincount(rows, xp.where(counted, values, 0), **length)
+
+    by_alpha = xp.moveaxis(eta, 1, 0).reshape(eta.shape[1], -1)
+    sums = xp.apply_along_axis(sum_by_row, 1, by_alpha)
+    counts = sum_by_row(xp.ones_like(by_alpha[0]))[None]
+    return xp.where(counts > 0, sums / xp.maximum(counts, 1), np.nan)
