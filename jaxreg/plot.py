@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxreg.fitting import LASSO, fit
 from jaxreg.inputs.arrays import as_matrix
 from jaxreg.inputs.model import as_penalty
 from jaxreg.objectives import objective
+from jaxreg.penalties import Penalty
 from jaxreg.penalties.balls import Ball
 from jaxreg.reporting import ConvergenceWarning
 from jaxreg.results import CrossValidation, Fit
@@ -29,6 +31,7 @@ __all__ = ["coefficient_path", "contours", "convergence", "cross_validation"]
 MAX_NAMED = 10  # As many as matplotlib has colours by default.
 MAX_SUPPORT_TICKS = 9
 GRID_POINTS = 151
+BLOCK_NUMBERS = 4_000_000
 
 
 def coefficient_path(
@@ -148,7 +151,7 @@ def contours(
             f"X has shape {shape} and y {np.shape(y)}, but contours draws in two dimensions. "
             "Pass two columns, such as X[:, :2], and one target."
         )
-    model = {"loss": loss, "fit_intercept": fit_intercept, "standardize": False}
+    model = {"loss": loss, "fit_intercept": fit_intercept, "standardize": False, "progress": False}
     found = fit(X, y, alpha, penalty=penalty, **model)
     labels = _labels(found.feature_names if names is None else names, 2)
     with warnings.catch_warnings():
@@ -173,9 +176,13 @@ def contours(
         intercept = float(found.intercept) + (best - coef) @ centre
         return np.asarray(objective(coef, intercept, np.asarray(X, float), y, 0.0, loss=loss))
 
-    # A row of the grid at a time, as each point holds a value for every row of X.
-    heights = np.array([mean_loss(row) for row in points])
-    touching, lowest = mean_loss(np.broadcast_to(best, points[0].shape))[0], heights.min()
+    # In blocks of one size, as each point holds a value for every row of X.
+    listed = np.vstack([best, points.reshape(-1, 2)])
+    n_blocks = min(-(-len(listed) * shape[0] // BLOCK_NUMBERS), len(listed))
+    blocks = np.resize(listed, (n_blocks, -(-len(listed) // n_blocks), 2))
+    values = np.concatenate([mean_loss(block) for block in blocks])
+    touching, heights = values[0], values[1 : len(listed)].reshape(points.shape[:2])
+    lowest = heights.min()
     rise = max(touching - lowest, (np.median(heights) - lowest) / 20)
     ax, across, up = _axes(ax), points[..., 0], points[..., 1]
     if rise > 0:
@@ -208,8 +215,13 @@ def _beyond_ball(penalty: Any, alpha: float, best: np.ndarray, points: np.ndarra
         if isinstance(checked, Ball):
             return np.asarray(jax.vmap(jax.vmap(checked._norm))(points)) * alpha - 1
         # Any positive alpha gives the same ball, for a penalty that is linear in it.
-        value = jax.jit(lambda w: checked.value(w, alpha or 1.0))
-        return np.asarray(jax.vmap(jax.vmap(value))(points) - value(best))
+        return np.asarray(_rise_in_penalty(checked, alpha or 1.0, best, points))
+
+
+@jax.jit
+def _rise_in_penalty(penalty: Penalty, alpha: float, start: Array, points: Array) -> Array:
+    values = jax.vmap(jax.vmap(lambda w: penalty.value(w, alpha)))(points)
+    return values - penalty.value(start, alpha)
 
 
 def _axes(ax: Axes | None) -> Axes:
