@@ -4,7 +4,9 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -64,15 +66,22 @@ def warn_if_scales_differ(variance: np.ndarray, penalized: np.ndarray) -> None:
         )
 
 
+@cache
+def _bar_type() -> Any:
+    """tqdm looks for a notebook when imported. Without its widgets a text bar does as well."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from tqdm.auto import tqdm
+    return tqdm
+
+
 @contextmanager
 def progress_bar(wanted: bool | None, n_fits: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the number of fits done so far."""
     if wanted is not None and not as_flag("progress", wanted):
         yield lambda done: None
         return
-    from tqdm.auto import tqdm  # It looks for a notebook when imported, so not at our import.
-
-    automatic = wanted is None
+    tqdm, automatic = _bar_type(), wanted is None
     delay, disable = (PROGRESS_DELAY_SECONDS, None) if automatic else (0, False)
     with tqdm(total=n_fits, unit="fit", delay=delay, disable=disable, leave=not automatic) as bar:
 

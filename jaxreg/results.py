@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from types import EllipsisType
 from typing import Any
 
 import jax
@@ -142,11 +141,12 @@ class Fit:
         if any(part is None for part in parts):
             raise IndexError("A Fit cannot be given new axes. Index its fields instead.")
         # Indexing the lanes' numbers gives NumPy's rules and errors to every kind of leaf.
-        lanes = namespace(index).arange(self.alpha.size).reshape(shape)[index]
+        xp = np if is_concrete(index) else jnp
+        lanes = xp.arange(self.alpha.size).reshape(shape)[index]
 
         def pick(leaf: AnyArray) -> AnyArray:
             flat = leaf.reshape(self.alpha.size, *leaf.shape[len(shape) :])
-            return namespace(leaf, index).asarray(flat)[lanes]
+            return namespace(leaf, lanes).asarray(flat)[lanes]
 
         has_targets = self._has_targets and not _removes_last_axis(parts, len(shape))
         return replace(jax.tree.map(pick, self), _has_targets=has_targets)
@@ -210,8 +210,10 @@ class CrossValidation:
 
 
 def _removes_last_axis(parts: tuple[Any, ...], ndim: int) -> bool:
+    if parts and parts[-1] is ...:
+        parts = parts[:-1]
     reaches_it = len(parts) >= ndim or any(part is ... for part in parts)
-    return reaches_it and not isinstance(parts[-1], slice | EllipsisType) and not np.ndim(parts[-1])
+    return reaches_it and not isinstance(parts[-1], slice) and np.ndim(parts[-1]) == 0
 
 
 def _tally(flags: np.ndarray) -> str:

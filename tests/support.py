@@ -1,0 +1,54 @@
+"""Sizes and tools that the tests share. Fits of one size share their compiled programs."""
+
+import warnings
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+
+import jaxreg
+
+ALPHAS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
+N_FOLDS = 4
+GRID_END = "end of the grid"
+
+
+def fold_ids(n_rows):
+    return np.arange(n_rows) % N_FOLDS
+
+
+def fit(model, alpha, **keywords):
+    return jaxreg.fit(model.X, model.y, alpha, **model.keywords | keywords)
+
+
+def fit_path(model, alphas=ALPHAS, **keywords):
+    return jaxreg.fit_path(model.X, model.y, alphas, **model.keywords | keywords)
+
+
+def cross_validate(model, alphas=ALPHAS, **keywords):
+    """Without the warning about the grid's end, which so short a grid often draws."""
+    keywords = {"folds": fold_ids(len(model.y))} | model.keywords | keywords
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", f".*{GRID_END}")
+        return jaxreg.cross_validate(model.X, model.y, alphas, **keywords)
+
+
+def assert_same(first, second):
+    """Two results agree in their structure and in every bit."""
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), first, second)
+
+
+@contextmanager
+def compilations():
+    """Yields a list that gains an entry for each program that is prepared for compiling."""
+    events = []
+
+    def listen(event, duration, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            events.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

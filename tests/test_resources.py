@@ -1,0 +1,137 @@
+"""Memory, interruption, threads, and what repeated calls leave behind."""
+
+import gc
+import os
+import signal
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+import support
+from numpy.testing import assert_allclose
+from reference import LOSSES, simulate
+
+import jaxreg
+from jaxreg import tuning
+from jaxreg.selection import cross_validation
+
+
+@pytest.mark.parametrize(("loss", "lane_bytes"), [("squared", 1), ("logistic", 30_000)])
+def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss, lane_bytes):
+    model = simulate(loss, standardize=True, factor=[0, 1, 1, 1, 1, 1], weight=np.arange(1, 61))
+    at_once = support.cross_validate(model, 5, keep=True, tol=1e-10)
+    batches, sweep = [], cross_validation.sweep
+
+    def watched_sweep(*arguments):
+        for solved in sweep(*arguments):
+            batches.append(solved.paths)
+            yield solved
+
+    monkeypatch.setattr(cross_validation, "sweep", watched_sweep)
+    monkeypatch.setattr(tuning, "CPU", replace(tuning.CPU, lane_bytes=lane_bytes))
+    in_batches = support.cross_validate(model, 5, keep=True, tol=1e-10)
+    assert len(batches) >= 3
+    assert in_batches.fold_converged.all()
+    assert_allclose(in_batches.path.coef, at_once.path.coef, atol=1e-5)
+    for name in ("fold_errors", "out_of_fold", "best_index"):
+        assert_allclose(getattr(in_batches, name), getattr(at_once, name), atol=1e-5)
+
+
+def test_kept_predictions_that_cannot_fit_are_refused_with_their_size():
+    X = np.arange(1e6)[:, None]
+    with support.compilations() as compiled, pytest.raises(ValueError, match=r"80,000\.\d GB"):
+        jaxreg.cross_validate(X, X[:, 0], 10**7, folds=2, keep=True)
+    assert not compiled
+
+
+@pytest.mark.parametrize(
+    ("alpha", "options"),
+    [
+        (0.1, {}),
+        (0, {}),
+        (1e3, {"l1_ratio": 0.0}),
+        (1e3, {"l1_ratio": 0.0, "lower": 0.0}),
+        (0.1, {"loss": "logistic", "l1_ratio": 0.5}),
+    ],
+    ids=["lasso", "least squares", "ridge", "bounded ridge", "logistic elastic net"],
+)
+def test_wide_data_builds_no_square_matrix_of_columns(alpha, options):
+    model = simulate(n=8, p=200_000, **options)  # That matrix would take 320 GB.
+    fit = support.fit(model, alpha)
+    assert fit.converged
+    assert model.violation(fit.coef, fit.intercept, alpha) < 1e-5
+
+
+def test_ctrl_c_stops_a_long_call_and_the_next_one_works():
+    model = simulate("logistic")
+    expected = support.cross_validate(model)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    ctrl_c = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ctrl_c.start()
+            while True:
+                support.cross_validate(model.but(y=np.tile(model.y[:, None], 50)))
+    finally:
+        ctrl_c.cancel()
+        signal.signal(signal.SIGINT, previous)
+    assert not jax.config.jax_enable_x64
+    support.assert_same(support.cross_validate(model), expected)
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{support.GRID_END}")
+def test_threads_give_the_answers_of_serial_calls():
+    def run(seed):
+        model = simulate(LOSSES[seed % 3], seed=seed, l1_ratio=(1.0, 0.5)[seed % 2])
+        return jaxreg.cross_validate(model.X, model.y, 5, folds=4, seed=seed, **model.keywords)
+
+    with ThreadPoolExecutor(4) as pool:
+        threaded = list(pool.map(run, range(24)))
+    support.assert_same(threaded, [run(seed) for seed in range(24)])
+
+
+def test_two_hundred_calls_compile_nothing_more_and_hold_no_memory():
+    def run(seed):
+        rng = np.random.default_rng(seed)
+        model = simulate(
+            LOSSES[seed % 3],
+            n=40 + seed % 50,
+            p=3 + seed % 11,
+            seed=seed,
+            l1_ratio=rng.uniform(0.1, 0.9),
+            factor=rng.uniform(0.5, 2),
+            lower=-rng.uniform(1, 2),
+            standardize=seed % 2 == 0,
+        )
+        support.cross_validate(model, 5, folds=4, seed=seed, tol=10 ** -rng.uniform(5, 8))
+
+    def held():
+        gc.collect()
+        return len(jax.live_arrays()), tracemalloc.get_traced_memory()[0]
+
+    for seed in range(3):
+        run(seed)
+    with support.compilations() as compiled:
+        for seed in range(3, 150):
+            run(seed)
+        tracemalloc.start()
+        try:
+            arrays_before, bytes_before = held()
+            for seed in range(150, 200):
+                run(seed)
+            arrays_after, bytes_after = held()
+        finally:
+            tracemalloc.stop()
+    assert not compiled
+    assert arrays_after <= arrays_before
+    assert bytes_after - bytes_before < 50 * 2048  # One padded `X` is 16 kB.
+
+
+def test_the_count_of_compilations_can_see_one():
+    with support.compilations() as compiled:
+        jax.jit(lambda x: x + 1)(1.0)
+    assert len(compiled) == 1
