@@ -28,7 +28,7 @@ DEFAULT_TOL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
 BLOCK_SECONDS = 0.1
 
 _CAUSES = {
-    Status.OUT_OF_STEPS: "reached max_iter. Raise it, loosen tol, or even out the parameters' scales",
+    Status.OUT_OF_STEPS: "reached max_iter. Raise it, loosen tol, or rescale the parameters",
     Status.STALLED: "stopped moving, at a kink of the cost or the limit of precision. Loosen tol",
     Status.DIVERGED: (
         "met NaN or infinity. Start where the cost and its gradient are finite, and lower any "
