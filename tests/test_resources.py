@@ -109,26 +109,25 @@ def test_two_hundred_calls_compile_nothing_more_and_hold_no_memory():
         )
         support.cross_validate(model, 5, folds=4, seed=seed, tol=10 ** -rng.uniform(5, 8))
 
-    def held():
+    def held_after(seeds):
+        for seed in seeds:
+            run(seed)
         gc.collect()
         return len(jax.live_arrays()), tracemalloc.get_traced_memory()[0]
 
-    for seed in range(3):
-        run(seed)
+    held_after(range(3))
     with support.compilations() as compiled:
-        for seed in range(3, 150):
-            run(seed)
+        held_after(range(3, 100))
         tracemalloc.start()
         try:
-            arrays_before, bytes_before = held()
-            for seed in range(150, 200):
-                run(seed)
-            arrays_after, bytes_after = held()
+            # Tracing at first counts the turnover of JAX's bounded caches as growth.
+            arrays_before, bytes_before = held_after(range(100, 160))
+            arrays_after, bytes_after = held_after(range(160, 200))
         finally:
             tracemalloc.stop()
     assert not compiled
     assert arrays_after <= arrays_before
-    assert bytes_after - bytes_before < 50 * 2048  # One padded `X` is 16 kB.
+    assert bytes_after - bytes_before < 40 * 2048  # One padded `X` is 16 kB.
 
 
 def test_the_count_of_compilations_can_see_one():

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, dot, is_concrete, program, to_host
+from jaxreg._jax import AnyArray, is_concrete, program, to_host
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.container import Container
 
@@ -26,7 +26,9 @@ def centre_of(values: AnyArray, weight: AnyArray) -> AnyArray:
     if not is_concrete(values, weight):
         values, weight = jax.lax.stop_gradient((jnp.asarray(values, float), jnp.asarray(weight)))
         anchor = values[jnp.argmax(weight)]
-        return anchor + dot(weight / weight.sum(), values - jnp.broadcast_to(anchor, values.shape))
+        shifted = values - jnp.broadcast_to(anchor, values.shape)
+        # With the data on the right, `vmap` over data sets would transpose all of it.
+        return anchor + jnp.tensordot(shifted, weight / weight.sum(), (0, 0), precision="highest")
     live = np.flatnonzero(weight > 0)
     rows = live[np.linspace(0, len(live) - 1, min(len(live), SAMPLE_ROWS)).astype(int)]
     with jax.ensure_compile_time_eval():
