@@ -11,7 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxreg import reporting
-from jaxreg._jax import is_concrete, is_tracing, pytree, to_host
+from jaxreg._jax import AnyArray, is_concrete, is_tracing, pytree, to_host
 from jaxreg.engine.any_cost import Descent, Run
 from jaxreg.engine.batch import Status
 from jaxreg.engine.implicit_rules import without_derivatives
@@ -145,7 +145,7 @@ def _solve_from_host(descent: Descent, grid: Array, start: Array) -> Run:
     return runs
 
 
-def _warn_if_unconverged(status: np.ndarray) -> None:
+def _warn_if_unconverged(status: AnyArray) -> None:
     counts = {cause: np.count_nonzero(status == code) for code, cause in _CAUSES.items()}
     if failed := sum(counts.values()):
         reasons = " ".join(f"{count} {cause}." for cause, count in counts.items() if count)

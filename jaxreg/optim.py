@@ -29,7 +29,7 @@ Scheduled = Any  # A number, or a function from the count of steps to one.
 
 
 class ProximalState(NamedTuple):
-    count: Array
+    n_steps: Array
     inner: Any
 
 
@@ -120,8 +120,8 @@ def _proximal(
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ProximalState]:
         if params is None:
             raise ValueError("A prox needs the parameters. Call update(grads, state, params).")
-        rate, strength = (v(state.count) if callable(v) else v for v in (learning_rate, alpha))
-        marks, count = Marks.of(where, params), optax.safe_increment(state.count)
+        rate, strength = _at(learning_rate, state.n_steps), _at(alpha, state.n_steps)
+        marks, count = Marks.of(where, params), optax.safe_increment(state.n_steps)
         downhill, inner = direction.update(updates, state.inner, params)
         updates = jax.tree.map(lambda d, w: (-rate * d).astype(w.dtype), downhill, params)
         gains = jax.tree.broadcast(gain(inner, jnp.asarray(count)), params)
@@ -134,6 +134,10 @@ def _proximal(
         return marks.put(updates, moves), ProximalState(jnp.asarray(count), inner)
 
     return optax.GradientTransformation(init, update)
+
+
+def _at(value: Scheduled, n_steps: Array) -> Any:
+    return value(n_steps) if callable(value) else value
 
 
 def _prox(penalty: Any, leaves: list[Array], steps: list[Any], alpha: Any) -> list[Array]:

@@ -89,7 +89,7 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     """One path of a batch in the user's units and order, with its certificate and its status."""
     plan, dtype = request.plan, request.container.working_dtype
     lanes = jax.tree.map(lambda leaf: leaf[path], _local(request, solved.lanes))
-    free_columns = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
+    free_columns: AnyArray = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
     work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
     found = solved.alphas, lanes.coef, lanes.intercept
@@ -203,7 +203,7 @@ def _warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:
     if request.options.standardize is None and not request.container.traced and alphas.any():
         penalized = np.ones(request.plan.p, bool)
         penalized[request.plan.free_columns] = False
-        reporting.warn_if_scales_differ(to_host(batch.variance)[0], penalized)
+        reporting.warn_if_scales_differ(np.asarray(batch.variance)[0], penalized)
 
 
 def stack_targets(request: Request, by_target: list[AnyArray], axis: int) -> AnyArray:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import jax
+import jax.core
 from jax import Array, lax
 
 T = TypeVar("T")

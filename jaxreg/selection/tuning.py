@@ -156,10 +156,15 @@ class _Search:
         target, n, n_paths = request.targets[0], request.plan.n, len(splits) + 1
         test = TestRows(splits.test_rows, splits.test_weights(request.weight))
         arrays = pad(target.y, n), pad(target.level + request.offset, n), test, request.limits
+        y, offset, test, limits, space = to_device((*arrays, space), request.container)
         return _Search(
             target.task,
             path_weights(request, splits, range(n_paths), n_paths),
-            *to_device((*arrays, space), request.container),
+            y,
+            offset,
+            test,
+            limits,
+            space,
             metric,
             request.whole_rows,
             _default_optimizer() if optimizer is None else optimizer,
@@ -178,7 +183,7 @@ def _descend(
 ) -> tuple[list[Any], np.ndarray]:
     """The points that were visited, and their errors."""
     plan = replace(request.plan, n_alphas=1, traced=True, positive=True, kind=search.space.kind)
-    start = Start(np.zeros((1, plan.p)), np.zeros(1))
+    start = Start(jnp.zeros((1, plan.p)), jnp.zeros(1))
     progress = _Progress(point, search.optimizer.init(point), start, jnp.zeros(()))
     progress = to_device(to_host(progress), request.container)
     points, errors = [], []
