@@ -1,7 +1,7 @@
 """Small conventions for using JAX that every layer shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import wraps
 from types import ModuleType
 from typing import Any, TypeVar, cast, dataclass_transform
@@ -33,7 +33,21 @@ def static(**options: Any) -> Any:
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that passes through `jit`, `vmap` and `grad`."""
     frozen = dataclass(frozen=True, eq=False, repr="__repr__" not in vars(cls))(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    declared = fields(cast(Any, frozen))
+    statics = [f.name for f in declared if f.metadata.get("static")]
+    leaves = [f.name for f in declared if f.name not in statics]
+
+    def flatten(tree: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(tree, name)) for name in leaves]
+        return children, tuple(getattr(tree, name) for name in statics)
+
+    def unflatten(fixed: tuple[Any, ...], children: Any) -> T:
+        return frozen(**dict(zip(statics + leaves, (*fixed, *children), strict=True)))
+
+    # Not `register_dataclass`: the structures of two of its classes with the same fields compare
+    # equal, so `jit` now and then runs the program of one for the other.
+    jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
+    return frozen
 
 
 def dot(a: Array, b: Array) -> Array:

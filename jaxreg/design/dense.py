@@ -54,6 +54,18 @@ class Dense:
 
         return self.sum_over_rows(block, weights, width=self.shape[1])
 
+    def mean_and_variance(self, weights: Float[Array, " n"]) -> tuple[Array, Array]:
+        """Taken about the heaviest row, so that little cancels and a constant column gives zero."""
+        anchor = lax.stop_gradient(self.values[jnp.argmax(weights)])
+
+        def block(part: Dense, weights: Array) -> tuple[Array, Array]:
+            apart = jnp.where(weights[:, None] > 0, part.values - anchor[None], 0)
+            weighted = weights[:, None] * apart
+            return weighted.sum(0), jnp.sum(weighted * apart, 0)
+
+        shift, square = self.sum_over_rows(block, weights, width=self.shape[1])
+        return anchor + shift, jnp.maximum(square - shift**2, 0)
+
     def gram(
         self, weights: Array, mean: Array, columns: Array | None = None
     ) -> Float[Array, "k k"]:

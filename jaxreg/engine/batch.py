@@ -89,10 +89,19 @@ class Batch(NamedTuple):
 
 
 def column_moments(X: Dense, weights: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
-    """Each column's mean, mean square and variance, the last without its rounding error."""
+    """Each column's mean, mean square and variance, which is exactly zero if it is constant."""
+    if len(weights) == 1:
+        mean, variance = (moment[None] for moment in X.mean_and_variance(weights[0]))
+        return mean, variance + mean**2, variance
+    # One product serves all folds, unless some fold lies so far from zero that it cancels.
     mean, mean_square = X.means_and_mean_squares(weights)
-    variance = mean_square - mean**2
-    return mean, mean_square, jnp.where(variance > epsilon(mean) ** 0.8 * mean_square, variance, 0)
+    quick = mean_square - mean**2
+    variance = lax.cond(
+        jnp.any(quick < epsilon(mean) ** 0.25 * mean_square),
+        lambda: lax.map(X.mean_and_variance, weights)[1],
+        lambda: quick,
+    )
+    return mean, mean_square, variance
 
 
 def spread_of(variance: Array) -> Array:
