@@ -119,10 +119,13 @@ class _Opaque:
 
 @pytree
 class _Adapted(Penalty):
-    """A user's penalty that has `value` and `prox` but does not derive from `Penalty`."""
+    """A user's penalty, with defaults for whatever it lacks beyond `value` and `prox`."""
 
     tree: Any
-    opaque: _Opaque | None = static()
+    # JAX takes registered dataclasses with the same fields for one another, and would then run
+    # one's compiled program for the other. Naming the classes keeps them apart.
+    classes: tuple[type, ...] = static()
+    opaque: _Opaque | None = static(default=None)
 
     @property
     def _inner(self) -> Any:
@@ -144,6 +147,15 @@ class _Adapted(Penalty):
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array | None:
         return getattr(self._inner, "conjugate", lambda *_: None)(slope, alpha)
 
+    def _grid_ends(self, gradient: Array, curvature: Array) -> tuple[Array, Array] | None:
+        return getattr(self._inner, "_grid_ends", lambda *_: None)(gradient, curvature)
+
+
+def _classes_in(structure: Any) -> tuple[type, ...]:
+    if (node := structure.node_data()) is None:
+        return ()
+    return node[0], *(cls for child in structure.children() for cls in _classes_in(child))
+
 
 def as_penalty(penalty: Any, n_columns: int) -> Penalty:
     """A pytree. `L1` and `L2` become an `ElasticNet` with a factor for each column."""
@@ -159,9 +171,9 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
         penalty.check(n_columns)
     is_pytree = all(isinstance(leaf, ArrayLike) for leaf in jax.tree.leaves(penalty))
     if not is_pytree:
-        penalty = _Adapted(None, _Opaque(penalty))
-    elif not isinstance(penalty, Penalty):
-        penalty = _Adapted(penalty, None)
+        penalty = _Adapted(None, (), _Opaque(penalty))
+    elif not type(penalty).__module__.startswith("jaxreg."):
+        penalty = _Adapted(penalty, _classes_in(jax.tree.structure(penalty)))
     value = _shape_of("The penalty's value", penalty.value, (n_columns,), ())
     prox = _shape_of("The penalty's prox", penalty.prox, (n_columns,), (), ())
     if (value, prox) != ((), (n_columns,)):
