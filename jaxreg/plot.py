@@ -106,7 +106,7 @@ def convergence(
     else:
         raise TypeError(f"fits is a {type(fits).__name__}. Pass a Fit, or a dict of them by name.")
     for name, lane in curves:
-        if getattr(lane, "history", None) is None or np.ndim(lane.history) != 1:
+        if not isinstance(lane, Fit) or lane.history is None or lane.history.ndim != 1:
             raise ValueError(
                 f"{name!r} is not a single fit with a history. Fit it with a solver that records "
                 "one, such as solvers.ProximalGradient(record=True)."
@@ -213,7 +213,8 @@ def _beyond_ball(penalty: Any, alpha: float, best: np.ndarray, points: np.ndarra
     with jax.enable_x64(True):
         checked = as_penalty(penalty, 2)
         if isinstance(checked, Ball):
-            return np.asarray(jax.vmap(jax.vmap(checked._norm))(points)) * alpha - 1
+            norms = jax.vmap(jax.vmap(checked._norm))(jax.device_put(points))
+            return np.asarray(norms) * alpha - 1
         # Any positive alpha gives the same ball, for a penalty that is linear in it.
         return np.asarray(_rise_in_penalty(checked, alpha or 1.0, best, points))
 

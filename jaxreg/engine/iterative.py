@@ -169,7 +169,7 @@ def _joined(groups: list[Lanes], n_alphas: int) -> Lanes:
     def padded(lanes: Lanes) -> Lanes:
         if lanes.history is None:
             return lanes
-        widths = (0, 0), (0, 0), (0, longest - lanes.n_iter.max())
+        widths = (0, 0), (0, 0), (0, int(longest - lanes.n_iter.max()))
         return lanes._replace(history=np.pad(lanes.history, widths, "edge"))
 
     return jax.tree.map(lambda *parts: np.concatenate(parts, 1)[:, :n_alphas], *map(padded, groups))

@@ -20,7 +20,8 @@ SAFETY = 0.5  # The share of the tolerance that the estimate of the remaining er
 # In multiples of the height at the start, an objective has diverged when it gets above the first
 # of these, or ends above the second.
 BLOWN_UP, ENDED_HIGH = 1e12, 2.0
-KINK_WEIGHT = 10
+ROUNDINGS = 32  # The noise in a gradient, which is a sum over rows, in units of rounding.
+KINK_WEIGHT = 10  # The sign rule's hovering costs at most the rate times the height over this.
 PATIENCE = 200  # Steps in a row without a move, after which a solver has stalled.
 
 
@@ -153,8 +154,7 @@ class Lane:
 
     def allowance(self, objective: Array) -> Array:
         """How far above its minimum the objective may be estimated to lie."""
-        # A gradient is a sum over rows, so it is noisier than one rounding of the objective.
-        rounding = 32 * epsilon(objective) * (self.fold.baseline.height + jnp.abs(objective))
+        rounding = ROUNDINGS * epsilon(objective) * (self.fold.baseline.height + jnp.abs(objective))
         return jnp.maximum(SAFETY * self.tol * self.height(objective), rounding)
 
     def init(self, problem: Composite, params: Array) -> Run:
@@ -204,5 +204,27 @@ class Lane:
         shift = self.fold.mean - self.centre
         centred = params.at[-1].add(dot(shift, params[:-1]))
         slope = slope.at[:-1].add(-shift * slope[-1])
-        excess = slack + excess_estimate(centred, slope, self.spread, self.height(objective))
+        excess = slack + self._excess(params, centred, slope, self.height(objective))
         return (excess <= self.allowance(objective)) & jnp.isfinite(objective)
+
+    def _excess(self, params: Array, centred: Array, slope: Array, height: Array) -> Array:
+        """The estimate alone would miss a minimum that lies far off along a flat direction."""
+        regularizer, spread = self.fold.regularizer, self.spread
+        estimate = excess_estimate(centred, slope, spread, height)
+        if regularizer.is_elastic_net:
+            # The penalty limits how far. `second_opinion` sees to unpenalized columns.
+            size = jnp.linalg.norm(centred * spread) + jnp.sqrt(2 * self.fold.baseline.height)
+            visible = jnp.abs(slope) - ROUNDINGS * epsilon(slope) * spread * size
+            miss = jnp.maximum(visible[:-1], 0)
+            l1, l2 = self.alpha * regularizer.l1, self.alpha * regularizer.l2
+            reach = jnp.minimum(
+                safe_divide(2 * height, l1, jnp.inf), safe_divide(miss, 2 * l2, jnp.inf)
+            )
+            return jnp.maximum(estimate, jnp.sum(miss * reach, where=l1 + l2 > 0))
+        if self.data.loss._traits.least_squares:
+            return estimate
+        # A column that owes its spread to a few rows flattens once those are fitted.
+        _, diagonal = self.data.X.means_and_mean_squares(jnp.abs(self.terms(params).curvature))
+        now = jnp.append(jnp.sqrt(diagonal), 0)
+        flattened = jnp.where(now > 0, jnp.minimum(now, spread), spread)
+        return jnp.maximum(estimate, excess_estimate(centred, slope, flattened, height))

@@ -54,5 +54,5 @@ def ceiling(problem: Composite, params: Array) -> Array:
 
 def retreat_if_too_high(problem: Composite, state: Any, moved: Any) -> Any:
     """Undo a step that broke through `state.ceiling`, and halve the rate."""
-    retreat = state._replace(rate=state.rate / 2, count=moved.count)
+    retreat = state._replace(rate=state.rate / 2, n_steps=moved.n_steps)
     return select(problem.objective(moved.params) <= state.ceiling, moved, retreat)

@@ -16,7 +16,7 @@ class State(NamedTuple):
     params: Array
     slopes: Array  # Of each row's loss in its predictor, when that row was last drawn.
     average: Array  # Of the gradients that those slopes stand for.
-    count: Array  # Of passes.
+    n_steps: Array
     rate: Array  # As a share of one over the stiffest row's curvature.
     ceiling: Array
 
@@ -58,7 +58,7 @@ class SAGA(Solver):
         rows = problem.rows
         assert rows is not None
         steps = state.rate / (rows.stiffness(state.params) * problem.metric**2)
-        key = jax.random.fold_in(jax.random.key(self.seed), state.count)
+        key = jax.random.fold_in(jax.random.key(self.seed), state.n_steps)
         draws = jax.random.randint(key, (rows.count, 1), 0, rows.count, jnp.int32)
 
         def update(now: State, row: Array) -> tuple[State, None]:
@@ -71,7 +71,7 @@ class SAGA(Solver):
                 average=now.average + change / rows.count,
             ), None
 
-        moved, _ = lax.scan(update, state._replace(count=state.count + 1), draws)
+        moved, _ = lax.scan(update, state._replace(n_steps=state.n_steps + 1), draws)
         return rates.retreat_if_too_high(problem, state, moved)
 
 

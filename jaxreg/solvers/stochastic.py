@@ -14,7 +14,7 @@ from jaxreg.solvers.solver import Needs, Solver, check_whole_number
 
 class State(NamedTuple):
     params: Array
-    count: Array  # Of passes.
+    n_steps: Array
     optimizer: Any
     rate: Array  # This and `ceiling` serve only when no optimizer is given.
     ceiling: Array
@@ -56,20 +56,20 @@ class Stochastic(Solver):
 
     def init(self, problem: Composite, params: Array) -> State:
         assert problem.rows is not None
-        count, unused = jnp.zeros((), jnp.int32), jnp.zeros((), params.dtype)
+        n_steps, unused = jnp.zeros((), jnp.int32), jnp.zeros((), params.dtype)
         if self.as_written:
-            return State(params, count, self.optimizer.init(params), unused, unused)
+            return State(params, n_steps, self.optimizer.init(params), unused, unused)
         # A batch curves as all rows do, plus its stiffest row's share.
         by_row = problem.rows.stiffness(params) / min(self.batch_size, problem.rows.count)
         rate = 1 / (1 + rates.largest_curvature(problem, params) + by_row)
-        return State(params, count, None, rate, rates.ceiling(problem, params))
+        return State(params, n_steps, None, rate, rates.ceiling(problem, params))
 
     def step(self, problem: Composite, state: State) -> State:
         rows = problem.rows
         assert rows is not None
         size = min(self.batch_size, rows.count)
         n_batches = -(-rows.count // size)
-        key = jax.random.fold_in(jax.random.key(self.seed), state.count)
+        key = jax.random.fold_in(jax.random.key(self.seed), state.n_steps)
         order = jax.random.permutation(key, rows.count)
 
         def update(batch: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
@@ -81,9 +81,9 @@ class Stochastic(Solver):
             if self.as_written:
                 move, optimizer = self.optimizer.update(slope, optimizer, params)
                 return params + move.astype(params.dtype), optimizer
-            n_updates = state.count.astype(params.dtype) * n_batches + batch
+            n_updates = state.n_steps.astype(params.dtype) * n_batches + batch
             return params - rates.decayed(state.rate, n_updates) / problem.metric**2 * slope, None
 
         params, optimizer = lax.fori_loop(0, n_batches, update, (state.params, state.optimizer))
-        moved = state._replace(params=params, count=state.count + 1, optimizer=optimizer)
+        moved = state._replace(params=params, n_steps=state.n_steps + 1, optimizer=optimizer)
         return moved if self.as_written else rates.retreat_if_too_high(problem, state, moved)

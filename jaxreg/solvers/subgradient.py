@@ -16,7 +16,7 @@ from jaxreg.solvers.solver import Needs, Solver, check_learning_rate
 
 class State(NamedTuple):
     params: Array
-    count: Array
+    n_steps: Array
     rate: Array  # This and `ceiling` serve only when no learning rate is given.
     ceiling: Array
 
@@ -53,20 +53,20 @@ class Subgradient(Solver):
             raise ValueError("A learning_rate schedule must map the step count to one number.")
 
     def init(self, problem: Composite, params: Array) -> State:
-        count, unused = jnp.zeros((), jnp.int32), jnp.zeros((), params.dtype)
+        n_steps, unused = jnp.zeros((), jnp.int32), jnp.zeros((), params.dtype)
         if self.as_written:
-            return State(params, count, unused, unused)
+            return State(params, n_steps, unused, unused)
         rate = 1 / (1 + rates.largest_curvature(problem, params))
-        return State(params, count, rate, rates.ceiling(problem, params))
+        return State(params, n_steps, rate, rates.ceiling(problem, params))
 
     def step(self, problem: Composite, state: State) -> State:
         slope = jax.grad(problem.smooth)(state.params) + problem.penalty_slope(state.params)
         params = state.params - self._rate(state) / problem.metric**2 * slope
-        moved = state._replace(params=params, count=state.count + 1)
+        moved = state._replace(params=params, n_steps=state.n_steps + 1)
         return moved if self.as_written else rates.retreat_if_too_high(problem, state, moved)
 
     def _rate(self, state: State) -> Array:
         given = self.learning_rate
         if given is None:
-            return rates.decayed(state.rate, state.count)
-        return jnp.asarray(given(state.count) if callable(given) else given, state.params.dtype)
+            return rates.decayed(state.rate, state.n_steps)
+        return jnp.asarray(given(state.n_steps) if callable(given) else given, state.params.dtype)
