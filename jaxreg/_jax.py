@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import jax
+import jax.core
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
@@ -73,6 +74,7 @@ def program(**jit_options: Any) -> Callable[[F], F]:
         def call(*args: Any, **kwargs: Any) -> Any:
             return (nested if is_tracing() else alone)(*args, **kwargs)
 
+        call.nested = nested  # pyright: ignore[reportAttributeAccessIssue]
         return cast(F, call)
 
     return decorate

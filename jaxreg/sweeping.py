@@ -21,7 +21,8 @@ from jaxreg.engine.implicit_stages import (
     traced_lanes,
 )
 from jaxreg.engine.iterative import solve_lanes
-from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path
+from jaxreg.engine.moments import Moments
+from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path, stored_moments
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, Target, to_device
 from jaxreg.results import Fit
@@ -43,6 +44,7 @@ class Solved:
 
     paths: range  # The batch may go on with padding.
     batch: Batch
+    moments: Moments | None
     lanes: Lanes  # From the largest alpha to the smallest.
     alphas: AnyArray  # In that order too.
     restore: AnyArray  # Indexes that order into the user's.
@@ -75,14 +77,15 @@ def sweep(
             report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
 
         given, objective = (batch, alphas, request.limits, _start(request, index, alphas)), None
+        moments = stored_moments(plan, batch, held_out) if request.solver is None else None
         if plan.traced:
             lanes, objective = traced_lanes(plan, request.solver, target.task, weights, *given)
         elif request.solver is None:
-            lanes = solve_path(plan, *given, held_out, on_progress)
+            lanes = solve_path(plan, *given, moments, on_progress)
         else:
             lanes = solve_lanes(request.solver, plan, *given, on_progress)
         on_progress(plan.n_alphas)
-        yield Solved(paths, batch, lanes, alphas, restore, objective)
+        yield Solved(paths, batch, moments, lanes, alphas, restore, objective)
 
 
 def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
@@ -91,11 +94,14 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     lanes = jax.tree.map(lambda leaf: leaf[path], _local(request, solved.lanes))
     free_columns: AnyArray = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
-    work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
+    if solved.moments is None:
+        work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
     found = solved.alphas, lanes.coef, lanes.intercept
 
     def certificate() -> Certificate:
-        return certify(solved.batch, path, *found, free_columns, tol, plan.lanes_per_pass)
+        return certify(
+            solved.batch, path, *found, free_columns, tol, plan.lanes_per_pass, solved.moments
+        )
 
     if solved.objective is None:
         objective, residual, gap, proven = to_host(certificate())

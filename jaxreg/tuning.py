@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 import jax
+import jax.core
 
 MEGABYTE = 2**20
 

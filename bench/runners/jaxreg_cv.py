@@ -4,12 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jaxreg
 import numpy as np
+
+import jaxreg
+from bench.job import NOTHING, Job, Record, Solution
 from jaxreg.engine.work import counting
 from jaxreg.selection.cross_validation import fit_folds
-
-from bench.job import NOTHING, Job, Record, Solution
 
 
 def prepare(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Evaluate each lane's trial point, keep it if it is better, and decide whether the lane is done."""
+"""Evaluate each lane's trial point, keep it if it is better, and see if the lane is done."""
 
 from typing import NamedTuple
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxreg._jax import dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Batch, spread_of
+from jaxreg.engine.moments import Moments
 from jaxreg.engine.problem import Problem, RowTerms, row_terms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties.elastic_net import soft_threshold
@@ -31,10 +32,10 @@ def certify(
     free_columns: Int[Array, " f"],
     tol: Array,
     lanes_at_once: int,
+    moments: Moments | None = None,
 ) -> Certificate:
     """For the lanes of one fold. `free_columns` are those known to be unpenalized."""
     batch = batch.only(fold)
-    problem = batch.problem
     regularizer, variance, baseline = jax.tree.map(
         lambda leaf: leaf[0], (batch.regularizer, batch.variance, batch.baseline)
     )
@@ -42,28 +43,23 @@ def certify(
 
     def for_lane(lane: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         alpha, w, b = lane
-        eta = problem.eta(w, b)
-        terms = row_terms(problem.loss, eta, problem.y, problem.weights[0])
-        gradient = problem.X.transposed_times(terms.slope)
-        tilt = jnp.where(problem.fit_intercept, terms.slope.sum(), 0)
-        objective = terms.value.sum() + regularizer.value(w, alpha)
+        if batch.problem.loss._traits.least_squares and not len(free_columns):
+            smooth = batch.problem if moments is None else moments.only(fold)
+            found = _for_least_squares(batch, smooth, regularizer, alpha, w, b)
+        else:
+            found = _from_rows(batch, free_columns, regularizer, alpha, w, b)
+        objective = found.loss + regularizer.value(w, alpha)
 
         if regularizer.is_elastic_net:
-            violation = regularizer.violation(w, gradient, alpha)
+            violation = regularizer.violation(w, found.gradient, alpha)
         else:
             curvature = safe_divide(baseline.slope**2, 2 * baseline.height, 1)
             steps = 1 / (curvature * regularizer.metric(spread) ** 2)
-            violation = jnp.abs(w - regularizer.prox(w - steps * gradient, steps, alpha)) / steps
-        residual = jnp.maximum(jnp.max(violation / spread), jnp.abs(tilt)) / slope_size
-
-        if problem.loss._traits.conjugate is None:
-            return objective, residual, jnp.full_like(objective, jnp.inf)
-        inside = (w > regularizer.lower) & (w < regularizer.upper)
-        slope, dual_gradient = _balanced(batch, terms, gradient, free_columns, inside[free_columns])
-        shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
-        loss_conjugate, size = _loss_conjugate(problem, shrink * slope)
-        rounding = 8 * epsilon(w) * (size + jnp.sum(jnp.abs(terms.value)) + jnp.abs(objective))
-        gap = jnp.maximum(objective + loss_conjugate + penalty_conjugate, 0) + rounding
+            stepped = regularizer.prox(w - steps * found.gradient, steps, alpha)
+            violation = jnp.abs(w - stepped) / steps
+        residual = jnp.maximum(jnp.max(violation / spread), jnp.abs(found.tilt)) / slope_size
+        rounding = 8 * epsilon(w) * (found.size + jnp.abs(objective))
+        gap = jnp.maximum(objective - found.dual, 0) + rounding
         return objective, residual, jnp.where(jnp.isnan(gap), jnp.inf, gap)
 
     objective, residual, gap = lax.map(
@@ -73,8 +69,53 @@ def certify(
     return Certificate(objective, residual, gap, proven & jnp.isfinite(objective))
 
 
+class _Evidence(NamedTuple):
+    loss: Array
+    gradient: Array
+    tilt: Array
+    dual: Array  # The dual objective at a feasible point: a lower bound on the minimum.
+    size: Array  # Of the terms that were summed, which sets the rounding error.
+
+
+def _from_rows(
+    batch: Batch, free_columns: Array, regularizer: Regularizer, alpha: Array, w: Array, b: Array
+) -> _Evidence:
+    problem = batch.problem
+    terms = row_terms(problem.loss, problem.eta(w, b), problem.y, problem.weights[0])
+    loss, gradient = terms.value.sum(), problem.X.transposed_times(terms.slope)
+    tilt = jnp.where(problem.fit_intercept, terms.slope.sum(), 0)
+    if problem.loss._traits.conjugate is None:
+        return _Evidence(loss, gradient, tilt, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
+    inside = (w > regularizer.lower) & (w < regularizer.upper)
+    slope, dual_gradient = _balanced(batch, terms, free_columns, inside[free_columns])
+    shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
+    loss_conjugate, size = _loss_conjugate(problem, shrink * slope)
+    size += jnp.abs(terms.value).sum()
+    return _Evidence(loss, gradient, tilt, -loss_conjugate - penalty_conjugate, size)
+
+
+def _for_least_squares(
+    batch: Batch,
+    smooth: Problem | Moments,
+    regularizer: Regularizer,
+    alpha: Array,
+    w: Array,
+    b: Array,
+) -> _Evidence:
+    """The dual point is the centred residual, shrunk, so its value follows from the loss's own."""
+    point = jax.tree.map(lambda leaf: leaf[0, 0], smooth.evaluate(w[None, None], b[None, None]))
+    centred = point.gradient - batch.mean[0] * point.tilt
+    shrink, penalty_conjugate = _penalty_conjugate(regularizer, -centred, alpha)
+    at_best_intercept = point.loss - point.tilt**2 / 2
+    dual = shrink * ((2 - shrink) * at_best_intercept - dot(centred, w)) - penalty_conjugate
+    # The residuals are differences of terms this large, and Gram matrices square them first.
+    reach = jnp.sum(jnp.sqrt(batch.variance[0]) * jnp.abs(w)) + batch.baseline.slope[0]
+    size = reach * (reach if isinstance(smooth, Moments) else jnp.sqrt(2 * point.loss))
+    return _Evidence(jnp.maximum(point.loss, 0), point.gradient, point.tilt, dual, size)
+
+
 def _balanced(
-    batch: Batch, terms: RowTerms, gradient: Array, free_columns: Array, movable: Array
+    batch: Batch, terms: RowTerms, free_columns: Array, movable: Array
 ) -> tuple[Array, Array]:
     """The slopes after a Newton step on the intercept and unpenalized columns, and their gradient.
 
@@ -93,8 +134,6 @@ def _balanced(
         inverse = jnp.linalg.pinv(gram * jnp.outer(scale, scale), hermitian=True)
         step = scale * dot(inverse, scale * free.transposed_times(slope))
         slope -= weights * (free.times(step) - dot(mean, step))
-    elif problem.loss._traits.least_squares:
-        return slope, gradient - batch.mean[0] * terms.slope.sum()
     gradient = X.transposed_times(slope)
     noise = 256 * epsilon(slope) * spread_of(batch.variance[0]) * batch.baseline.slope[0]
     balanced = jnp.zeros(len(gradient), bool).at[free_columns].set(True) & (

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg._jax import AnyArray, dot, epsilon, safe_divide
 from jaxreg.design import Dense
 from jaxreg.design.gram import transposed
 from jaxreg.engine.batch import Batch
@@ -31,7 +31,7 @@ class RowHessian(NamedTuple):
     X: Dense
     weights: Float[Array, "folds n"]
     mean: Float[Array, "folds p"]
-    total: Float[Array, " folds"]  # The intercept's own curvature.
+    total: AnyArray  # The intercept's own curvature.
 
     def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
         return self.X.gram(self.weights[fold], take(self.mean[fold], columns), columns)

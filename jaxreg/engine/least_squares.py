@@ -1,4 +1,4 @@
-"""Unpenalized least squares by orthogonal factorizations, as `X'X` would square the conditioning."""
+"""Unpenalized least squares by orthogonal factorizations, since `X'X` loses half the digits."""
 
 import jax
 import jax.numpy as jnp

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
@@ -22,6 +23,10 @@ class Moments(NamedTuple):
     @property
     def resolution(self) -> float:
         return epsilon(self.null.loss)
+
+    def only(self, fold: Array | int) -> "Moments":
+        grams, null = jax.tree.map(lambda leaf: leaf[fold][None], (self.grams[1:], self.null))
+        return Moments(FoldGrams(self.grams.whole, *grams), null, self.fit_intercept)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         null, mean = self.null, self.grams.mean[:, None]

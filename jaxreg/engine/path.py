@@ -67,7 +67,7 @@ def solve_path(
     alphas: AnyArray,
     limits: Limits,
     start: Start | None,
-    held_out: HeldOut | None,
+    stored: Moments | None,
     on_progress: Callable[[int], None],
 ) -> Lanes:
     """`alphas` run from largest to smallest."""
@@ -85,7 +85,6 @@ def solve_path(
     else:
         goal = _goal(plan, batch, penalized, limits)
         first = batch.null if start is None else _better_start(batch, goal, start)
-        stored = _stored_moments(plan, batch, held_out)
         _, lanes = Rounds(plan, batch, goal, stored).run(first, has_minimum, on_progress)
     if plan.solves_zero_directly and (xp is jnp or not alphas.all()):
         lanes = solve_unpenalized(batch, alphas, lanes)
@@ -128,7 +127,8 @@ def _better_start(batch: Batch, goal: Goal, start: Start) -> Point:
     return select(objective(given) < objective(batch.null), given, batch.null)
 
 
-def _stored_moments(plan: Plan, batch: Batch, held_out: HeldOut | None) -> Moments | None:
+def stored_moments(plan: Plan, batch: Batch, held_out: HeldOut | None) -> Moments | None:
+    """The folds' Gram matrices, where they save time and lose no accuracy."""
     if held_out is None or not plan.may_store_grams(*held_out.rows.shape):
         return None
     mean, variance = to_host((batch.mean, batch.variance))

@@ -66,7 +66,7 @@ class Problem:
         return jax.vmap(row_terms, (None, 0, None, 0))(self.loss, eta, self.y, self.weights)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
-        """One pass over the rows for all lanes, in the data's precision, summed in that of `coef`."""
+        """One pass for all lanes, in the data's precision, and summed in that of `coef`."""
         over_lanes = jax.vmap(row_terms, (None, 0, None, None))
         over_folds = jax.vmap(over_lanes, (None, 0, None, 0))
         rounded = coef.astype(self.y.dtype), intercept.astype(self.y.dtype)

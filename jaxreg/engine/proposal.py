@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import dot, program, safe_divide
+from jaxreg._jax import AnyArray, dot, program, safe_divide
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.curvature import (
     FULL_LIFT,
@@ -55,7 +55,7 @@ def propose(
     reference: Reference | None,
     goal: Goal,
     window: Window,
-    folds: Array,
+    folds: AnyArray,
     folds_at_once: int,
 ) -> Trial:
     """For some of the `folds`. `reference` is None for a Hessian that is the same everywhere."""

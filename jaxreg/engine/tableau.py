@@ -23,7 +23,7 @@ class Pending(NamedTuple):
 
     updates: Float[Array, "m k"]
     rates: Float[Array, " m"]
-    count: Int[Array, ""]
+    used: Int[Array, ""]
 
     @classmethod
     def empty(cls, settled: Array) -> Self:
@@ -33,7 +33,7 @@ class Pending(NamedTuple):
 
     @property
     def has_room(self) -> Array:
-        return self.count < len(self.rates)
+        return self.used < len(self.rates)
 
     def column(self, settled: Array, j: Array) -> Array:
         """As stored, so its own entry is 2 too high if `j` is swept in."""
@@ -49,10 +49,10 @@ class Pending(NamedTuple):
         """For the pivot `t`, `rate` is `1 / t`, and `update` is the column with its own entry set
         to `t - 1` to sweep in, or to `t + 1` to sweep out."""
         updates, rates = (
-            lax.dynamic_update_index_in_dim(old, new, self.count, 0, allow_negative_indices=False)
+            lax.dynamic_update_index_in_dim(old, new, self.used, 0, allow_negative_indices=False)
             for old, new in ((self.updates, update), (self.rates, rate))
         )
-        return Pending(updates, rates, self.count + 1)
+        return Pending(updates, rates, self.used + 1)
 
     def applied_to(self, settled: Array) -> Array:
         return settled - dot(transposed(self.updates * self.rates[:, None]), self.updates)
@@ -73,7 +73,7 @@ def sweep_in(matrix: Array, wanted: Bool[Array, " k"], least_pivot: float) -> tu
 
         def sweep_next(_: Array, state: tuple[Pending, Array]) -> tuple[Pending, Array]:
             pending, swept = state
-            j = at(queue, done + pending.count)
+            j = at(queue, done + pending.used)
             column = pending.column(settled, j)
             usable = at(column, j) > least_pivot
             rate = jnp.where(usable, 1 / at(column, j), 0)

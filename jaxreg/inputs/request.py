@@ -129,7 +129,7 @@ def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) 
             with np.errstate(all="ignore"):
                 squares = np.sum(by_row[0] ** 2, keepdims=True)
             check_magnitudes("y", y, by_row[0][:, None], squares, weight)
-        flags = np.array(fit_intercept), np.array(standardize)
+        flags: Any = np.array(fit_intercept), np.array(standardize)
         task = Task(
             design, pad(by_row[0], rows), pad(by_row[1], rows), *flags, penalty, *bounds, loss
         )
@@ -190,8 +190,9 @@ def _structure(penalty: Penalty) -> tuple[Kind, np.ndarray | None]:
     if not isinstance(penalty, ElasticNet) or type(penalty) is not ElasticNet:
         return Kind.CUSTOM, np.zeros(0, int)
     free_columns = np.flatnonzero(penalty.factor == 0) if is_concrete(penalty.factor) else None
-    ratio = float(penalty.l1_ratio) if is_concrete(penalty.l1_ratio) else None
-    return {1.0: Kind.LASSO, 0.0: Kind.RIDGE}.get(ratio, Kind.ELASTIC_NET), free_columns
+    if is_concrete(penalty.l1_ratio) and penalty.l1_ratio in (0, 1):
+        return Kind.LASSO if penalty.l1_ratio == 1 else Kind.RIDGE, free_columns
+    return Kind.ELASTIC_NET, free_columns
 
 
 def _check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any) -> None:

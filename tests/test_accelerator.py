@@ -1,0 +1,111 @@
+"""What can be checked of the GPU route on a CPU: its settings, and its programs as lowered."""
+
+import sys
+
+import jax
+import numpy as np
+import pytest
+from reference import Model, respond
+
+import jaxreg
+from jaxreg import _jax, penalties, tuning
+
+ALPHAS = np.geomspace(0.3, 0.003, 5)
+
+
+def draw(loss, n, p):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p))
+    return X, respond(loss, X[:, 0] - X[:, 1] / 2, rng)
+
+
+@pytest.fixture
+def accelerator_settings(monkeypatch):
+    monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)
+
+
+@pytest.fixture
+def lowered(monkeypatch):
+    """The CUDA text of each block that a call runs from the host, by name."""
+    texts = {}
+
+    def spy_on(block):
+        def spied(*args, **kwargs):
+            if block.__name__ not in texts and not _jax.is_tracing():
+                traced = block.nested.trace(*args, **kwargs)
+                # A host callback would make this lowering raise.
+                texts[block.__name__] = traced.lower(lowering_platforms=("cuda",)).as_text()
+            return block(*args, **kwargs)
+
+        return spied
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("jaxreg."):
+            for attribute, value in list(vars(module).items()):
+                if callable(value) and hasattr(value, "nested"):
+                    monkeypatch.setattr(module, attribute, spy_on(value))
+    return texts
+
+
+def assert_fit_for_a_gpu(text):
+    assert "callback" not in text
+    for line in text.splitlines():
+        if "dot_general" in line:
+            assert "HIGHEST" in line, line
+
+
+CASES = {
+    "pivoting on a working set": ("logistic", (40, 300), 1.0, penalties.L1()),
+    "closed form": ("squared", (60, 8), 0.0, penalties.L2()),
+    "FISTA": ("squared", (60, 8), 0.0, penalties.Lp(2.0)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+@pytest.mark.parametrize("case", CASES)
+def test_gpu_settings_give_right_answers_from_gpu_ready_blocks(case, accelerator_settings, lowered):
+    loss, shape, l1_ratio, penalty = CASES[case]
+    X, y = draw(loss, *shape)
+    cv = jaxreg.cross_validate(X, y, ALPHAS, loss=loss, penalty=penalty, folds=4)
+
+    model = Model(X, y, loss, l1_ratio)
+    assert cv.fold_converged.all()
+    for fit in cv.path:
+        least = model.objective(*model.solve(fit.alpha), fit.alpha)
+        assert model.objective(fit.coef, fit.intercept, fit.alpha) <= least * (1 + 1e-6)
+    assert {"_set_up", "propose", "advance", "certify", "score_folds"} <= set(lowered)
+    for text in lowered.values():
+        assert_fit_for_a_gpu(text)
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+@pytest.mark.parametrize(
+    ("loss", "block"), [("logistic", "shared_hessian"), ("squared", "moments")]
+)
+def test_routes_for_tall_data_are_right_and_gpu_ready(loss, block, lowered):
+    X, y = draw(loss, 25_000, 20)
+    folds = np.arange(len(y)) % 4
+    cv = jaxreg.cross_validate(X, y, ALPHAS, loss=loss, folds=folds)
+
+    assert block in lowered
+    for text in lowered.values():
+        assert_fit_for_a_gpu(text)
+    coef, intercept = Model(X, y, loss, 1.0).rows(folds != 2).solve(ALPHAS[-1])
+    eta, held_out = X[folds == 2] @ coef + intercept, y[folds == 2]
+    losses = (
+        np.logaddexp(0, eta) - held_out * eta if loss == "logistic" else (held_out - eta) ** 2 / 2
+    )
+    assert cv.fold_errors[2, -1] == pytest.approx(2 * losses.mean(), rel=1e-4)
+    assert cv.fold_converged.all()
+
+
+def test_a_differentiated_float32_program_has_no_tf32_products(accelerator_settings):
+    X, y = (array.astype(np.float32) for array in draw("logistic", 60, 8))
+
+    def error(X):
+        return jaxreg.cross_validate(X, y, ALPHAS, loss="logistic", folds=4).mean_error.sum()
+
+    traced = jax.jit(jax.value_and_grad(jax.jit(error))).trace(X)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "dot_general" in text
+    assert_fit_for_a_gpu(text)
