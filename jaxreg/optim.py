@@ -121,6 +121,7 @@ def _proximal(
         if params is None:
             raise ValueError("A prox needs the parameters. Call update(grads, state, params).")
         rate, strength = _at(learning_rate, state.n_steps), _at(alpha, state.n_steps)
+        params = jax.tree.map(jnp.asarray, params)
         marks, count = Marks.of(where, params), optax.safe_increment(state.n_steps)
         downhill, inner = direction.update(updates, state.inner, params)
         updates = jax.tree.map(lambda d, w: (-rate * d).astype(w.dtype), downhill, params)

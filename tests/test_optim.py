@@ -86,9 +86,9 @@ def test_takes_the_steps_of_optax_when_alpha_is_zero(ours, theirs, options):
 
 def test_a_penalty_that_is_not_separable_spans_all_marked_leaves():
     optimizer = optim.proximal_sgd(0.5, 0.2, penalty=penalties.L2Ball())
-    params = jnp.array([6.0]), jnp.array([[0.0]])
+    params = np.array([6.0]), np.array([[0.0]])
     gradient = jnp.array([0.0]), jnp.array([[-16.0]])
-    updates, _ = jax.jit(optimizer.update)(gradient, optimizer.init(params), params)
+    updates, _ = optimizer.update(gradient, optimizer.init(params), params)
     assert_allclose([updates[0][0], updates[1][0, 0]], [3 - 6, 4], rtol=1e-6)
 
 

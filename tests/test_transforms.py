@@ -54,6 +54,8 @@ def test_fit_in_vmap_in_scan_in_jit_with_x64():
     with jax.enable_x64(True):
         found = program(X, weight, np.array([0.1, -0.1]), 0.5, np.ones(P))
         assert_array_equal(found.converged, [[True, False, False], [False] * 3])
+        assert not program(X, weight, np.array([np.inf, np.nan]), 0.5, np.ones(P)).converged.any()
+        assert not program(X, weight, np.array([0.1, 0.2]), 1.5, np.ones(P)).converged.any()
 
 
 @pytest.mark.filterwarnings(f"ignore:.*{GRID_END}")

@@ -9,6 +9,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -89,6 +90,9 @@ def _solve(
 ) -> Lanes:
     if isinstance(limits.max_iter, _Constant):
         limits = limits._replace(max_iter=limits.max_iter.value)
+    # A bad alpha could not be refused, and would never start its lane. Its objective will be NaN.
+    valid = jnp.isfinite(alphas)
+    alphas = jnp.where(valid, alphas, jnp.min(alphas, where=valid, initial=1))
     given = plan, batch, alphas, limits, start
     if solver is None:
         return without_derivatives(lambda: solve_path(*given, None, lambda done: None))
