@@ -1,5 +1,6 @@
 """One contract for every penalty, and the fits that Lp and the balls give."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -9,7 +10,8 @@ import pytest
 from scipy.optimize import brentq
 
 import jaxreg
-from jaxreg import penalties
+from jaxreg import penalties, solvers
+from jaxreg.inputs.model import as_penalty
 from jaxreg.penalties import L1, L2, ElasticNet, L1Ball, L2Ball, Lp
 
 FACTOR = np.array([1, 0, 2, 0.5, 1, 3])
@@ -160,3 +162,28 @@ def test_a_default_grid_runs_from_almost_nothing_to_almost_least_squares(penalty
 def test_a_bad_power_is_refused(p):
     with pytest.raises(ValueError, match=r"p is .* at least 1"):
         jaxreg.fit(X, Y, 0.1, penalty=Lp(p))
+
+
+@pytest.mark.parametrize(
+    "pair", [(L1(), L2()), (L1Ball(), L2Ball()), (solvers.GradientDescent(), solvers.Subgradient())]
+)
+def test_classes_with_the_same_fields_cannot_be_mistaken_by_jit(pair):
+    """If their structures compare equal, jit now and then runs one's program for the other."""
+    assert jax.tree.structure(pair[0]) != jax.tree.structure(pair[1])
+
+
+@pytest.mark.parametrize("base", [object, penalties.Penalty])
+def test_two_penalties_of_a_user_cannot_be_mistaken_by_jit(base):
+    def structure(inner):
+        @jax.tree_util.register_dataclass
+        @dataclass(frozen=True)
+        class Own(base):
+            def value(self, w, alpha):
+                return inner.value(w, alpha)
+
+            def prox(self, w, step, alpha):
+                return inner.prox(w, step, alpha)
+
+        return jax.tree.structure(as_penalty(Own(), 6))
+
+    assert structure(L1()) != structure(L2())
