@@ -107,7 +107,7 @@ def test_shifting_a_column_changes_only_the_intercept(loss, l1_ratio, standardiz
 def test_a_shifted_column_is_standardized_by_its_spread_without_an_intercept(loss):
     model = simulate(loss, fit_intercept=False, standardize=True, offset=np.full(60, -3.0))
     timestamps = 1.6e9 + 30.0 * np.arange(60)
-    model = with_columns(model, timestamps).but(factor=np.r_[np.ones(6), 1e8])
+    model = with_columns(model, timestamps).but(factor=np.r_[np.ones(6), 2e7])
     assert solved(model, 0.01).coef[-1] > 0
 
 

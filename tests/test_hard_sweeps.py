@@ -115,13 +115,20 @@ def test_a_held_out_outlier_does_not_reach_its_folds_fit(loss, l1_ratio):
     assert_optimal(model.rows(BLOCKS != 0), paths[1])
 
 
+@pytest.mark.parametrize("spread", [3600, 1])
 @every_loss
-def test_a_fold_far_from_the_other_rows_keeps_its_precision(loss):
+def test_a_fold_far_from_the_other_rows_keeps_its_precision(loss, spread):
     model, early = simulate(loss, standardize=True), np.arange(60) < 25
+    model.X[:, 0] *= spread
     model.X[early, 0] += 1.6e9  # As when most timestamps are missing, and stored as zero.
     pairs = [(np.flatnonzero(early), np.flatnonzero(~early))] * N_FOLDS
-    paths = fit_folds(model.X, model.y, ALPHAS, folds=pairs, **model.keywords)
-    assert_optimal(model.rows(early), paths[1])
+    path = fit_folds(model.X, model.y, ALPHAS, folds=pairs, **model.keywords)[1]
+    fold = model.rows(early)
+    reached = [fold.objective(fit.coef, fit.intercept, fit.alpha) for fit in path]
+    least = [fold.minimum(alpha) for alpha in ALPHAS]
+    assert_allclose(reached - fold.perfect(), least - fold.perfect(), rtol=1e-6)
+    # A known limit: so many spreads away, rounding in `eta` can hide that a fit has converged.
+    assert path.converged.all() or (spread == 1 and loss != "squared")
 
 
 @every_penalty

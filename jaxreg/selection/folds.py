@@ -50,7 +50,7 @@ def as_splits(folds: Any, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
     if hasattr(folds, "split") and not isinstance(folds, str | bytes):
         # A splitter takes only the number of rows from X.
         folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
-    if not _is_collection(folds) and not isinstance(folds, jax.core.Tracer):
+    if not _is_collection(folds) and is_concrete(folds):
         raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
     items: Any = folds if hasattr(folds, "shape") else list(folds)
     if not is_concrete(items):
