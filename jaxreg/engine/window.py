@@ -47,7 +47,8 @@ class Window(NamedTuple):
     def started(self, goal: Goal) -> Bool[Array, " lanes"]:
         alphas = self.alphas(goal)
         on_grid = self.cursor + jnp.arange(len(alphas)) < len(goal.alphas)
-        return on_grid & (alphas >= goal.reach * alphas[0])
+        # Negated, so that a NaN alpha starts, and so ends.
+        return on_grid & ~(alphas < goal.reach * alphas[0])
 
     def active(self, goal: Goal) -> Bool[Array, "folds lanes"]:
         return (self.status == Status.RUNNING) & self.started(goal)[None]
