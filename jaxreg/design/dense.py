@@ -6,6 +6,7 @@ from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
@@ -15,6 +16,10 @@ from jaxreg.design.gram import symmetric, upper_panels
 T = TypeVar("T")
 
 MIN_BLOCK_ROWS = 512
+
+
+def _add(a: T, b: T) -> T:
+    return jax.tree.map(lax.add, a, b)
 
 
 @pytree
@@ -61,7 +66,9 @@ class Dense:
         def block(part: Dense, weights: Array) -> tuple[Array, Array]:
             apart = jnp.where(weights[:, None] > 0, part.values - anchor[None], 0)
             weighted = weights[:, None] * apart
-            return weighted.sum(0), jnp.sum(weighted * apart, 0)
+            # As one reduction, neither operand is written out in memory.
+            zero = np.zeros((), apart.dtype)
+            return lax.reduce((weighted, weighted * apart), (zero, zero), _add, (0,))
 
         shift, square = self.sum_over_rows(block, weights, width=self.shape[1])
         return anchor + shift, jnp.maximum(square - shift**2, 0)
@@ -100,6 +107,4 @@ class Dense:
             return term(part, jnp.where(jnp.broadcast_to(unseen, own.shape), own, 0), *rest)
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
-        return lax.fori_loop(
-            0, count, lambda i, total: jax.tree.map(jnp.add, total, block(i)), zero
-        )
+        return lax.fori_loop(0, count, lambda i, total: _add(total, block(i)), zero)

@@ -66,14 +66,14 @@ def at(array: Array, index: Array) -> Array:
 def sweep_in(matrix: Array, wanted: Bool[Array, " k"], least_pivot: float) -> tuple[Array, Array]:
     """The tableau with `wanted` swept in, and those that were: dependent variables are left out."""
     index, n_wanted = jnp.arange(len(matrix), dtype=jnp.int32), jnp.sum(wanted, dtype=jnp.int32)
-    queue = jnp.argsort(~wanted).astype(jnp.int32)
+    rank = jnp.cumsum(wanted, dtype=jnp.int32)
 
     def fill_buffer(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         settled, done, swept = carry
 
         def sweep_next(_: Array, state: tuple[Pending, Array]) -> tuple[Pending, Array]:
             pending, swept = state
-            j = at(queue, done + pending.used)
+            j = jnp.sum(rank <= done + pending.used, dtype=jnp.int32)
             column = pending.column(settled, j)
             usable = at(column, j) > least_pivot
             rate = jnp.where(usable, 1 / at(column, j), 0)

@@ -11,7 +11,7 @@ from jaxreg._jax import AnyArray, is_concrete, program, to_host
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.container import Container
 
-SAMPLE_ROWS = 101
+SAMPLE_ROWS, TRACED_SAMPLE_ROWS = 101, 16
 # Beyond these, sums of squares overflow or vanish.
 LARGEST, SMALLEST = 1e140, 1e-140
 ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary without a copy.
@@ -23,17 +23,24 @@ def centre_of(values: AnyArray, weight: AnyArray) -> AnyArray:
     A median is not dragged off by an outlier, and leaves a constant column exactly zero. Each fold
     subtracts its own mean later, so the median of a few rows will do.
     """
-    if not is_concrete(values, weight):
-        values, weight = jax.lax.stop_gradient((jnp.asarray(values, float), jnp.asarray(weight)))
-        anchor = values[jnp.argmax(weight)]
-        shifted = values - jnp.broadcast_to(anchor, values.shape)
-        # With the data on the right, `vmap` over data sets would transpose all of it.
-        return anchor + jnp.tensordot(shifted, weight / weight.sum(), (0, 0), precision="highest")
-    live = np.flatnonzero(weight > 0)
-    rows = live[np.linspace(0, len(live) - 1, min(len(live), SAMPLE_ROWS)).astype(int)]
+    if not is_concrete(weight):
+        return _mean_about_a_row(values, weight)
+    live, traced = np.flatnonzero(weight > 0), not is_concrete(values)
+    count = min(len(live), TRACED_SAMPLE_ROWS if traced else SAMPLE_ROWS)
+    rows = live[np.linspace(0, len(live) - 1, count).astype(int)]
+    if traced:
+        return _mean_about_a_row(values[rows], np.ones(count))
     with jax.ensure_compile_time_eval():
         sample = np.asarray(values[rows], np.float64)
     return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+def _mean_about_a_row(values: AnyArray, weight: AnyArray) -> Array:
+    """Under a trace, where a sort would cost more than the fit of a small data set."""
+    values, weight = jax.lax.stop_gradient((jnp.asarray(values, float), jnp.asarray(weight)))
+    anchor = values[jnp.argmax(weight)]
+    share = jnp.expand_dims(weight / weight.sum(), range(1, values.ndim))
+    return anchor + jnp.sum(share * (values - anchor[None]), 0)
 
 
 def centred(
