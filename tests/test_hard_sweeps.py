@@ -127,8 +127,7 @@ def test_a_fold_far_from_the_other_rows_keeps_its_precision(loss, spread):
     reached = [fold.objective(fit.coef, fit.intercept, fit.alpha) for fit in path]
     least = [fold.minimum(alpha) for alpha in ALPHAS]
     assert_allclose(reached - fold.perfect(), least - fold.perfect(), rtol=1e-6)
-    # A known limit: so many spreads away, rounding in `eta` can hide that a fit has converged.
-    assert path.converged.all() or (spread == 1 and loss != "squared")
+    assert path.converged.all()
 
 
 @every_penalty

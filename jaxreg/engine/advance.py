@@ -99,6 +99,8 @@ def _measure(
     # The trapezoid rule is exact for a quadratic, and for any loss it still sees a short step
     # that is lost in the rounding of the two values.
     noise = 16 * baseline.rounding(old.loss + trial.penalty_after)
+    # In a fold far from the centre, `eta` is a difference of terms as large as the intercept.
+    noise += 16 * epsilon(noise) * baseline.slope[:, None] * jnp.abs(old.intercept)
     blurred = jnp.abs(before - after) <= noise * (resolution / epsilon(noise)) / 8
     by_slopes = penalty_drop - (trial.slope + slope) / 2
     drop = jnp.where(blurred | quadratic, by_slopes, before - after)

@@ -89,21 +89,15 @@ class Plan:
     @property
     def window(self) -> int:
         """The whole grid, where one exact model solves it in a single round."""
-        exact = self._factors_ridge or (
-            self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
-        )
-        return min(
-            self.n_alphas, MAX_WINDOW if self.least_squares and exact else self.tuning.window
-        )
+        all_columns = self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
+        exact = self.least_squares and (all_columns or self._factors_ridge)
+        return min(self.n_alphas, MAX_WINDOW if exact else self.tuning.window)
 
     @property
     def reach(self) -> float:
-        return (
-            0.0
-            if self.least_squares
-            and (self.kind in (Kind.LASSO, Kind.CUSTOM) or self._factors_ridge)
-            else REACH
-        )
+        """Zero where one Hessian is exact for every alpha."""
+        ridge_in_tableau = self.kind in (Kind.RIDGE, Kind.ELASTIC_NET) and not self._factors_ridge
+        return 0.0 if self.least_squares and not ridge_in_tableau else REACH
 
     @property
     def may_share_hessian(self) -> bool:
