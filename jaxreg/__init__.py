@@ -32,7 +32,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`jaxreg.plot` loads on first use, as it needs matplotlib."""
-    if name == "plot":
-        return import_module("jaxreg.plot")
+    """These load on first use: `plot` needs matplotlib, and `linear_model` scikit-learn."""
+    if name in ("linear_model", "plot"):
+        return import_module(f"jaxreg.{name}")
     raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")
