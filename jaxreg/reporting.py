@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxreg.engine.batch import Status
 from jaxreg.inputs.arrays import as_flag
+from jaxreg.inputs.frames import column_label
 
 PROGRESS_DELAY_SECONDS = 2.0
 MAX_SPREAD_RATIO = 100
@@ -55,13 +56,18 @@ def warn_if_unconverged(status: np.ndarray) -> None:
         warn(f"{failed} of {status.size} fits did not converge. {reasons}", ConvergenceWarning)
 
 
-def warn_if_scales_differ(variance: np.ndarray, penalized: np.ndarray) -> None:
+def warn_if_scales_differ(
+    variance: np.ndarray, penalized: np.ndarray, names: tuple[str, ...] | None = None
+) -> None:
     columns = np.flatnonzero(penalized & (variance > 0))
     spread = np.sqrt(variance[columns])
     if columns.size and spread.max() > MAX_SPREAD_RATIO * spread.min():
+        widest, narrowest = (
+            column_label(columns[place], names) for place in (spread.argmax(), spread.argmin())
+        )
         warn(
-            f"The spread of column {columns[spread.argmax()]} is {spread.max() / spread.min():.3g} "
-            f"times that of column {columns[spread.argmin()]}, so the penalty treats them very "
+            f"The spread of column {widest} is {spread.max() / spread.min():.3g} "
+            f"times that of column {narrowest}, so the penalty treats them very "
             "unequally. Pass standardize=True, or standardize=False if that is intended."
         )
 

@@ -10,6 +10,7 @@ from jax import Array
 from jaxreg._jax import AnyArray, is_concrete, program, to_host
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.container import Container
+from jaxreg.inputs.frames import column_label
 
 SAMPLE_ROWS, TRACED_SAMPLE_ROWS = 101, 16
 # Beyond these, sums of squares overflow or vanish.
@@ -44,7 +45,12 @@ def _mean_about_a_row(values: AnyArray, weight: AnyArray) -> Array:
 
 
 def centred(
-    X: AnyArray, centre: AnyArray, weight: AnyArray, shape: tuple[int, int], container: Container
+    X: AnyArray,
+    centre: AnyArray,
+    weight: AnyArray,
+    shape: tuple[int, int],
+    container: Container,
+    names: tuple[str, ...] | None = None,
 ) -> Array:
     """`X - centre` on the device, padded with zeros to `shape`. The user's array is not shared."""
     dtype, (n, p) = container.working_dtype, X.shape
@@ -53,7 +59,7 @@ def centred(
         with np.errstate(all="ignore"):
             shifted = np.subtract(X, centre, out=padded[:n, :p], dtype=np.float64)
             squares = np.einsum("ij,ij->j", shifted, shifted)
-        check_magnitudes("X", X, shifted, squares, weight)
+        check_magnitudes("X", X, shifted, squares, weight, names)
         return jax.device_put(padded.astype(dtype, copy=False))
     shifted, squares = _shift_on_device(cast(Array, X), centre.astype(dtype), shape)
     if not container.traced:
@@ -76,7 +82,12 @@ def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
 
 
 def check_magnitudes(
-    name: str, given: AnyArray, shifted: AnyArray, squares: AnyArray, weight: AnyArray
+    name: str,
+    given: AnyArray,
+    shifted: AnyArray,
+    squares: AnyArray,
+    weight: AnyArray,
+    names: tuple[str, ...] | None = None,
 ) -> None:
     """Only columns whose sum of `squares` is suspect are looked at again."""
     if not np.isfinite(squares).all():
@@ -88,7 +99,7 @@ def check_magnitudes(
     sizes = np.abs(columns[weight > 0] if is_concrete(weight) else columns).max(0)
     extreme = (sizes > LARGEST) | ((sizes > 0) & (sizes < SMALLEST))
     if extreme.any():
-        where = f"Column {suspects[extreme][0]} of X" if name == "X" else name
+        where = f"Column {column_label(suspects[extreme][0], names)} of X" if name == "X" else name
         raise ValueError(
             f"{where} varies on a scale of {sizes[extreme][0]:.0e}, whose square float64 cannot "
             f"hold safely. Change its units to bring it between {SMALLEST:.0e} and {LARGEST:.0e}."
