@@ -53,12 +53,12 @@ class Regularizer:
         """The scales nearest to `spread` whose inverse squares `prox` can take as its steps."""
         if self.penalty.separable:
             return spread
-        return self.scale * jnp.sqrt(jnp.mean((spread / self.scale) ** 2))
+        return self.scale * self.penalty._even_out(spread / self.scale)
 
     def prox(self, w: Array, steps: Array, alpha: Array) -> Array:
         """`steps` must be proportional to `metric(...) ** -2`."""
         steps = steps * self.scale**2
-        step = steps if self.penalty.separable else jnp.max(steps)
+        step = steps if self.penalty._takes_many_steps else jnp.max(steps)
         shrunk = jnp.asarray(self.penalty.prox(self.scale * w, step, alpha), w.dtype)
         return self.clip(shrunk / self.scale)
 

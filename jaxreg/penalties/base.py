@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -47,6 +48,17 @@ class Penalty(ABC):
         `curvature` is the diagonal of the mean loss's Hessian at `w = 0`.
         """
         return None
+
+    def _even_out(self, spread: Array) -> Array:
+        """`spread`, made constant within each block of coefficients that must share a step.
+
+        If this is overridden, `prox` must take a step for each coefficient as well as one for all.
+        """
+        return spread if self.separable else jnp.full_like(spread, jnp.sqrt(jnp.mean(spread**2)))
+
+    @property
+    def _takes_many_steps(self) -> bool:
+        return self.separable or type(self)._even_out is not Penalty._even_out
 
     def check(self, n_columns: int) -> None:
         """Raise a `ValueError` if the parameters are invalid. Not called when they are traced."""

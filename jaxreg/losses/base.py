@@ -1,0 +1,109 @@
+"""What every loss provides, and what the built-in ones know besides."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._jax import AnyArray, is_concrete
+
+RowFunction = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of a built-in loss, beyond its formula."""
+
+    name: str | None = None
+    conjugate: RowFunction | None = None  # Of (slope, y). It gives the duality gap.
+    domain: tuple[float, float] = (-math.inf, math.inf)  # Of y.
+    open_below: bool = False  # The domain lacks its lower end.
+    least_squares: bool = False
+    of_residual: bool = False  # It depends on `y - eta` alone, and grows both ways.
+    two_class: bool = False
+    many_classes: bool = False  # `eta` and `y` end in an axis of classes.
+    parameters: tuple[tuple[str, float], ...] = ()
+
+    def allows(self, y: AnyArray) -> AnyArray:
+        lowest, highest = self.domain
+        return (y > lowest if self.open_below else y >= lowest) & (y <= highest)
+
+    @property
+    def interval(self) -> str:
+        """The domain, for messages."""
+        return f"{'(' if self.open_below else '['}{self.domain[0]}, {self.domain[1]}]"
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss function, with what `predict` and the deviance need to know of it.
+
+    Args:
+        fn: A smooth JAX function `(eta, y) -> loss`, each with one value a row.
+        mean: The inverse link, `eta -> mean response`. Without it `predict` raises.
+        saturated: `y -> loss of a perfect fit`, zero by default.
+    """
+
+    fn: RowFunction
+    mean: Callable[[Array], Array] | None = None
+    saturated: Callable[[Array], Array] | None = None
+
+    def __call__(self, eta: Array, y: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return self.fn(eta, y)
+
+    def deviance(self, eta: Array, y: Array) -> Array:
+        """`2 * (fn - saturated)` for each row."""
+        return 2 * (self(eta, y) - self._perfect(y))
+
+    def _perfect(self, y: Array) -> Array:
+        zeros = jnp.zeros_like(y[..., 0] if self._traits.many_classes else y)
+        return zeros if self.saturated is None else zeros + self.saturated(y)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BuiltIn(Loss):
+    """Known by its name and parameters, so that equal ones share their compiled programs."""
+
+    known: Traits = field(default_factory=Traits)
+
+    @property
+    def _traits(self) -> Traits:
+        return self.known
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BuiltIn) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return self.known.name, self.known.parameters
+
+    def __repr__(self) -> str:
+        if not self.known.parameters:
+            return f"losses.{self.known.name}"
+        given = ", ".join(f"{name}={value!r}" for name, value in self.known.parameters)
+        return f"losses.{type(self).__name__}({given})"
+
+
+def as_parameter(name: str, value: Any, is_valid: Callable[[float], bool], wanted: str) -> float:
+    if not is_concrete(value):
+        raise TypeError(
+            f"{name} is traced, but a loss's parameters are fixed when it is compiled. "
+            "Pass a plain number."
+        )
+    is_number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
+    if not (is_number and math.isfinite(value) and is_valid(float(value))):
+        raise ValueError(f"{name} is {value!r}. Give {wanted}.")
+    return float(value)
