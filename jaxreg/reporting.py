@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,18 @@ class ConvergenceWarning(UserWarning):
     """Some fits are not known to be within `tol` of their minimum."""
 
 
+# Lets a caller give the warnings of its own thread another category, or drop one with None.
+recategorize: ContextVar[Callable[[str, type[Warning]], type[Warning] | None]] = ContextVar(
+    "recategorize", default=lambda message, category: category
+)
+
 _CAUSES = {
     Status.OUT_OF_STEPS: "reached max_iter. Raise max_iter, loosen tol, or try standardize=True",
     Status.NO_MINIMUM: (
         "have no minimum: the intercept or unpenalized columns separate the classes, or the "
         "training rows hold only one class or only zero counts. Use a positive alpha, penalize "
-        "those columns, or choose folds that each hold every outcome"
+        "those columns, or choose folds that each hold every outcome. With gamma, it may be the "
+        "refit that has no single minimum; the penalized fit then stands in for it"
     ),
     Status.STALLED: (
         "stopped making progress, as the columns are too nearly dependent for this alpha or the "
@@ -42,10 +49,12 @@ _CAUSES = {
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Attributed to the first caller outside this package."""
+    if (chosen := recategorize.get()(message, category)) is None:
+        return
     package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
     while frame is not None and Path(frame.f_code.co_filename).is_relative_to(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, chosen, stacklevel=level)
 
 
 def warn_if_unconverged(status: np.ndarray) -> None:

@@ -1,7 +1,5 @@
 """Turn array-likes into arrays of real numbers, or say what is wrong with them."""
 
-import numbers
-from decimal import Decimal
 from typing import Any
 
 import jax
@@ -10,8 +8,14 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
-
-MISSING_REMEDY = "Drop the rows with missing or infinite values, or fill those values in."
+from jaxreg.inputs.columns import (
+    MISSING_REMEDY,
+    check_present,
+    frame_numbers,
+    is_real,
+    series_numbers,
+)
+from jaxreg.inputs.frames import as_frame, as_series
 
 
 def as_array(name: str, value: Any) -> AnyArray:
@@ -27,6 +31,8 @@ def as_array(name: str, value: Any) -> AnyArray:
         raise ValueError(f"{name} is masked{where}. {MISSING_REMEDY}")
     if not is_concrete(value):
         return jnp.asarray(value)
+    if (series := as_series(value)) is not None:
+        check_present(name, series)
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -35,6 +41,11 @@ def as_array(name: str, value: Any) -> AnyArray:
 
 def as_real(name: str, value: Any) -> AnyArray:
     """An array of booleans, integers or floats, not yet converted or copied."""
+    if not isinstance(value, np.ndarray | jax.Array | int | float):
+        if (frame := as_frame(name, value)) is not None:
+            return frame_numbers(name, frame, value)
+        if (series := as_series(value)) is not None:
+            return series_numbers(name, series)
     array = as_array(name, value)
     if array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating):
         return array
@@ -44,8 +55,8 @@ def as_real(name: str, value: Any) -> AnyArray:
         )
     # In a list of numbers and text, NumPy has made text of everything.
     cells = np.asarray(value, object) if array.dtype.kind in "US" else array
-    # Judging each type once is fast, and a data frame of mixed dtypes arrives this way.
-    if wrong := {kind for kind in set(map(type, cells.flat)) if not _is_real(kind)}:
+    # Judging each type once is fast.
+    if wrong := {kind for kind in set(map(type, cells.flat)) if not is_real(kind)}:
         place = next(i for i, cell in enumerate(cells.flat) if type(cell) in wrong)
         index = np.unravel_index(place, cells.shape)
         missing = type(cells[index]).__name__ in ("NoneType", "NAType")
@@ -55,10 +66,6 @@ def as_real(name: str, value: Any) -> AnyArray:
             + (remedy if cells.ndim else "Give a number.")
         )
     return cells.astype(np.float64)
-
-
-def _is_real(kind: type) -> bool:
-    return issubclass(kind, numbers.Real | Decimal | np.bool_) and kind is not np.timedelta64
 
 
 def as_floats(name: str, value: Any) -> AnyArray:
@@ -79,6 +86,8 @@ def check_finite(name: str, array: np.ndarray) -> None:
 
 
 def as_matrix(X: Any) -> AnyArray:
+    if as_series(X) is not None:
+        raise ValueError("X is a series, but must be 2-D: (rows, columns). Pass X.to_frame().")
     X = as_real("X", X)
     if X.ndim != 2:
         remedy = "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."

@@ -1,0 +1,180 @@
+"""Turn a data frame or a series into numbers, or name the column that holds something else."""
+
+import numbers
+import re
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from jaxreg.inputs.frames import listed
+
+MISSING_REMEDY = "Drop the rows with missing or infinite values, or fill those values in."
+MAX_SPELLED_OUT = 60  # Names in a line of code that a message offers.
+NUMERAL = re.compile(r"\s*[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?\s*")
+
+
+def is_real(kind: type) -> bool:
+    return issubclass(kind, numbers.Real | Decimal | np.bool_) and kind is not np.timedelta64
+
+
+def frame_numbers(name: str, frame: nw.DataFrame[Any], given: Any) -> np.ndarray:
+    """Finite float64, which may be a view of the frame. `given` is the user's own object."""
+    if 0 in frame.shape:
+        return np.empty(frame.shape)
+    unusual = [frame.get_column(c) for c, kind in frame.schema.items() if not _is_plain(kind)]
+    if strays := {series.name: found for series in unusual if (found := _first_stray(series))}:
+        raise TypeError(_describe_strays(name, frame, strays, given))
+    if unusual:
+        backend = frame.implementation
+        frame = frame.with_columns(
+            nw.new_series(series.name, _with_nan(series), backend=backend) for series in unusual
+        )
+    if frame.implementation.is_pandas_like():
+        # pandas converts whole blocks, where narwhals would take a wide frame column by column.
+        array = frame.to_native().to_numpy(np.float64)
+    else:
+        array = frame.select(nw.all().cast(nw.Float64)).to_numpy()
+    _check_complete(name, array, frame.columns)
+    return array
+
+
+def series_numbers(name: str, series: nw.Series[Any]) -> np.ndarray:
+    check_present(name, series)
+    if not _is_plain(series.dtype) and (stray := _first_stray(series, categories=False)):
+        row, value = stray
+        remedy = "Encode text, categories and dates as numbers"
+        remedy += ", or for classes pass loss='logistic' or 'multinomial'." if name == "y" else "."
+        raise TypeError(
+            f"{name} has {value!r} at row {row}{_of(series)}, which is not a real number. {remedy}"
+        )
+    return np.asarray(series.to_numpy(), np.float64)
+
+
+def check_present(name: str, series: nw.Series[Any]) -> None:
+    """Each library and dtype has its own mark for a gap, which NumPy might take for a label."""
+    missing = series.is_null().to_numpy().astype(bool)
+    if missing.any():
+        raise ValueError(
+            f"{name} has a missing value at row {missing.argmax()}{_of(series)}, and "
+            f"{missing.sum()} in all. {MISSING_REMEDY}"
+        )
+
+
+def _of(series: nw.Series[Any]) -> str:
+    return "" if series.name in (None, "") else f" of {series.name!r}"
+
+
+def _is_plain(kind: Any) -> bool:
+    return kind.is_numeric() or kind == nw.Boolean
+
+
+def _with_nan(series: nw.Series[Any]) -> np.ndarray:
+    present = ~series.is_null().to_numpy().astype(bool)
+    values = np.full(len(series), np.nan)
+    values[present] = series.drop_nulls().to_numpy()
+    return values
+
+
+def _first_stray(series: nw.Series[Any], categories: bool = True) -> tuple[int, Any] | None:
+    """The first value that is no number, with its row. A category's number is only a label."""
+    is_category = categories and series.dtype in (nw.Categorical, nw.Enum)
+    cells = zip(series.to_list(), series.is_null().to_list(), strict=True)
+    for row, (value, missing) in enumerate(cells):
+        if not missing and (is_category or not is_real(type(value))):
+            return row, value
+    return None
+
+
+def _describe_strays(
+    name: str, frame: nw.DataFrame[Any], strays: dict[str, tuple[int, Any]], given: Any
+) -> str:
+    column, (row, value) = next(iter(strays.items()))
+    schema = frame.schema
+    labels = [
+        c
+        for c, (_, found) in strays.items()
+        if isinstance(found, str | bytes) or schema[c] in (nw.Categorical, nw.Enum)
+    ]
+    dates = [
+        c
+        for c, (_, found) in strays.items()
+        if isinstance(found, date | time | timedelta) and schema[c] not in (nw.Categorical, nw.Enum)
+    ]
+    what = "a category" if schema[column] in (nw.Categorical, nw.Enum) else "not a real number"
+    parts = [f"{name} has {value!r}{_locate(row, column, frame.columns)}, which is {what}."]
+    if len(strays) > 1:
+        parts.append(f"In all, {len(strays)} columns are not numeric: {listed(list(strays))}.")
+    if labels and name == "y":
+        parts.append("For classes, pass one column, with loss='logistic' or 'multinomial'.")
+    elif labels:
+        parts += _label_remedies(name, frame, labels, given)
+    if dates:
+        parts.append(f"Turn dates and durations ({listed(dates)}) into numbers, such as days.")
+    if len(labels) + len(dates) < len(strays):
+        parts.append("Give each cell one real number, or drop the column.")
+    return " ".join(parts)
+
+
+def _label_remedies(
+    name: str, frame: nw.DataFrame[Any], labels: list[str], given: Any
+) -> list[str]:
+    looked_at = {c: frame.get_column(c) for c in labels[:MAX_SPELLED_OUT]}
+    numerals = [c for c, series in looked_at.items() if _is_mostly_numerals(series)]
+    keys = [
+        c
+        for c, series in looked_at.items()
+        if c not in numerals and len(set(map(str, series.to_list()))) == len(frame) > 2
+    ]
+    remedies = []
+    if numerals:
+        remedies.append(
+            f"Text in {listed(numerals)} looks like numbers: convert it, unless these are codes."
+        )
+    if keys:
+        remedies.append(f"Each row has its own value of {listed(keys)}: drop such identifiers.")
+    to_encode = [c for c in labels if c not in keys]
+    if frame.implementation.is_pandas_like():
+        own_label = dict(zip(frame.columns, given.columns, strict=True))
+        to_encode = [own_label[c] for c in to_encode]
+    if to_encode:
+        columns = repr(to_encode) if len(to_encode) <= MAX_SPELLED_OUT else "[...]"
+        call = (
+            f"{name}.to_dummies({columns})"
+            if frame.implementation.is_polars()
+            else f"pandas.get_dummies({name}, columns={columns})"
+        )
+        remedies.append(
+            f"Encode text and categories with `{call}`, or with sklearn.preprocessing."
+            "OneHotEncoder, which recalls the categories for new rows."
+        )
+    return remedies
+
+
+def _is_mostly_numerals(series: nw.Series[Any]) -> bool:
+    """As a column is when one cell of a file says "n/a", or its numbers have commas."""
+    if series.dtype in (nw.Categorical, nw.Enum):
+        return False
+    cells = series.drop_nulls().head(100).to_list()
+    numerals = sum(bool(NUMERAL.fullmatch(str(cell))) for cell in cells)
+    return 2 * numerals > len(cells)
+
+
+def _check_complete(name: str, array: np.ndarray, names: list[str]) -> None:
+    bad = ~np.isfinite(array)
+    if not bad.any():
+        return
+    row, place = np.unravel_index(np.argmax(bad), bad.shape)
+    found = "a missing value (NaN)" if np.isnan(array[row, place]) else array[row, place]
+    affected = [names[j] for j in np.flatnonzero(bad.any(0))]
+    raise ValueError(
+        f"{name} must be finite, but has {found}{_locate(row, names[place], names)}. "
+        f"In all, that affects {bad.any(1).sum()} of {len(array)} rows, in {listed(affected)}. "
+        + MISSING_REMEDY
+    )
+
+
+def _locate(row: Any, column: str, names: list[str]) -> str:
+    return f" at row {row}, column {names.index(column)} ({column!r})"
