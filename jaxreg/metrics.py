@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -21,10 +22,12 @@ def _deviance(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
 
 def _mean_absolute_error(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
     assert loss.mean is not None
-    return _average(jnp.abs(y - loss.mean(eta)), weight)
+    return _average(jnp.abs(y - loss.mean(eta)).reshape(len(y), -1).sum(-1), weight)
 
 
 def _misclassification(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
+    if eta.ndim == 2:
+        return _average(1 - y[jnp.arange(len(y)), jnp.argmax(eta, -1)], weight)
     positive = jnp.clip(y, 0, 1)
     return _average(jnp.where(eta > 0, 1 - positive, positive), weight)
 
@@ -58,6 +61,23 @@ class Named:
         return BY_NAME[self.name](self.loss, eta, y, weight)
 
 
+@dataclass(frozen=True)
+class OverClasses:
+    """A metric of the multinomial loss, which sees `eta` and `y` as `(rows, classes)`."""
+
+    metric: Metric
+
+    def __call__(self, eta: Array, y: Array, weight: Array) -> Array:
+        shares = y.T if y.ndim == 2 else jax.nn.one_hot(y, len(eta), dtype=eta.dtype)
+        return self.metric(eta.T, shares, weight)
+
+
 def score(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
-    """Apply a metric, such that a row of weight zero counts for nothing even if it overflows."""
-    return metric(jnp.where(weight > 0, eta, 0), y, weight)
+    """Apply a metric, such that a row of weight zero counts for nothing even if it overflows.
+
+    Rows are the last axis. The tasks of a multi-task model are scored one by one, and averaged.
+    """
+    eta = jnp.where(jnp.broadcast_to(weight > 0, eta.shape), eta, 0)
+    if eta.ndim == 1 or isinstance(metric, OverClasses):
+        return metric(eta, y, weight)
+    return jnp.mean(jax.vmap(metric, (0, 0, None))(eta, y, weight))

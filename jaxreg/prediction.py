@@ -7,13 +7,19 @@ import numpy as np
 from jax import Array
 
 from jaxreg._jax import AnyArray, namespace, program, to_host
-from jaxreg.inputs.arrays import as_matrix, check_finite, per_row
+from jaxreg.inputs.arrays import as_matrix, check_finite
 from jaxreg.inputs.container import Container
+from jaxreg.inputs.joint import as_offset
 from jaxreg.metrics import Metric, score
 
 
 def linear_predictor(
-    coef: AnyArray, intercept: AnyArray, X: Any, offset: Any, container: Container
+    coef: AnyArray,
+    intercept: AnyArray,
+    X: Any,
+    offset: Any,
+    container: Container,
+    outputs: int | None = None,
 ) -> AnyArray:
     """`X @ coef + intercept + offset` in the working precision, with rows on the last axis."""
     X = as_matrix(X)
@@ -23,7 +29,7 @@ def linear_predictor(
             f"X has {p} columns, but the coefficients have shape {coef.shape}. "
             "Pass the columns that were fitted, in the same order."
         )
-    offset = np.zeros(n) if offset is None else per_row("offset", offset, n)
+    offset = as_offset(offset, n, outputs)
     if isinstance(X, np.ndarray) or not container.traced:
         check_finite("X", np.asarray(X))
     if container.traced or isinstance(X, Array):
@@ -49,6 +55,24 @@ def by_lane(y: AnyArray, lanes: tuple[int, ...]) -> AnyArray:
         )
     rows_last = y.T if y.ndim == 2 and y.shape[1] > 1 else y.reshape(-1)
     return namespace(y).broadcast_to(rows_last, (*lanes, len(y)))
+
+
+def joint_response(y: AnyArray, classes: object, outputs: int) -> AnyArray:
+    """`y` of a joint model, as `response` gives it, with rows last."""
+    if y.shape[1:] != (outputs,) and not (y.ndim == 1 and classes is not None):
+        raise ValueError(
+            f"y has shape {y.shape}, but the fit has {outputs} classes or tasks. "
+            "Give y one column for each."
+        )
+    return y.T
+
+
+@program(static_argnames="metric")
+def joint_errors(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
+    def one_lane(eta: Array) -> Array:
+        return jnp.asarray(score(metric, eta, y, weight), eta.dtype)
+
+    return jnp.vectorize(one_lane, signature="(k,n)->()")(eta)
 
 
 @program(static_argnames="metric")

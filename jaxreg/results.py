@@ -24,7 +24,8 @@ class Fit:
     """One fit, or many along leading axes: `(alphas, targets)`, each only if it was asked for.
 
     Attributes:
-        coef: In the units of `X`, with columns on the last axis.
+        coef: In the units of `X`, with columns on the last axis. Before it, a multinomial or
+            multi-task model has an axis of classes or tasks, which `intercept` has too.
         intercept: Zero if none was fitted.
         alpha: The strength of the penalty.
         objective: The weighted mean loss plus the penalty.
@@ -36,7 +37,7 @@ class Fit:
         loss: The loss that was minimized.
         history: With a solver's `record=True`, the objective at the start and after each step.
             Once a fit has stopped, its last value repeats.
-        classes: The two labels, negative first; None unless `y` held labels.
+        classes: The labels, sorted, so the negative of two is first; None unless `y` held labels.
         feature_names: The names of the columns, if `X` had any.
     """
 
@@ -55,14 +56,22 @@ class Fit:
     _has_offset: bool = static(default=False)
     _has_targets: bool = static(default=False)
 
+    @property
+    def _outputs(self) -> int | None:
+        """The classes or tasks of a joint model; None for an ordinary one."""
+        return self.coef.shape[-2] if self.coef.ndim == self.alpha.ndim + 2 else None
+
     def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
-        """`X @ coef + intercept + offset`, of shape `(alphas, rows, targets)` less absent axes."""
+        """`X @ coef + intercept + offset`, of shape `(alphas, rows, targets)` less absent axes.
+
+        The classes of a multinomial model take the place of the targets.
+        """
         container = Container.of(X)
         with container.scope():
-            return self._deliver(self._eta(X, offset, container), container)
+            return container.deliver(self._rows_first(self._eta(X, offset, container)))
 
     def predict(self, X: Any, offset: Any = None) -> AnyArray:
-        """The mean response: for two classes, the probability of `classes[1]`."""
+        """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
         if self.loss.mean is None:
             raise ValueError(
                 "This loss has no inverse link, so the mean response is unknown. Call "
@@ -70,18 +79,24 @@ class Fit:
             )
         container = Container.of(X)
         with container.scope():
-            return self._deliver(self.loss.mean(self._eta(X, offset, container)), container)
+            return container.deliver(
+                self.loss.mean(self._rows_first(self._eta(X, offset, container)))
+            )
 
     def classify(self, X: Any, offset: Any = None) -> AnyArray:
-        """The likelier label of each row. Text labels come as a NumPy array, whatever `X` is."""
-        if not self.loss._traits.two_class:
+        """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
+        traits = self.loss._traits
+        if not (traits.two_class or traits.many_classes):
             raise ValueError(
-                "classify needs a fit with loss='logistic'. Call predict or linear_predictor."
+                "classify needs a fit with loss='logistic' or 'multinomial'. "
+                "Call predict or linear_predictor."
             )
-        positive, labels = self.linear_predictor(X, offset) > 0, np.array(self.classes or (0, 1))
-        if isinstance(positive, jax.Array) and labels.dtype.kind in "biuf":
-            return jnp.where(positive, labels[1].item(), labels[0].item())
-        return labels[np.asarray(positive, int)]
+        eta = self.linear_predictor(X, offset)
+        places = eta.argmax(-1) if traits.many_classes else (eta > 0).astype(int)
+        labels = np.array(self.classes or range(eta.shape[-1] if traits.many_classes else 2))
+        if isinstance(places, jax.Array) and labels.dtype.kind in "biuf":
+            return jnp.asarray(labels.tolist())[places]
+        return labels[np.asarray(places)]
 
     def error(
         self,
@@ -98,9 +113,13 @@ class Fit:
             measure = as_metric(metric, self.loss)
             eta = self._eta(X, offset, container)
             weight = row_weights(sample_weight, eta.shape[-1])
-            check_metric_shape(measure, len(weight))
+            check_metric_shape(measure, len(weight), self._outputs)
             y, _ = response(y, self.loss, weight, self.classes)
             check_classes_for(measure, y.T, weight, "y")
+            if self._outputs is not None:
+                labels = self.classes if self.loss._traits.many_classes else None
+                y = prediction.joint_response(y, labels, self._outputs)
+                return container.deliver(prediction.joint_errors(measure, eta, y, weight))
             n_targets = self.alpha.shape[-1] if self._has_targets else 1
             if y.size != n_targets * len(y):
                 raise ValueError(
@@ -116,10 +135,12 @@ class Fit:
                 "This model was fitted with an offset. Pass offset= for these rows too, "
                 "as zeros if that is what you mean."
             )
-        return prediction.linear_predictor(self.coef, self.intercept, X, offset, container)
+        return prediction.linear_predictor(
+            self.coef, self.intercept, X, offset, container, self._outputs
+        )
 
-    def _deliver(self, by_row: AnyArray, container: Container) -> AnyArray:
-        return container.deliver(by_row.swapaxes(-1, -2) if self._has_targets else by_row)
+    def _rows_first(self, by_row: AnyArray) -> AnyArray:
+        return by_row.swapaxes(-1, -2) if self._has_targets or self._outputs else by_row
 
     def __len__(self) -> int:
         if not self.alpha.shape:
@@ -156,7 +177,8 @@ class Fit:
             return f"Fit(coef={self.coef!r})"
         loss = self.loss._traits.name or getattr(self.loss.fn, "__name__", "custom")
         alpha, converged = np.asarray(self.alpha), np.asarray(self.converged)
-        support = np.count_nonzero(np.asarray(self.coef), axis=-1)
+        used = np.asarray(self.coef) != 0
+        support = np.sum(used.any(-2) if self._outputs else used, axis=-1)
         parts = [
             f"loss={loss}",
             *([f"shape={alpha.shape}"] if alpha.ndim else []),

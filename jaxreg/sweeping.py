@@ -21,6 +21,8 @@ from jaxreg.engine.implicit_stages import (
     traced_lanes,
 )
 from jaxreg.engine.iterative import solve_lanes
+from jaxreg.engine.joint import JointProblem
+from jaxreg.engine.joint_lanes import as_one_vector, by_output
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path, stored_moments
 from jaxreg.inputs.padding import pad
@@ -50,6 +52,13 @@ class Solved:
     restore: AnyArray  # Indexes that order into the user's.
     objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
 
+    @property
+    def fitted(self) -> Lanes:
+        """The lanes, with an axis of outputs in the coefficients and intercepts of a joint model."""
+        if not isinstance(self.batch.problem, JointProblem):
+            return self.lanes
+        return by_output(self.batch, self.alphas, self.lanes)
+
 
 def sweep(
     request: Request, index: int, folds: Folds | None, report: Callable[[int], None]
@@ -76,7 +85,10 @@ def sweep(
         def on_progress(alphas_done: int, paths: range = paths) -> None:
             report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
 
-        given, objective = (batch, alphas, request.limits, _start(request, index, alphas)), None
+        given, objective = (
+            (batch, alphas, request.limits, _start(request, index, batch, alphas)),
+            None,
+        )
         moments = stored_moments(plan, batch, held_out) if request.solver is None else None
         if plan.traced:
             lanes, objective = traced_lanes(plan, request.solver, target.task, weights, *given)
@@ -111,10 +123,15 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     xp = namespace(objective)
     status = xp.where(proven & (lanes.status != Status.NO_MINIMUM), Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
-    coef = lanes.coef[:, : request.shape[1]]
+    if request.outputs is not None:
+        lanes = jax.tree.map(lambda leaf: leaf[path], _local(request, solved.fitted))
+    coef = lanes.coef[..., : request.shape[1]]
+    intercept = lanes.intercept + _level(target) - _times(coef, request.centre)
+    if request.loss._traits.many_classes:
+        intercept = intercept - intercept.mean(-1, keepdims=True)
     fit = Fit(
         coef=coef,
-        intercept=lanes.intercept + target.level - _times(coef, request.centre),
+        intercept=intercept,
         alpha=solved.alphas,
         objective=objective,
         n_iter=lanes.n_iter,
@@ -124,6 +141,7 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
         loss=request.loss,
         history=lanes.history,
         classes=request.classes,
+        feature_names=request.feature_names,
         _has_offset=request.options.offset is not None,
     )
     order = solved.restore
@@ -140,6 +158,11 @@ def _batch(request: Request, task: Task, weights: AnyArray) -> Batch:
 
 def _local(request: Request, tree: AnyArray) -> AnyArray:
     return tree if request.container.traced else to_host(tree)
+
+
+def _level(target: Target) -> AnyArray:
+    """To add to intercepts that have a leading axis of alphas."""
+    return target.level.T
 
 
 def _times(coef: AnyArray, centre: AnyArray) -> AnyArray:
@@ -180,6 +203,11 @@ def _check_init(request: Request) -> None:
         return
     if not isinstance(init, Fit):
         raise TypeError(f"init is a {type(init).__name__}. Pass an earlier Fit, such as cv.best.")
+    if init._outputs != request.outputs:
+        raise ValueError(
+            f"init has {init._outputs or 'no'} jointly fitted classes or tasks, but this model has "
+            f"{request.outputs or 'none'}. Start from a fit of the same kind."
+        )
     if init.coef.shape[-1] != p:
         raise ValueError(
             f"init has {init.coef.shape[-1]} coefficients, but X has {p} columns. "
@@ -187,7 +215,7 @@ def _check_init(request: Request) -> None:
         )
 
 
-def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
+def _start(request: Request, index: int, batch: Batch, alphas: AnyArray) -> Start | None:
     """For each alpha, the fit in `init` whose alpha is nearest."""
     init, p = request.options.init, request.shape[1]
     if init is None:
@@ -197,19 +225,20 @@ def _start(request: Request, index: int, alphas: AnyArray) -> Start | None:
         init = init[..., index]
     xp = namespace(init, alphas)
     nearest = xp.argmin(xp.abs(alphas[:, None] - init.alpha.reshape(1, -1)), axis=1)
-    coef = xp.reshape(init.coef, (-1, p))[nearest]
-    intercept = xp.reshape(init.intercept, -1)[nearest] - request.targets[index].level
-    return to_device(
-        Start(pad(coef, request.plan.p, 0), intercept + _times(coef, request.centre)),
-        request.container,
-    )
+    outputs = init.intercept.shape[init.alpha.ndim :]
+    coef = xp.reshape(init.coef, (-1, *outputs, p))[nearest]
+    intercept = xp.reshape(init.intercept, (-1, *outputs))[nearest] - _level(request.targets[index])
+    start = Start(pad(coef, request.plan.columns, 0), intercept + _times(coef, request.centre))
+    start = to_device(start, request.container)
+    return Start(*as_one_vector(batch, *start)) if outputs else start
 
 
 def _warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:
     if request.options.standardize is None and not request.container.traced and alphas.any():
-        penalized = np.ones(request.plan.p, bool)
-        penalized[request.plan.free_columns] = False
-        reporting.warn_if_scales_differ(np.asarray(batch.variance)[0], penalized)
+        penalized = np.ones(request.shape[1], bool)
+        penalized[request.free_columns] = False
+        variance = np.asarray(batch.variance)[0, : len(penalized)]
+        reporting.warn_if_scales_differ(variance, penalized, request.feature_names)
 
 
 def stack_targets(request: Request, by_target: list[AnyArray], axis: int) -> AnyArray:

@@ -1,6 +1,5 @@
 """Set up a batch of folds: their weights, scales and bounds, and the model with no columns."""
 
-from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from jaxreg._jax import epsilon, program, pytree, safe_divide, static
 from jaxreg.design import Dense
 from jaxreg.engine.intercept import best_intercept
+from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.problem import Point, Problem
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.losses import Loss
@@ -50,6 +50,7 @@ class Task:
     lower: Float[Array, " p"]
     upper: Float[Array, " p"]
     loss: Loss = static()
+    outputs: int | None = static(default=None)  # Of a joint model, laid out as in `JointProblem`.
 
 
 class Baseline(NamedTuple):
@@ -72,7 +73,7 @@ class Baseline(NamedTuple):
 
 
 class Batch(NamedTuple):
-    problem: Problem
+    problem: Any  # A `Problem`, or a `JointProblem`.
     regularizer: Regularizer  # With a leading axis of folds.
     mean: Float[Array, "folds p"]  # Zero without an intercept.
     variance: Float[Array, "folds p"]  # About `mean`; exactly zero for a constant column.
@@ -82,10 +83,8 @@ class Batch(NamedTuple):
 
     def only(self, fold: Array | int) -> "Batch":
         """A batch of just one of the folds."""
-        weights, rest = jax.tree.map(
-            lambda leaf: leaf[fold][None], (self.problem.weights, self[1:])
-        )
-        return Batch(replace(self.problem, weights=weights), *rest)
+        rest = jax.tree.map(lambda leaf: leaf[fold][None], self[1:])
+        return Batch(self.problem.only(fold), *rest)
 
 
 def column_moments(X: Dense, weights: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
@@ -110,23 +109,37 @@ def spread_of(variance: Array) -> Array:
 
 
 def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
-    weights, *rest = _set_up(task, weights)
-    return Batch(_problem(task, weights), *rest)
+    weights, centre, *rest = _set_up(task, weights)
+    return Batch(_problem(task, weights, centre), *rest)
 
 
-def _problem(task: Task, weights: Array) -> Problem:
-    return Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+def _problem(task: Task, weights: Array, centre: Array | None) -> Problem | JointProblem:
+    if task.outputs is None or centre is None:
+        return Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+    return JointProblem(task.X, task.y, task.offset, weights, centre, task.loss, task.outputs)
+
+
+def pose(task: Task, weights: Array) -> tuple[Any, Array, Array, Array]:
+    """Each fold's problem, with its coefficients' scales in the penalty, means and variances."""
+    weights = weights / weights.sum(-1, keepdims=True)
+    mean, mean_square, variance = column_moments(task.X, weights)
+    scale = jnp.where(task.standardize, spread_of(variance), 1)
+    mean = jnp.where(task.fit_intercept, mean, 0)
+    variance = jnp.where(task.fit_intercept, variance, mean_square)
+    problem = _problem(task, weights, lax.stop_gradient(mean))
+    if (outputs := task.outputs) is None:
+        return problem, scale, mean, variance
+    scale, variance = (
+        jnp.tile(jnp.pad(by_column, ((0, 0), (0, 1)), constant_values=1), (1, outputs))
+        for by_column in (scale, variance)
+    )
+    return problem, scale, jnp.zeros_like(scale), variance
 
 
 @program()
 def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
     """`X` is left out of the result, since a program copies whatever it returns."""
-    weights = weights / weights.sum(-1, keepdims=True)
-    problem = _problem(task, weights)
-    mean, mean_square, variance = column_moments(task.X, weights)
-    scale = jnp.where(task.standardize, spread_of(variance), 1)
-    mean = jnp.where(task.fit_intercept, mean, 0)
-    variance = jnp.where(task.fit_intercept, variance, mean_square)
+    problem, scale, mean, variance = pose(task, weights)
 
     def regularizer_for(scale: Array, variance: Array) -> Regularizer:
         given = Regularizer(task.penalty, scale, task.lower, task.upper)
@@ -139,16 +152,38 @@ def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
 
     regularizer = jax.vmap(regularizer_for)(scale, variance)
     coef = regularizer.clip(jnp.zeros_like(scale))
-    eta = jnp.broadcast_to(task.offset, weights.shape)
-    eta = eta + lax.cond(jnp.any(coef != 0), task.X.times, lambda _: jnp.zeros_like(weights), coef)
+    if isinstance(problem, JointProblem):
+        centre, null = problem.centre, _joint_null(problem, coef, task.fit_intercept)
+    else:
+        centre, null = None, _null(problem, coef)
+    return problem.weights, centre, regularizer, mean, variance, *null
+
+
+def _null(problem: Problem, coef: Array) -> tuple[Baseline, Point, Array]:
+    X, weights = problem.X, problem.weights
+    eta = jnp.broadcast_to(problem.offset, weights.shape)
+    eta = eta + lax.cond(jnp.any(coef != 0), X.times, lambda _: jnp.zeros_like(weights), coef)
     intercept, has_minimum = best_intercept(problem, eta)
 
     value, slope, second = problem.terms(eta + intercept[:, None])
-    tilt = jnp.where(task.fit_intercept, slope.sum(-1), 0)
-    gradient = task.X.transposed_times(slope)
+    tilt = jnp.where(problem.fit_intercept, slope.sum(-1), 0)
+    gradient = X.transposed_times(slope)
     null = Point(coef, intercept, value.sum(-1), gradient, tilt, jnp.abs(second).sum(-1))
-    perfect = jnp.sum(weights * task.loss._perfect(task.y)[None], -1)
+    perfect = jnp.sum(weights * problem.loss._perfect(problem.y)[None], -1)
     slope_size = jnp.sqrt(safe_divide(slope**2, weights).sum(-1))
     baseline = Baseline(perfect, jnp.abs(null.loss - perfect), slope_size)
-    null = jax.tree.map(lambda leaf: leaf[:, None], null)
-    return (weights, regularizer, mean, variance, baseline, null, has_minimum)
+    return baseline, jax.tree.map(lambda leaf: leaf[:, None], null), has_minimum
+
+
+def _joint_null(
+    problem: JointProblem, coef: Array, fit_intercept: Array
+) -> tuple[Baseline, Point, Array]:
+    coef, has_minimum = problem.with_best_intercepts(coef, fit_intercept)
+    terms = jax.vmap(problem.terms)(coef, problem.weights, problem.centre)
+    gradient = jax.vmap(problem.transposed_times)(terms.slope, problem.centre).reshape(coef.shape)
+    loss, perfect = terms.value.sum(-1), problem.perfect_loss()
+    zero = jnp.zeros_like(loss)
+    null = Point(coef, zero, loss, gradient, zero, terms.curvature.sum(-1).mean(-1))
+    slope_size = jnp.sqrt(safe_divide((terms.slope**2).sum(1), problem.weights).sum(-1))
+    baseline = Baseline(perfect, jnp.abs(loss - perfect), slope_size)
+    return baseline, jax.tree.map(lambda leaf: leaf[:, None], null), has_minimum

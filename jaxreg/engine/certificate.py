@@ -9,6 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxreg._jax import dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Batch, spread_of
+from jaxreg.engine.joint import JointProblem
+from jaxreg.engine.joint_curvature import JointHessian
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.problem import Problem, RowTerms, row_terms
 from jaxreg.engine.regularizer import Regularizer
@@ -43,7 +45,9 @@ def certify(
 
     def for_lane(lane: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         alpha, w, b = lane
-        if batch.problem.loss._traits.least_squares and not len(free_columns):
+        if isinstance(batch.problem, JointProblem):
+            found = _for_joint_model(batch, free_columns, regularizer, alpha, w)
+        elif batch.problem.loss._traits.least_squares and not len(free_columns):
             smooth = batch.problem if moments is None else moments.only(fold)
             found = _for_least_squares(batch, smooth, regularizer, alpha, w, b)
         else:
@@ -94,6 +98,39 @@ def _from_rows(
     return _Evidence(loss, gradient, tilt, -loss_conjugate - penalty_conjugate, size)
 
 
+def _for_joint_model(
+    batch: Batch, free_columns: Array, regularizer: Regularizer, alpha: Array, w: Array
+) -> _Evidence:
+    """As `_from_rows`, with the intercepts among the unpenalized columns."""
+    problem: JointProblem = batch.problem
+    weights, centre, conjugate = (
+        problem.weights[0],
+        problem.centre[0],
+        problem.loss._traits.conjugate,
+    )
+    terms = problem.terms(w, weights, centre)
+    loss, gradient = terms.value.sum(), problem.transposed_times(terms.slope, centre).ravel()
+    if conjugate is None:
+        return _Evidence(loss, gradient, 0 * loss, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
+
+    free = jnp.append(free_columns, jnp.arange(len(centre), len(w), len(centre) + 1))
+    coupling = None if terms.coupling is None else terms.coupling[None]
+    hessian = JointHessian(problem, terms.curvature[None], coupling)
+    inside = (w > regularizer.lower) & (w < regularizer.upper)
+    step = _newton_step(hessian.block(0, free), gradient[free], inside[free])
+    slope = terms.slope - hessian.bend_rows(0, problem.times((0 * w).at[free].set(step), centre))
+    dual_gradient = _zeroed(batch, problem.transposed_times(slope, centre).ravel(), free)
+    shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
+    # A penalty other than the elastic net is never shown the intercepts.
+    balanced = ~jnp.any((dual_gradient[free] != 0) & inside[free])
+
+    y, slope = problem.by_output(problem.y), shrink * slope
+    by_row = conjugate(safe_divide(slope, weights[None]).T, y.T).reshape(len(weights), -1).sum(-1)
+    rows = jnp.where(weights > 0, weights * by_row, 0) - jnp.sum(slope * problem.offset, 0)
+    dual = jnp.where(balanced, -rows.sum() - penalty_conjugate, -jnp.inf)
+    return _Evidence(loss, gradient, 0 * loss, dual, jnp.sum(jnp.abs(rows) + jnp.abs(terms.value)))
+
+
 def _for_least_squares(
     batch: Batch,
     smooth: Problem | Moments,
@@ -129,17 +166,22 @@ def _balanced(
     if len(free_columns):
         free = X.take_columns(free_columns)
         mean = free.transposed_times(share)
-        gram = free.gram(weights, mean)
-        scale = jnp.where(movable, safe_divide(1, jnp.sqrt(jnp.diagonal(gram))), 0)
-        inverse = jnp.linalg.pinv(gram * jnp.outer(scale, scale), hermitian=True)
-        step = scale * dot(inverse, scale * free.transposed_times(slope))
+        step = _newton_step(free.gram(weights, mean), free.transposed_times(slope), movable)
         slope -= weights * (free.times(step) - dot(mean, step))
-    gradient = X.transposed_times(slope)
-    noise = 256 * epsilon(slope) * spread_of(batch.variance[0]) * batch.baseline.slope[0]
-    balanced = jnp.zeros(len(gradient), bool).at[free_columns].set(True) & (
-        jnp.abs(gradient) <= noise
-    )
-    return slope, jnp.where(balanced, 0, gradient)
+    return slope, _zeroed(batch, X.transposed_times(slope), free_columns)
+
+
+def _newton_step(hessian: Array, gradient: Array, movable: Array) -> Array:
+    scale = jnp.where(movable, safe_divide(1, jnp.sqrt(jnp.diagonal(hessian))), 0)
+    inverse = jnp.linalg.pinv(hessian * jnp.outer(scale, scale), hermitian=True)
+    return scale * dot(inverse, scale * gradient)
+
+
+def _zeroed(batch: Batch, gradient: Array, free_columns: Array) -> Array:
+    """With zeros for those unpenalized columns at which it is only rounding error."""
+    noise = 256 * epsilon(gradient) * spread_of(batch.variance[0]) * batch.baseline.slope[0]
+    is_free = jnp.zeros(len(gradient), bool).at[free_columns].set(True)
+    return jnp.where(is_free & (jnp.abs(gradient) <= noise), 0, gradient)
 
 
 def _loss_conjugate(problem: Problem, weighted_slope: Array) -> tuple[Array, Array]:

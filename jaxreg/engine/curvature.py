@@ -1,5 +1,7 @@
 """Hessians of the mean loss, with the intercept eliminated: computed from rows, or stored."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,6 +14,8 @@ from jaxreg._jax import AnyArray, dot, epsilon, safe_divide
 from jaxreg.design import Dense
 from jaxreg.design.gram import transposed
 from jaxreg.engine.batch import Batch
+from jaxreg.engine.joint import JointProblem
+from jaxreg.engine.joint_curvature import JointHessian
 
 FULL_LIFT = 2.0**13  # The damping at which the lift reaches one in float64.
 
@@ -42,6 +46,10 @@ class RowHessian(NamedTuple):
     def times(self, fold: Array, w: Float[Array, " p"]) -> Array:
         rows = self.weights[fold] * (self.X.times(w) - dot(self.mean[fold], w))
         return self.X.transposed_times(rows) - self.mean[fold] * rows.sum()
+
+    def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
+        """The product with a vector, and the diagonal."""
+        return partial(self.times, fold), jnp.sum(self.root(fold) ** 2, 0)
 
 
 class SharedHessian(NamedTuple):
@@ -87,7 +95,7 @@ class FoldGrams(NamedTuple):
         return (whole - dot(inner, self.held_out)) / self.share[:, None, None]
 
 
-Hessian = RowHessian | SharedHessian | FoldGrams
+Hessian = RowHessian | SharedHessian | FoldGrams | JointHessian
 
 
 class Reference(NamedTuple):
@@ -107,15 +115,17 @@ def constant_hessian(batch: Batch) -> RowHessian:
 
 def row_hessian(
     batch: Batch, coef: Float[Array, "folds p"], intercept: Array, damping: Array
-) -> RowHessian:
+) -> RowHessian | JointHessian:
     """At one point of each fold, made positive where the loss is concave or flat."""
     problem, baseline = batch.problem, batch.baseline
-    value, slope, second = problem.terms(problem.eta(coef, intercept))
     # When shorter steps fail too, the Hessian is singular. Then flat rows are lifted towards the
     # curvature of a parabola with the same slope and height.
+    lift = jnp.minimum(epsilon(coef) * jnp.minimum(damping, FULL_LIFT) ** 4, 1)
+    if isinstance(problem, JointProblem):
+        return JointHessian.at(problem, coef, lift, baseline.perfect)
+    value, slope, second = problem.terms(problem.eta(coef, intercept))
     height = jnp.abs(value.sum(-1) - baseline.perfect)
     typical = safe_divide(safe_divide(slope**2, problem.weights).sum(-1), 2 * height, 1)
-    lift = jnp.minimum(epsilon(coef) * jnp.minimum(damping, FULL_LIFT) ** 4, 1)
     weights = jnp.abs(second) + (lift * typical)[:, None] * problem.weights
     total = weights.sum(-1)
     mean = safe_divide(problem.X.transposed_times(weights), total[:, None])

@@ -11,6 +11,7 @@ from jax import Array
 from jaxreg._jax import dot, safe_divide
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.curvature import Hessian, RowHessian
+from jaxreg.engine.joint_curvature import JointHessian
 from jaxreg.engine.model import Minimizers, Models
 from jaxreg.solvers.base import Composite, iterate
 from jaxreg.solvers.proximal_gradient import ProximalGradient, State
@@ -37,8 +38,8 @@ class FirstOrder:
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
         if self.matrix_free:
-            assert isinstance(hessian, RowHessian)
-            times, diagonal = partial(hessian.times, fold), jnp.sum(hessian.root(fold) ** 2, 0)
+            assert isinstance(hessian, RowHessian | JointHessian)
+            times, diagonal = hessian.operator(fold)
         else:
             H = hessian.block(fold, None)
             times, diagonal = partial(dot, H), jnp.diagonal(H)

@@ -34,7 +34,7 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     # Ridge shrinks each eigenvector of the Hessian by its eigenvalue against alpha. These are
     # its diagonal entries, whose sum bounds the spectrum from above.
     diagonal = safe_divide(null.curvature[0, 0] * variance, regularizer.l2)
-    ridge_top = jnp.sum(diagonal) / RIDGE_TOP_SHRINKAGE
+    ridge_top = jnp.sum(diagonal) / batch.problem.outputs / RIDGE_TOP_SHRINKAGE
     weakest = jnp.min(diagonal, where=diagonal > 0, initial=jnp.inf)
     ridge_ratio = safe_divide(weakest * jnp.where(wide, 1e-2, 1e-4), ridge_top)
     is_ridge = jnp.all(regularizer.l1 == 0) & (ridge_top > 0)

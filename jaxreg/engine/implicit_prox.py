@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxreg._jax import dot, epsilon, safe_divide
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.implicit_rules import Map, as_root
+from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.problem import Problem, row_terms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties import Penalty
@@ -19,22 +20,16 @@ STEPS_PER_RANK, EXTRA_STEPS = 20, 200
 
 def at_fixed_point(
     problem: Problem,
-    weights: Array,
+    fold: Array,
     variance: Array,
     regularizer: Regularizer,
     alpha: Array,
     found: tuple[Array, Array],
 ) -> tuple[Array, Array]:
     """One lane's coefficients and intercept, `found`, as functions of the other arguments."""
-    n, p = problem.X.shape
+    (n, p), weights = problem.X.shape, problem.weights[fold]
     curvature = row_terms(problem.loss, problem.eta(*found), problem.y, weights).curvature
-    rate = safe_divide(1, jnp.abs(curvature).sum(), 1)
-    if not regularizer.penalty.convex:
-        rate /= 4 * p  # Its fixed points depend on the step, but survive a shorter one.
-    # The prox needs steps that follow the scales as they change.
-    scale = regularizer.scale
-    steps = lax.stop_gradient(rate * (scale / regularizer.metric(spread_of(variance))) ** 2)
-    steps = jnp.append(steps / scale**2, lax.stop_gradient(rate))
+    steps = jnp.append(*_steps(regularizer, variance, jnp.abs(curvature).sum()))
     # In these units the prox has a symmetric Jacobian.
     unit = lax.stop_gradient(jnp.sqrt(steps))
 
@@ -52,6 +47,42 @@ def at_fixed_point(
     start = jnp.append(*found) / unit
     params = unit * fixed_point(descent, prox, start, min(n, p))
     return params[:-1], params[-1]
+
+
+def joint_fixed_point(
+    problem: JointProblem,
+    fold: Array,
+    variance: Array,
+    regularizer: Regularizer,
+    alpha: Array,
+    found: tuple[Array, Array],
+) -> tuple[Array, Array]:
+    """As `at_fixed_point`, for a model whose intercepts are among its coefficients."""
+    weights, centre, (coef, unused) = problem.weights[fold], problem.centre[fold], found
+    curvature = problem.terms(coef, weights, centre).curvature.sum(-1).mean()
+    steps, _ = _steps(regularizer, variance, curvature)
+    unit = lax.stop_gradient(jnp.sqrt(steps))
+
+    def descent(z: Array) -> Array:
+        slope = problem.terms(unit * z, weights, centre).slope
+        return z - steps * problem.transposed_times(slope, centre).ravel() / unit
+
+    def prox(z: Array) -> Array:
+        return regularizer.prox(unit * z, steps, alpha) / unit
+
+    rank = min(len(weights) * problem.outputs, len(coef))
+    return unit * fixed_point(descent, prox, coef / unit, rank), unused
+
+
+def _steps(regularizer: Regularizer, variance: Array, curvature: Array) -> tuple[Array, Array]:
+    """For the coefficients, and for the intercept."""
+    rate = lax.stop_gradient(safe_divide(1, curvature, 1))
+    if not regularizer.penalty.convex:
+        rate /= 4 * len(variance)  # Its fixed points depend on the step, but survive a shorter one.
+    # The prox needs steps that follow the scales as they change.
+    scale = regularizer.scale
+    steps = lax.stop_gradient(rate * (scale / regularizer.metric(spread_of(variance))) ** 2)
+    return steps / scale**2, rate
 
 
 def fixed_point(descent: Map, prox: Map, found: Array, rank: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from jaxreg.engine.first_order import FirstOrder
+from jaxreg.engine.joint_ridge import ConjugateGradients
 from jaxreg.engine.model import Method
 from jaxreg.engine.pivoting import Pivoting
 from jaxreg.engine.spectral import Spectral
@@ -19,6 +20,7 @@ TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
 MAX_WINDOW = 128
+JOINT_WINDOW = 3  # Times the usual window: the most outputs, over all its lanes, without pivoting.
 # One Hessian and one ridge term serve alphas down to this share of the largest.
 REACH = 1 / 3
 ROUND_FLOPS = 2e10  # In the inner steps of one round, so that Ctrl-C is heard soon.
@@ -50,6 +52,16 @@ class Plan:
     traced: bool
     tuning: Tuning
     positive: bool = False  # Every alpha is known to be above zero.
+    outputs: int | None = None  # Of a joint model, whose `p` counts coefficients and intercepts.
+
+    @property
+    def columns(self) -> int:
+        """Of `X`."""
+        return self.p if self.outputs is None else self.p // self.outputs - 1
+
+    @property
+    def _etas(self) -> int:
+        return self.n * (self.outputs or 1)
 
     def for_free_columns(self) -> Self:
         """The plan for fitting the unpenalized columns alone."""
@@ -62,11 +74,19 @@ class Plan:
 
     @property
     def _factors_ridge(self) -> bool:
-        return self.kind == Kind.RIDGE and not self.bounded and min(self.n, self.p) <= MAX_FACTORED
+        small = self.outputs is None and min(self.n, self.p) <= MAX_FACTORED
+        return self.kind == Kind.RIDGE and not self.bounded and small
+
+    @property
+    def _iterates_ridge(self) -> bool:
+        large = self.outputs is not None and self.p > ALWAYS_ALL_COLUMNS
+        return self.kind == Kind.RIDGE and not self.bounded and large
 
     def method(self, n_folds: int, support: int = 0) -> Method:
         """For lanes that use `support` columns. Under a trace that is unknown, so be generous."""
-        n, p = self.n, self.p
+        n, p = self._etas, self.p
+        if self._iterates_ridge:
+            return ConjugateGradients(self._steps_per_round(self.n, n_folds))
         if self._factors_ridge:
             return Spectral(by_rows=p > max(n, ALWAYS_ALL_COLUMNS))
         if self.kind != Kind.CUSTOM:
@@ -80,15 +100,21 @@ class Plan:
                 if size >= min(needed, p):
                     return Pivoting(size if size < p else None)
         matrix_free = p > max(min(n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
-        step_flops = (
-            8 * (n if matrix_free else p) * p * n_folds * min(self.n_alphas, self.tuning.window)
-        )
-        steps = int(np.clip(ROUND_FLOPS // step_flops, 100, 2000))
+        matrix_free |= self.outputs is not None
+        steps = self._steps_per_round(self.n if matrix_free else p, n_folds)
         return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
+
+    def _steps_per_round(self, rows: int, n_folds: int) -> int:
+        step_flops = 8 * rows * self.p * n_folds * min(self.n_alphas, self.tuning.window)
+        return int(np.clip(ROUND_FLOPS // step_flops, 100, 2000))
 
     @property
     def window(self) -> int:
         """The whole grid, where one exact model solves it in a single round."""
+        if self.outputs is not None and (self._iterates_ridge or self.kind == Kind.CUSTOM):
+            # The outputs fill the matrix products, and a near start is worth more.
+            lanes = 1 if self._iterates_ridge else JOINT_WINDOW * self.tuning.window // self.outputs
+            return min(self.n_alphas, self.tuning.window, max(lanes, 1))
         all_columns = self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
         exact = self.least_squares and (all_columns or self._factors_ridge)
         return min(self.n_alphas, MAX_WINDOW if exact else self.tuning.window)
@@ -104,7 +130,8 @@ class Plan:
         """Folds of many rows have much the same Hessian, and it costs more than their gradients."""
         large = self.n * self.p >= SHARED_HESSIAN_MIN_ENTRIES
         tall = self.n >= SHARED_HESSIAN_ROWS_PER_COLUMN * self.p and self.p <= WORKING_SETS[-1]
-        return large and tall and self.n_alphas > 1 and not (self.least_squares or self.traced)
+        suits = self.outputs is None and not (self.least_squares or self.traced)
+        return large and tall and self.n_alphas > 1 and suits
 
     def fold_groups(self, n_folds: int) -> np.ndarray:
         """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
@@ -120,19 +147,19 @@ class Plan:
 
     @property
     def budget(self) -> int:
-        return max(self.tuning.lane_bytes, 4 * self.n * self.p)
+        return max(self.tuning.lane_bytes, 4 * self.n * self.columns)
 
     def folds_per_batch(self, n_folds: int) -> int:
         """Batches are of one size, so that they share their compiled programs."""
         if self.traced:
             return n_folds
-        numbers = ROW_ARRAYS * self.n + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
+        numbers = ROW_ARRAYS * self._etas + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
         n_batches = -(-n_folds // max(self.budget // (8 * numbers), 1))
         return -(-n_folds // n_batches)
 
     @property
     def lanes_per_pass(self) -> int:
         """For passes that hold a few arrays of all rows or all columns for each lane."""
-        fitting = self.budget // (8 * 8 * (self.n + self.p))
+        fitting = self.budget // (8 * 8 * (self._etas + self.p))
         n_passes = -(-self.n_alphas // max(fitting, 1))
         return -(-self.n_alphas // n_passes)

@@ -1,6 +1,7 @@
 """The smooth part of the objective: each fold's weighted mean loss, and its derivatives."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +58,11 @@ class Problem:
     weights: Float[Array, "folds n"]
     fit_intercept: Bool[Array, ""]
     loss: Loss = static()
+
+    outputs: ClassVar[int] = 1
+
+    def only(self, fold: Array | int) -> Self:
+        return replace(self, weights=self.weights[fold][None])
 
     def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
         return _eta(self.X, self.offset, coef, intercept)

@@ -10,7 +10,6 @@ from jaxreg.engine.curvature import (
     FULL_LIFT,
     Hessian,
     Reference,
-    RowHessian,
     SharedHessian,
     row_hessian,
     take,
@@ -21,7 +20,7 @@ from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window
 
 
 @program()
-def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[RowHessian, Reference]:
+def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Reference]:
     """Mid-window while all goes well. Else at the first unfinished lane, to be sure of progress."""
     active = window.active(goal)
     rank = jnp.cumsum(active, 1)

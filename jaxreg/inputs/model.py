@@ -16,6 +16,7 @@ from jaxreg.losses import Loss
 from jaxreg.metrics import Metric
 from jaxreg.penalties import L1, ElasticNet, Penalty
 from jaxreg.penalties.elastic_net import mixture_parts
+from jaxreg.penalties.multi_task import MultiTask
 
 T = TypeVar("T")
 
@@ -77,13 +78,21 @@ def takes_any_rows(loss: Loss, n_rows: int) -> bool:
 
 
 def as_metric(metric: Any, loss: Loss) -> Metric:
+    measure = _as_function(metric, loss)
+    return metrics.OverClasses(measure) if loss._traits.many_classes else measure
+
+
+def _as_function(metric: Any, loss: Loss) -> Metric:
     if not isinstance(metric, str):
         _check_function("metric", metric, "(eta, y, weight)")
         return metric
     _look_up("metric", metric, metrics.BY_NAME, "a function (eta, y, weight) -> error")
     if metric == "mae" and loss.mean is None:
         raise ValueError("metric 'mae' needs the mean response. Pass loss=Loss(fn, mean=...).")
-    if metric in metrics.FOR_CLASSES and loss._traits.name and not loss._traits.two_class:
+    if loss._traits.many_classes:
+        if metric == "auc":
+            raise ValueError("metric 'auc' is for two classes. Use 'misclassification'.")
+    elif metric in metrics.FOR_CLASSES and loss._traits.name and not loss._traits.two_class:
         raise ValueError(
             f"metric {metric!r} is for two classes, but the loss is {loss._traits.name!r}. "
             "Pass loss='logistic', or use 'deviance' or 'mae'."
@@ -91,10 +100,13 @@ def as_metric(metric: Any, loss: Loss) -> Metric:
     return metrics.Named(metric, loss)
 
 
-def check_metric_shape(metric: Metric, n_rows: int) -> None:
+def check_metric_shape(metric: Metric, n_rows: int, outputs: int | None = None) -> None:
+    etas: tuple[int, ...] = (n_rows,)
+    if isinstance(metric, metrics.OverClasses):
+        metric, etas = metric.metric, (n_rows, outputs or 1)
     if isinstance(metric, metrics.Named):
         return
-    if (shape := _shape_of("metric", metric, (n_rows,), (n_rows,), (n_rows,))) != ():
+    if (shape := _shape_of("metric", metric, etas, etas, (n_rows,))) != ():
         raise ValueError(f"metric returned shape {shape}. It must return one number for all rows.")
 
 
@@ -167,6 +179,10 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
         )
     if (parts := mixture_parts(penalty)) is not None:
         return _as_elastic_net(*parts, n_columns)
+    if isinstance(penalty, MultiTask):
+        net = _as_elastic_net(penalty.l1_ratio, penalty.factor, n_columns)
+        is_ridge = is_concrete(net.l1_ratio) and net.l1_ratio == 0
+        return net if is_ridge else MultiTask(net.l1_ratio, net.factor)
     if isinstance(penalty, Penalty) and is_concrete(penalty):
         penalty.check(n_columns)
     is_pytree = all(isinstance(leaf, ArrayLike) for leaf in jax.tree.leaves(penalty))

@@ -15,7 +15,8 @@ from jaxreg.engine import iterative
 from jaxreg.engine.batch import Task
 from jaxreg.engine.path import Limits
 from jaxreg.engine.plan import Kind, Plan
-from jaxreg.inputs.arrays import as_flag, as_matrix, as_real, per_row, row_weights
+from jaxreg.inputs import frames, joint
+from jaxreg.inputs.arrays import as_flag, as_matrix, as_real, row_weights
 from jaxreg.inputs.centring import centre_of, centred, check_magnitudes
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
@@ -24,6 +25,7 @@ from jaxreg.inputs.padding import pad, padded_shape
 from jaxreg.inputs.response import Classes, response
 from jaxreg.losses import Loss
 from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.penalties.multi_task import MultiTask
 from jaxreg.solvers import NormalEquation
 
 DEFAULT_TOL = {8: 1e-6, 4: 1e-5}  # By the bytes in a float.
@@ -54,8 +56,8 @@ class Target:
     """One response. The user's intercept is the task's plus `level`, less the centre's share."""
 
     task: Task
-    y: AnyArray
-    level: AnyArray
+    y: AnyArray  # With rows on the last axis.
+    level: AnyArray  # In a joint model, `(outputs, 1)`.
 
 
 @dataclass(frozen=True)
@@ -68,28 +70,41 @@ class Request:
     limits: Limits
     grid: Grid
     targets: list[Target]
-    has_targets: bool  # `y` was 2-D.
+    has_targets: bool  # `y` was 2-D, and each column is fitted on its own.
     centre: AnyArray  # Subtracted from each row of `X`.
     weight: AnyArray
     offset: AnyArray
     loss: Loss
     classes: Classes | None
     whole_rows: bool  # The loss can only be applied to all rows at once.
+    feature_names: tuple[str, ...] | None
+    # For the columns of `X`, where a joint model's plan and task have them for every output.
+    free_columns: np.ndarray | None
+    bounds: tuple[AnyArray, AnyArray]
+
+    @property
+    def outputs(self) -> int | None:
+        """The classes or tasks of a joint model; None for an ordinary one."""
+        return self.plan.outputs
 
 
 def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) -> Request:
     """Everything is checked before anything is compiled."""
+    names = frames.column_names(X)
+    frames.check_rows_agree(X, y=y, sample_weight=options.sample_weight, offset=options.offset)
+    frames.check_column_options(names, options.penalty, options.bounds)
     X = as_matrix(X)
     n, p = X.shape
     loss, penalty = as_loss(options.loss, n), as_penalty(options.penalty, p)
     weight = row_weights(options.sample_weight, n)
-    offset = np.zeros(n) if options.offset is None else per_row("offset", options.offset, n)
     y, classes = response(y, loss, weight)
+    outputs = joint.count_outputs(y, classes, loss, options.penalty)
+    offset = joint.as_offset(options.offset, n, outputs)
     lower, upper = as_bounds(options.bounds, p)
     fit_intercept = as_flag("fit_intercept", options.fit_intercept)
     standardize = options.standardize is not None and as_flag("standardize", options.standardize)
     limits = _as_limits(options, container)
-    check_fits_in_memory("the coefficients", grid.size * (y.size // n) * p, "alphas")
+    check_fits_in_memory("the coefficients", grid.size * (outputs or y.size // n) * p, "alphas")
 
     bounded = not is_concrete(lower, upper) or bool(np.isfinite([lower, upper]).any())
     kind, free_columns = _structure(penalty)
@@ -109,12 +124,13 @@ def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) 
         container.traced,
         settings,
     )
+    plan = plan if outputs is None else joint.joint_plan(plan, outputs, options.solver)
     _check_pairing(plan, penalty, grid, options.solver)
 
     shifts = fit_intercept and (solver is None or iterative.centres_data(solver))
     centre = centre_of(X, weight) if shifts else np.zeros(p)
     block_bytes = WHOLE_ROWS if whole_rows else settings.block_bytes
-    design = Dense(centred(X, centre, weight, (rows, columns), container), block_bytes)
+    design = Dense(centred(X, centre, weight, (rows, columns), container, names), block_bytes)
     if columns > p:
         assert isinstance(penalty, ElasticNet)
         penalty = ElasticNet(penalty.l1_ratio, pad(penalty.factor, columns, 1))
@@ -123,18 +139,22 @@ def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) 
     def target(y: AnyArray) -> Target:
         # Under the squared loss only `y - offset` matters. Under others `y` must stay as it is.
         shifted = y - offset if least_squares else -offset
-        level = centre_of(shifted, weight) if shifts else 0.0
-        by_row = (shifted - level, np.zeros(n)) if least_squares else (y, offset + level)
+        level = centre_of(shifted.T, weight) if shifts else np.zeros(shifted.shape[:-1])
+        level = level if outputs is None else level[:, None]
+        by_row = (shifted - level, 0 * offset) if least_squares else (y, offset + level)
         if is_concrete(by_row[0]):
+            by_column = by_row[0].reshape(-1, n).T
             with np.errstate(all="ignore"):
-                squares = np.sum(by_row[0] ** 2, keepdims=True)
-            check_magnitudes("y", y, by_row[0][:, None], squares, weight)
+                squares = np.sum(by_column**2, 0)
+            check_magnitudes("y", y, by_column, squares, weight)
         flags: Any = np.array(fit_intercept), np.array(standardize)
         task = Task(
             design, pad(by_row[0], rows), pad(by_row[1], rows), *flags, penalty, *bounds, loss
         )
+        task = task if outputs is None else joint.joint_task(task, outputs)
         return Target(to_device(task, container), y, level)
 
+    has_targets = y.ndim == 2 and outputs is None
     return Request(
         options=options,
         container=container,
@@ -143,14 +163,17 @@ def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) 
         solver=solver,
         limits=limits,
         grid=grid,
-        targets=[target(y[:, t]) for t in range(y.shape[1])] if y.ndim == 2 else [target(y)],
-        has_targets=y.ndim == 2,
+        targets=[target(y[:, t]) for t in range(y.shape[1])] if has_targets else [target(y.T)],
+        has_targets=has_targets,
         centre=centre,
         weight=weight,
         offset=offset,
         loss=loss,
         classes=classes,
         whole_rows=whole_rows,
+        feature_names=names,
+        free_columns=free_columns,
+        bounds=(lower, upper),
     )
 
 
@@ -202,7 +225,8 @@ def _check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any) -> Non
                 "bounds can be met exactly only with a penalty that is separable and convex. "
                 "Declare those traits if they hold, or build the bounds into its prox."
             )
-        gradient = jax.ShapeDtypeStruct((plan.p,), jnp.result_type(float))
+        shape = (1, plan.columns) if isinstance(penalty, MultiTask) else (plan.columns,)
+        gradient = jax.ShapeDtypeStruct(shape, jnp.result_type(float))
         if grid.values is None and jax.eval_shape(penalty.alpha_max, gradient) is None:
             raise ValueError(
                 "This penalty has no alpha_max, so no default grid can be chosen. "

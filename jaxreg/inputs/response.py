@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
 from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
-from jaxreg.inputs.labels import Classes, encode
+from jaxreg.inputs.labels import Classes, encode, encode_many
 from jaxreg.losses import Loss
 
 __all__ = ["Classes", "response"]
@@ -13,7 +13,7 @@ __all__ = ["Classes", "response"]
 def response(
     y: Any, loss: Loss, weight: AnyArray, classes: Classes | None = None
 ) -> tuple[AnyArray, Classes | None]:
-    """`y` as floats, 1-D or 2-D as given, and its two classes if it holds labels.
+    """`y` as floats, 1-D or 2-D as given, and its classes if it holds labels.
 
     `classes` are those of an earlier fit. A row of weight zero may hold any finite value, which is
     replaced by that of a row that counts.
@@ -27,9 +27,13 @@ def response(
     live = (weight > 0)[:, None] if given.ndim == 2 else weight > 0
     if loss._traits.two_class:
         values, classes = encode(given, live, classes)
+    elif loss._traits.many_classes:
+        values, classes = encode_many(given, live, classes)
+        live = live if values.ndim == 2 else weight > 0
     else:
         values = as_floats("y", y)
-    values = _within_domain(values, live, loss)
+    if classes is None:
+        values = _within_domain(values, live, loss)
     xp = namespace(values, live)
     return xp.where(live, values, xp.asarray(values)[xp.argmax(weight)][None]), classes
 

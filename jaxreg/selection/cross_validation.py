@@ -81,7 +81,7 @@ def cross_validate(
     container = Container.of(X)
     with container.scope():
         request = prepare(X, y, many_alphas(alphas, alpha_ratio), options, container)
-        splits = as_splits(folds, seed, request.targets[0].y, request.weight)
+        splits = splits_for(request, folds, seed)
         measure, keep = as_metric(metric, request.loss), as_flag("keep", keep)
         check_scoring(request, splits, measure, keep)
         n_fits = (len(splits) + 1) * request.grid.size * len(request.targets)
@@ -93,6 +93,11 @@ def cross_validate(
         if not container.traced:
             _warn(request, outcomes)
         return container.deliver(_combine(request, outcomes))
+
+
+def splits_for(request: Request, folds: Any, seed: int) -> Splits:
+    many_classes = request.loss._traits.many_classes
+    return as_splits(folds, seed, request.targets[0].y, request.weight, many_classes)
 
 
 class _Outcome(NamedTuple):
@@ -157,10 +162,8 @@ def _warn(request: Request, outcomes: list[_Outcome]) -> None:
 
 def _is_null(request: Request, coef: np.ndarray) -> bool:
     """Whether every penalized coefficient is as near to zero as its bounds allow."""
-    task = request.targets[0].task
-    at_rest = np.clip(0, *to_host((task.lower, task.upper)))[: len(coef)]
-    settled = coef == at_rest
-    settled[request.plan.free_columns] = True
+    settled = coef == np.clip(0, *to_host(request.bounds))
+    settled[..., request.free_columns] = True
     return bool(settled.all())
 
 
@@ -175,7 +178,7 @@ def fit_folds(X: Any, y: Any, alphas: Any, *, folds: Any, seed: int = 0, **keywo
     with container.scope():
         request = prepare(X, y, many_alphas(alphas, None), options, container)
         target = request.targets[0]
-        splits = as_splits(folds, seed, target.y, request.weight)
+        splits = splits_for(request, folds, seed)
         paths = [
             to_fit(request, target, solved, place)[0]
             for solved in sweep(request, 0, splits, lambda done: None)

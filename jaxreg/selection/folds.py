@@ -43,10 +43,14 @@ class Splits:
         return jax.tree.map(lambda part: np.pad(part, ((1, 0), (0, 0))), parts)
 
 
-def as_splits(folds: Any, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
+def as_splits(
+    folds: Any, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool = False
+) -> Splits:
+    """`y` has rows on its last axis. With `many_classes` it holds their numbers or shares."""
     n = len(weight)
+    y = y if y.ndim == 1 else y.argmax(0) if many_classes else y[0]
     if is_count(folds):
-        return _shuffled(int(folds), seed, y, weight)
+        return _shuffled(int(folds), seed, y, weight, many_classes)
     if hasattr(folds, "split") and not isinstance(folds, str | bytes):
         # A splitter takes only the number of rows from X.
         folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
@@ -77,8 +81,8 @@ def _is_collection(value: Any) -> bool:
     return np.iterable(value) and not isinstance(value, str | bytes)
 
 
-def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
-    """Deal shuffled rows out in turn: class by class, if `y` has two values."""
+def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool) -> Splits:
+    """Deal shuffled rows out in turn: class by class, if `y` holds classes or two values."""
     xp, n, live = namespace(y, weight), len(weight), weight > 0
     n_live = int(live.sum()) if is_concrete(weight) else n
     if not 2 <= count <= n_live:
@@ -91,9 +95,8 @@ def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray) -> Splits:
     # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
     # exact in any precision.
     tickets = np.argsort(np.argsort(np.random.default_rng(seed).random(n)))
-    y = y.reshape(n, -1)[:, 0]
     two_valued = xp.all((y == y.min()) | (y == y.max()))
-    keys = xp.asarray(tickets)[xp.cumsum(live) - 1], two_valued & (y == y.max()), ~live
+    keys = xp.asarray(tickets)[xp.cumsum(live) - 1], y * (two_valued | many_classes), ~live
     order = xp.lexsort(tuple(xp.asarray(key) for key in keys))
     places = np.arange(-(-n // count) * count).reshape(-1, count).T
     return Splits(order[np.minimum(places, n - 1)], places < n, xp.argsort(order) % count)

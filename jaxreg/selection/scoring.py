@@ -49,15 +49,15 @@ def score_folds(
 
     def for_fold(fold: tuple[Array, Array, TestRows]) -> tuple[Array, Array | None]:
         coef, intercept, (rows, weights) = fold
-        part, own_offset = X.take_rows(rows), offset[rows]
+        part, own_offset = X.take_rows(rows), offset[..., rows]
 
         def for_lane(lane: tuple[Array, Array]) -> tuple[Array, Array | None]:
-            eta = part.times(lane[0]) + lane[1] + own_offset
+            eta = part.times(lane[0]) + lane[1][..., None] + own_offset
             if whole_rows:
-                zeros = jnp.zeros_like(y)
-                error = score(metric, zeros.at[rows].set(eta), y, zeros.at[rows].add(weights))
+                all_weights = jnp.zeros(X.shape[0], y.dtype).at[rows].add(weights)
+                error = score(metric, jnp.zeros_like(y).at[..., rows].set(eta), y, all_weights)
             else:
-                error = score(metric, eta, y[rows], weights)
+                error = score(metric, eta, y[..., rows], weights)
             return jnp.asarray(error, eta.dtype), eta if keep else None
 
         return lax.map(for_lane, (coef, intercept), batch_size=lanes_at_once)
@@ -68,13 +68,15 @@ def score_folds(
 def check_scoring(request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
     """Raise now whatever would otherwise go wrong only after the folds were fitted."""
     n_rows, n_lanes = request.shape[0], request.grid.size * len(request.targets)
-    check_metric_shape(metric, n_rows if request.whole_rows else splits.test_rows.shape[1])
-    n_numbers = (len(splits) + keep * n_rows) * n_lanes
+    n_scored = n_rows if request.whole_rows else splits.test_rows.shape[1]
+    check_metric_shape(metric, n_scored, request.outputs)
+    n_numbers = (len(splits) + keep * n_rows * (request.outputs or 1)) * n_lanes
     check_fits_in_memory("the held-out results", n_numbers, "alphas or folds")
     weights = splits.test_weights(request.weight)
     for target in request.targets:
         if is_concrete(target.y, weights):
-            check_classes_for(metric, target.y[splits.test_rows], weights, "held-out fold {}")
+            for y in target.y.reshape(-1, n_rows):
+                check_classes_for(metric, y[splits.test_rows], weights, "held-out fold {}")
 
 
 def score_batch(
@@ -94,7 +96,7 @@ def score_batch(
     work.count_product(test.rows.size, plan.p, plan.n_alphas)
     y, offset, test = to_device((y, offset, test), container)
     settings = metric, keep, request.whole_rows, plan.lanes_per_pass
-    lanes = solved.lanes._replace(history=None)  # Each length of it would compile anew.
+    lanes = solved.fitted._replace(history=None)  # Each length of it would compile anew.
     errors, eta = score_folds(target.task.X, y, offset, lanes, test, *settings)
     scores = Scores(lanes.status, errors, eta)
     scores = scores if container.traced else to_host(scores)
@@ -104,7 +106,10 @@ def score_batch(
 
 
 def out_of_fold(splits: Splits, eta: AnyArray, n_rows: int) -> AnyArray:
-    """From `(folds, alphas, held-out rows)` to `(alphas, rows)`, averaging over repeats."""
+    """From `(folds, alphas, held-out rows)` to `(alphas, rows)`, averaging over repeats.
+
+    A joint model's outputs come before the held-out rows, and after the rows in the result.
+    """
     xp = namespace(eta, splits.test_rows)
     rows, counted = splits.test_rows.reshape(-1), splits.is_test.reshape(-1)
     length = {"minlength": n_rows} if xp is np else {"length": n_rows}
@@ -112,7 +117,8 @@ def out_of_fold(splits: Splits, eta: AnyArray, n_rows: int) -> AnyArray:
     def sum_by_row(values: AnyArray) -> AnyArray:
         return xp.bincount(rows, xp.where(counted, values, 0), **length)
 
-    by_alpha = xp.moveaxis(eta, 1, 0).reshape(eta.shape[1], -1)
+    by_alpha = xp.moveaxis(eta, 0, -2).reshape(-1, rows.size)
     sums = xp.apply_along_axis(sum_by_row, 1, by_alpha)
     counts = sum_by_row(xp.ones_like(by_alpha[0]))[None]
-    return xp.where(counts > 0, sums / xp.maximum(counts, 1), np.nan)
+    means = xp.where(counts > 0, sums / xp.maximum(counts, 1), np.nan)
+    return xp.moveaxis(means.reshape(*eta.shape[1:-1], n_rows), -1, 1)

@@ -109,6 +109,11 @@ def tune(
         scaled = False if standardize is None else standardize
         options = Options(**model, penalty=penalty, standardize=scaled, progress=progress)
         request = prepare(X, y, grid, options, container)
+        if request.outputs is not None:
+            raise ValueError(
+                "tune does not take multinomial or multi-task models. Use cross_validate, "
+                "with a list of penalties to search more than alpha."
+            )
         if request.has_targets:
             raise ValueError("y is 2-D, but tune takes one target. Call it for each column of y.")
         if alpha == 0:

@@ -1,0 +1,106 @@
+"""The Hessian of a joint model's mean loss: as a block of a working set, or as an operator."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxreg._jax import dot, safe_divide
+from jaxreg.design import Dense
+from jaxreg.design.gram import symmetric, upper_panels
+from jaxreg.engine.joint import JointProblem
+
+MAX_GRAM_COLUMNS = 2048
+
+
+class JointHessian(NamedTuple):
+    """From each row's Hessian over the outputs, as `JointTerms` gives it."""
+
+    problem: JointProblem
+    curvature: Float[Array, "folds outputs n"]
+    coupling: Float[Array, "folds outputs n"] | None
+
+    @classmethod
+    def at(
+        cls, problem: JointProblem, params: Float[Array, "folds P"], lift: Array, perfect: Array
+    ) -> "JointHessian":
+        """`lift` raises flat rows, as in `row_hessian`."""
+        value, slope, curvature, coupling = jax.vmap(problem.terms)(
+            params, problem.weights, problem.centre
+        )
+        size = safe_divide((slope**2).sum(1), problem.weights).sum(-1)
+        typical = safe_divide(size, 2 * jnp.abs(value.sum(-1) - perfect), 1)
+        lifted = (lift * typical)[:, None] * problem.weights
+        return cls(problem, curvature + lifted[:, None], coupling)
+
+    @property
+    def mean(self) -> Array:
+        """With `total`, what the rounds would need for an intercept of their own."""
+        folds, p = self.problem.centre.shape
+        return jnp.zeros((folds, self.problem.outputs * (p + 1)), self.curvature.dtype)
+
+    @property
+    def total(self) -> Array:
+        return jnp.ones_like(self.problem.weights[:, 0])
+
+    @property
+    def affords_gram(self) -> bool:
+        n, p = self.problem.X.shape
+        return p <= min(n, MAX_GRAM_COLUMNS)
+
+    def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
+        X, centre = self.problem.X, self.problem.centre[fold]
+        p = len(centre)
+        columns = jnp.arange(self.problem.outputs * (p + 1)) if columns is None else columns
+        output, column = jnp.divmod(columns, p + 1)
+        inner = jnp.minimum(column, p - 1)
+
+        def gram(factor: Float[Array, "outputs n"]) -> Array:
+            def of_rows(part: Dense, factor: Array) -> list[Array]:
+                values = part.take_columns(inner).weighted(jnp.ones_like(factor[0]), centre[inner])
+                return upper_panels(jnp.where(column[None] == p, 1, values) * factor[output].T)
+
+            return symmetric(X.sum_over_rows(of_rows, factor, width=len(columns)))
+
+        across = 0 if self.coupling is None else -gram(self.coupling[fold])
+        within = gram(jnp.sqrt(self.curvature[fold]))
+        return jnp.where(output[:, None] == output[None], within, across)
+
+    def bend_rows(self, fold: Array | int, move: Float[Array, "outputs n"]) -> Array:
+        """Each row's Hessian times its move in `eta`."""
+        bent = self.curvature[fold] * move
+        if self.coupling is None:
+            return bent
+        coupled = self.coupling[fold] * move
+        return bent - self.coupling[fold] * (coupled.sum(0, keepdims=True) - coupled)
+
+    def gram(self, fold: Array) -> Float[Array, "p+1 p+1"]:
+        """Of the centred columns and the intercept's, under the outputs' mean curvature."""
+        problem, weights = self.problem, self.curvature[fold].mean(0)
+        edge = problem.transposed_times(weights[None], problem.centre[fold])[0]
+        gram = jnp.pad(problem.X.gram(weights, problem.centre[fold]), (0, 1))
+        return gram.at[-1].set(edge).at[:, -1].set(edge)
+
+    def diagonal(self, fold: Array) -> Float[Array, "outputs p+1"]:
+        def of_rows(part: Dense, curvature: Array) -> Array:
+            values = part.weighted(jnp.sign(curvature.sum(0)), self.problem.centre[fold])
+            return jnp.column_stack([dot(curvature, values**2), curvature.sum(-1)])
+
+        X = self.problem.X
+        return X.sum_over_rows(of_rows, self.curvature[fold], width=X.shape[1])
+
+    def times(self, fold: Array, move: Float[Array, " P"]) -> Array:
+        problem, centre = self.problem, self.problem.centre[fold]
+        bent = self.bend_rows(fold, problem.times(move, centre))
+        return problem.transposed_times(bent, centre).ravel()
+
+    def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
+        """The product with a vector, and the diagonal."""
+        diagonal = self.diagonal(fold).ravel()
+        if not (self.problem.loss._traits.least_squares and self.affords_gram):
+            return lambda move: self.times(fold, move), diagonal
+        gram = self.gram(fold)  # Every task has the same one.
+        return lambda move: dot(move.reshape(-1, len(gram)), gram).ravel(), diagonal

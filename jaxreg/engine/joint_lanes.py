@@ -1,0 +1,45 @@
+"""Between a joint model's one long vector, and its coefficients and intercept for each output."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxreg._jax import program
+from jaxreg.engine.batch import Batch, Lanes
+from jaxreg.engine.regularizer import Regularizer
+
+
+@program()
+def by_output(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
+    """With the shapes `(folds, lanes, outputs, p)` and `(folds, lanes, outputs)`."""
+    problem = batch.problem
+
+    def in_lane(
+        regularizer: Regularizer, centre: Array, alpha: Array, w: Array
+    ) -> tuple[Array, ...]:
+        if problem.loss._traits.many_classes:
+            # What is added to every class changes no chance. Unless the penalty decides it, it is zero.
+            costless = alpha == 0
+            if regularizer.is_elastic_net:
+                costless |= regularizer.l1 + regularizer.l2 == 0
+            costless &= jnp.isinf(regularizer.lower) & jnp.isinf(regularizer.upper)
+            common = jnp.tile(w.reshape(problem.outputs, -1).mean(0), problem.outputs)
+            w = jnp.where(costless, w - common, w)
+        coef, intercept = problem.unpack(w, centre)
+        if problem.loss._traits.many_classes:
+            intercept -= intercept.mean()
+        return coef, intercept
+
+    over_lanes = jax.vmap(jax.vmap(in_lane, (None, None, 0, 0)), (0, 0, None, 0))
+    coef, intercept = over_lanes(batch.regularizer, problem.centre, alphas, lanes.coef)
+    return lanes._replace(coef=coef, intercept=intercept)
+
+
+@program()
+def as_one_vector(
+    batch: Batch, coef: Float[Array, "lanes outputs p"], intercept: Array
+) -> tuple[Float[Array, "lanes P"], Float[Array, " lanes"]]:
+    """As the first fold sees it, with the rounds' own intercept."""
+    packed = jax.vmap(batch.problem.pack, (0, 0, None))(coef, intercept, batch.problem.centre[0])
+    return packed, jnp.zeros_like(packed[:, 0])

@@ -1,0 +1,137 @@
+"""Minimize a joint ridge model by conjugate gradients, which never forms its Hessian."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg.engine.curvature import Hessian
+from jaxreg.engine.joint_curvature import JointHessian
+from jaxreg.engine.model import Minimizers, Models
+
+FORCING = 0.03  # A model is left once this share of its decrease remains, as the next is better.
+CAUTION = 4  # On the estimate of what remains.
+
+
+class _Search(NamedTuple):
+    move: Array
+    residual: Array
+    direction: Array
+    size: Array  # Of the residual, squared, as the preconditioner measures it.
+    gain: Array
+    longest: Array  # Of the step lengths: a lower bound on the inverse of the least eigenvalue.
+    n_steps: Array
+
+    @property
+    def shortfall(self) -> Array:
+        return CAUTION * self.longest * self.size / 2
+
+
+@dataclass(frozen=True)
+class ConjugateGradients:
+    steps_per_round: int
+    working_set: None = None
+
+    def minimize(
+        self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
+    ) -> Minimizers:
+        assert isinstance(hessian, JointHessian)
+        regularizer, strength = models.regularizer, models.alphas / models.stiffness
+        l2, movable = regularizer.l2, regularizer.lower < regularizer.upper
+        precondition = _kronecker_inverse(hessian, fold, l2, movable, jnp.max(strength))
+
+        def for_lane(strength: Array, w: Array, gradient: Array, *limits: Array) -> Minimizers:
+            def times(move: Array) -> Array:
+                return jnp.where(movable, hessian.times(fold, move) + strength * l2 * move, 0)
+
+            push = jnp.where(movable, -gradient - strength * l2 * w, 0)
+            search = _search(times, partial(precondition, strength), push, *limits)
+            bend = jnp.maximum(2 * search.gain - strength * dot(l2, search.move**2), 0)
+            return Minimizers(w + search.move, bend, search.n_steps, search.shortfall)
+
+        found = jax.vmap(for_lane)(
+            strength,
+            models.coef,
+            models.gradient / models.stiffness[:, None],
+            models.target / models.stiffness,
+            jnp.where(models.active, jnp.minimum(models.max_steps, self.steps_per_round), 0),
+        )
+        return found._replace(shortfall=found.shortfall * models.stiffness)
+
+
+def _search(
+    times: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    push: Array,
+    target: Array,
+    limit: Array,
+) -> _Search:
+    def step(search: _Search) -> _Search:
+        bent = times(search.direction)
+        length = safe_divide(search.size, dot(search.direction, bent))
+        residual = search.residual - length * bent
+        steered = precondition(residual)
+        size = dot(residual, steered)
+        return _Search(
+            search.move + length * search.direction,
+            residual,
+            steered + size / search.size * search.direction,
+            size,
+            search.gain + length * search.size / 2,
+            jnp.maximum(search.longest, length),
+            search.n_steps + 1,
+        )
+
+    def unfinished(search: _Search) -> Array:
+        # One step shows how well the preconditioner measures, so at least that is taken.
+        enough = jnp.where(search.n_steps > 0, jnp.maximum(FORCING * search.gain, target / 4), 0)
+        return (search.shortfall > enough) & (search.n_steps < limit)
+
+    steered, zero = precondition(push), jnp.zeros_like(target)
+    size, none = dot(push, steered), jnp.zeros((), jnp.int32)
+    start = _Search(jnp.zeros_like(push), push, steered, size, zero, zero + 1, none)
+    return lax.while_loop(unfinished, step, start)
+
+
+def _kronecker_inverse(
+    hessian: JointHessian, fold: Array, l2: Array, movable: Array, typical: Array
+) -> Callable[[Array, Array], Array]:
+    """The inverse of the model's Hessian, if every row's were a multiple of their mean.
+
+    It is then the product of a matrix over outputs and a Gram matrix over columns, and one basis
+    for each serves every strength of the penalty.
+    """
+    outputs, least = hessian.problem.outputs, epsilon(l2) ** 0.5
+    l2, movable = (leaf.reshape(outputs, -1)[0] for leaf in (l2, movable))
+    own = hessian.curvature[fold].sum(-1)
+    among = jnp.diag(own)
+    if hessian.coupling is not None:
+        across = dot(hessian.coupling[fold], hessian.coupling[fold].T)
+        among -= across - jnp.diag(jnp.diagonal(across))
+    by_output, rotation = jnp.linalg.eigh(among / own.mean())
+
+    gram = hessian.gram(fold) if hessian.affords_gram else None
+    diagonal = hessian.diagonal(fold).mean(0) if gram is None else jnp.diagonal(gram)
+    unit = jnp.where(movable, safe_divide(1, jnp.sqrt(diagonal + typical * l2)), 0)
+    share, basis = typical * l2 * unit**2, None  # The penalty's, of the curvature.
+    if gram is not None:
+        factor = jnp.linalg.cholesky(gram * jnp.outer(unit, unit) + jnp.diag(share + least))
+        basis = solve_triangular(factor, jnp.diag(unit), lower=True)
+        share, vectors = jnp.linalg.eigh(dot(basis * (typical * l2)[None], basis.T))
+        share, basis = jnp.clip(share, 0, 1), dot(vectors.T, basis)
+
+    def apply(strength: Array, residual: Array) -> Array:
+        table = dot(rotation.T, residual.reshape(outputs, -1))
+        ridge = safe_divide(strength, typical) * share
+        curvature = jnp.maximum(jnp.outer(by_output, 1 - share) + ridge[None], least)
+        if basis is None:
+            return dot(rotation, table * unit[None] ** 2 / curvature).ravel()
+        return dot(rotation, dot(dot(table, basis.T) / curvature, basis)).ravel()
+
+    return apply

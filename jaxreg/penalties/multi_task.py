@@ -1,0 +1,59 @@
+"""A penalty that keeps or drops each column for all targets, or all classes, together."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreg._jax import AnyArray, pytree, safe_divide
+from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.elastic_net import ElasticNet
+
+
+def _lengths(w: Array) -> Array:
+    """Of each column, with a derivative of zero at zero."""
+    squares = jnp.sum(w**2, 0)
+    return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+
+
+@pytree
+class MultiTask(Penalty):
+    """`ElasticNet(l1_ratio, factor)` of the length of each column of `w`, `(outputs, columns)`.
+
+    It needs a 2-D `y` or the multinomial loss.
+    """
+
+    l1_ratio: AnyArray = 1.0
+    factor: AnyArray = 1.0
+
+    convex: ClassVar[bool] = True
+
+    @property
+    def _of_lengths(self) -> ElasticNet:
+        return ElasticNet(self.l1_ratio, self.factor)
+
+    def value(self, w: Array, alpha: ArrayLike) -> Array:
+        return self._of_lengths.value(_lengths(w), alpha)
+
+    def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
+        """`step` may differ between columns."""
+        lengths, steps = _lengths(w), jnp.broadcast_to(jnp.asarray(step), w.shape)[0]
+        l1, l2 = self._of_lengths._weights()
+        kept = jnp.maximum(1 - safe_divide(steps * alpha * l1, lengths, 1), alpha * l1 == 0)
+        return w * (kept / (1 + steps * alpha * l2))[None]
+
+    def alpha_max(self, gradient: Array) -> Array:
+        l1, _ = self._of_lengths._weights()
+        return jnp.max(safe_divide(_lengths(gradient), jnp.asarray(l1)))
+
+    def conjugate(self, slope: Array, alpha: ArrayLike) -> Array:
+        l1, l2 = self._of_lengths._weights()
+        excess = jnp.maximum(_lengths(slope) - alpha * l1, 0)
+        return jnp.sum(safe_divide(excess**2, 2 * alpha * l2, jnp.inf), where=excess > 0)
+
+    def check(self, n_columns: int) -> None:
+        self._of_lengths.check(n_columns)
+
+    def _even_out(self, spread: Array) -> Array:
+        return jnp.broadcast_to(jnp.sqrt(jnp.mean(spread**2, 0, keepdims=True)), spread.shape)
