@@ -8,10 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg import prediction
+from jaxreg import prediction, summaries, tables
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
+from jaxreg.archive import PathLike
+from jaxreg.indexing import keeps_axis
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
+from jaxreg.inputs.frames import check_rows_agree, select_columns
 from jaxreg.inputs.labels import Classes
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
 from jaxreg.inputs.response import response
@@ -21,7 +24,7 @@ from jaxreg.metrics import Metric
 
 @pytree
 class Fit:
-    """One fit, or many along leading axes: `(alphas, targets)`, each only if it was asked for.
+    """One fit, or many along leading axes: `(penalties, alphas, targets)`, each if asked for.
 
     Attributes:
         coef: In the units of `X`, with columns on the last axis. Before it, a multinomial or
@@ -38,7 +41,8 @@ class Fit:
         history: With a solver's `record=True`, the objective at the start and after each step.
             Once a fit has stopped, its last value repeats.
         classes: The labels, sorted, so the negative of two is first; None unless `y` held labels.
-        feature_names: The names of the columns, if `X` had any.
+        feature_names: The names of the columns, if `X` had any. A frame of new rows is matched
+            to them by name, and an array by position.
     """
 
     coef: AnyArray
@@ -55,16 +59,27 @@ class Fit:
     feature_names: tuple[str, ...] | None = static(default=None)
     _has_offset: bool = static(default=False)
     _has_targets: bool = static(default=False)
+    _has_penalties: bool = static(default=False)
 
     @property
     def _outputs(self) -> int | None:
         """The classes or tasks of a joint model; None for an ordinary one."""
         return self.coef.shape[-2] if self.coef.ndim == self.alpha.ndim + 2 else None
 
-    def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
-        """`X @ coef + intercept + offset`, of shape `(alphas, rows, targets)` less absent axes.
+    @property
+    def _penalty_axis(self) -> int:
+        """Counted back from the alphas, since `vmap` puts its own axes in front."""
+        return max(self.alpha.ndim - self._has_targets - 2, 0)
 
-        The classes of a multinomial model take the place of the targets.
+    def _in_use(self) -> np.ndarray:
+        """For each fit and column, whether any of its coefficients is not zero."""
+        used = np.asarray(self.coef) != 0
+        return used.any(-2) if self._outputs else used
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
+        """`X @ w + b + offset`, of shape `(penalties, alphas, rows, targets)` less absent axes.
+
+        The classes or tasks of a joint model take the place of the targets.
         """
         container = Container.of(X)
         with container.scope():
@@ -108,6 +123,7 @@ class Fit:
         offset: Any = None,
     ) -> AnyArray:
         """The error of each fit on new data. `metric` is as in `cross_validate`."""
+        check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         container = Container.of(X)
         with container.scope():
             measure = as_metric(metric, self.loss)
@@ -129,12 +145,27 @@ class Fit:
             y = prediction.by_lane(y, eta.shape[:-1])
             return container.deliver(prediction.errors(measure, eta, y, weight))
 
+    def table(self, backend: str | None = None) -> Any:
+        """A data frame with a row for each coefficient and intercept that is not zero.
+
+        Args:
+            backend: `"pandas"`, `"polars"` or `"pyarrow"`. None is the library of `X`, or else
+                the first of these that is installed.
+        """
+        return tables.coefficient_table(self, backend)
+
+    def save(self, path: PathLike) -> None:
+        """Write one `.npz` file, atomically and without pickle, for `jaxreg.load` to read."""
+        _save(self, path)
+
     def _eta(self, X: Any, offset: Any, container: Container) -> AnyArray:
         if self._has_offset and offset is None:
             raise ValueError(
                 "This model was fitted with an offset. Pass offset= for these rows too, "
                 "as zeros if that is what you mean."
             )
+        check_rows_agree(X, offset=offset)
+        X = select_columns(X, self.feature_names)
         return prediction.linear_predictor(
             self.coef, self.intercept, X, offset, container, self._outputs
         )
@@ -159,7 +190,7 @@ class Fit:
         if not shape:
             raise IndexError("A single fit cannot be indexed. fit_path returns one for each alpha.")
         parts = index if isinstance(index, tuple) else (index,)
-        if any(part is None for part in parts):
+        if any(part is None or isinstance(part, bool | np.bool_) for part in parts):
             raise IndexError("A Fit cannot be given new axes. Index its fields instead.")
         # Indexing the lanes' numbers gives NumPy's rules and errors to every kind of leaf.
         xp = np if is_concrete(index) else jnp
@@ -169,26 +200,15 @@ class Fit:
             flat = leaf.reshape(self.alpha.size, *leaf.shape[len(shape) :])
             return namespace(leaf, lanes).asarray(flat)[lanes]
 
-        has_targets = self._has_targets and not _removes_last_axis(parts, len(shape))
-        return replace(jax.tree.map(pick, self), _has_targets=has_targets)
+        ndim = len(shape)
+        return replace(
+            jax.tree.map(pick, self),
+            _has_targets=self._has_targets and keeps_axis(index, ndim, ndim - 1, paired=True),
+            _has_penalties=self._has_penalties and keeps_axis(index, ndim, self._penalty_axis),
+        )
 
     def __repr__(self) -> str:
-        if not _has_values(self):
-            return f"Fit(coef={self.coef!r})"
-        loss = self.loss._traits.name or getattr(self.loss.fn, "__name__", "custom")
-        alpha, converged = np.asarray(self.alpha), np.asarray(self.converged)
-        used = np.asarray(self.coef) != 0
-        support = np.sum(used.any(-2) if self._outputs else used, axis=-1)
-        parts = [
-            f"loss={loss}",
-            *([f"shape={alpha.shape}"] if alpha.ndim else []),
-            f"alpha={_span(alpha, '.4g')}",
-            f"nonzero={_span(support, 'd')} of {self.coef.shape[-1]}",
-            f"objective={_span(self.objective, '.6g')}",
-            f"converged={_tally(converged) if alpha.ndim else converged}",
-            f"gap={np.max(np.asarray(self.gap), initial=0):.1e}",
-        ]
-        return f"Fit({', '.join(parts)})"
+        return summaries.of_fit(self)
 
 
 @pytree
@@ -219,36 +239,19 @@ class CrossValidation:
     best_index: AnyArray
     out_of_fold: AnyArray | None = None
 
+    def table(self, backend: str | None = None) -> Any:
+        """`best.table()`."""
+        return self.best.table(backend)
+
+    def save(self, path: PathLike) -> None:
+        """Write one `.npz` file, atomically and without pickle, for `jaxreg.load` to read."""
+        _save(self, path)
+
     def __repr__(self) -> str:
-        if not _has_values(self):
-            return f"CrossValidation(path={self.path!r})"
-        converged = np.asarray(self.fold_converged)
-        return (
-            "CrossValidation(\n"
-            f"  fold_errors: shape {converged.shape}, {_tally(converged)} converged\n"
-            f"  mean_error: {_span(self.mean_error, '.6g')}\n"
-            f"  best: {self.best!r}\n  best_1se: {self.best_1se!r}\n)"
-        )
+        return summaries.of_cross_validation(self)
 
 
-def _removes_last_axis(parts: tuple[Any, ...], ndim: int) -> bool:
-    if parts and parts[-1] is ...:
-        parts = parts[:-1]
-    reaches_it = len(parts) >= ndim or any(part is ... for part in parts)
-    return reaches_it and not isinstance(parts[-1], slice) and np.ndim(parts[-1]) == 0
+def _save(result: Fit | CrossValidation, path: PathLike) -> None:
+    from jaxreg import storage  # It builds these types, and so imports this module.
 
-
-def _tally(flags: np.ndarray) -> str:
-    return f"{flags.sum()} of {flags.size}"
-
-
-def _has_values(result: Any) -> bool:
-    arrays = np.ndarray | np.generic | jax.Array
-    leaves = jax.tree.leaves(result)
-    return bool(leaves) and is_concrete(result) and all(isinstance(leaf, arrays) for leaf in leaves)
-
-
-def _span(values: AnyArray, spec: str) -> str:
-    values = np.asarray(values)
-    ends = (format(end, spec) for end in ((values.min(), values.max()) if values.size else ()))
-    return "..".join(dict.fromkeys(ends))
+    storage.save(result, path)

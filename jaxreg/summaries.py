@@ -1,0 +1,61 @@
+"""The text that results print."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxreg._jax import AnyArray, is_concrete
+from jaxreg.inputs.frames import listed
+
+if TYPE_CHECKING:
+    from jaxreg.results import CrossValidation, Fit
+
+
+def of_fit(fit: "Fit") -> str:
+    if not _has_values(fit):
+        return f"Fit(coef={fit.coef!r})"
+    loss = fit.loss._traits.name or getattr(fit.loss.fn, "__name__", "custom")
+    alpha, converged, used = np.asarray(fit.alpha), np.asarray(fit.converged), fit._in_use()
+    nonzero = f"nonzero={_span(used.sum(-1), 'd')} of {used.shape[-1]}"
+    if fit.feature_names and used.any():
+        anywhere = np.flatnonzero(used.reshape(-1, used.shape[-1]).any(0))
+        nonzero += f" [{listed([fit.feature_names[j] for j in anywhere])}]"
+    parts = [
+        f"loss={loss}",
+        *([f"shape={alpha.shape}"] if alpha.ndim else []),
+        f"alpha={_span(alpha, '.4g')}",
+        nonzero,
+        f"objective={_span(fit.objective, '.6g')}",
+        f"converged={_tally(converged) if alpha.ndim else converged}",
+        f"gap={np.max(np.asarray(fit.gap), initial=0):.1e}",
+    ]
+    return f"Fit({', '.join(parts)})"
+
+
+def of_cross_validation(cv: "CrossValidation") -> str:
+    if not _has_values(cv):
+        return f"CrossValidation(path={cv.path!r})"
+    converged = np.asarray(cv.fold_converged)
+    return (
+        "CrossValidation(\n"
+        f"  fold_errors: shape {converged.shape}, {_tally(converged)} converged\n"
+        f"  mean_error: {_span(cv.mean_error, '.6g')}\n"
+        f"  best: {cv.best!r}\n  best_1se: {cv.best_1se!r}\n)"
+    )
+
+
+def _tally(flags: np.ndarray) -> str:
+    return f"{flags.sum()} of {flags.size}"
+
+
+def _has_values(result: Any) -> bool:
+    arrays = np.ndarray | np.generic | jax.Array
+    leaves = jax.tree.leaves(result)
+    return bool(leaves) and is_concrete(result) and all(isinstance(leaf, arrays) for leaf in leaves)
+
+
+def _span(values: AnyArray, spec: str) -> str:
+    values = np.asarray(values)
+    ends = (format(end, spec) for end in ((values.min(), values.max()) if values.size else ()))
+    return "..".join(dict.fromkeys(ends))
