@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxreg._jax import AnyArray
 from jaxreg.losses import Loss
 
 Metric = Callable[[Array, Array, Array], Array]
@@ -68,8 +70,13 @@ class OverClasses:
     metric: Metric
 
     def __call__(self, eta: Array, y: Array, weight: Array) -> Array:
-        shares = y.T if y.ndim == 2 else jax.nn.one_hot(y, len(eta), dtype=eta.dtype)
-        return self.metric(eta.T, shares, weight)
+        shares = y if y.ndim == 2 else indicators(y, len(eta)).astype(eta.dtype)
+        return self.metric(eta.T, shares.T, weight)
+
+
+def indicators(places: AnyArray, n_classes: int) -> AnyArray:
+    """A row for each class, true where `places` holds its number."""
+    return places[None] == np.arange(n_classes)[:, None]
 
 
 def score(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,15 +11,18 @@ from jaxreg._jax import AnyArray, namespace, program
 from jaxreg.design import Dense
 from jaxreg.engine.batch import column_moments, spread_of
 from jaxreg.fitting import LASSO
+from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_flag, as_floats, as_matrix, row_weights
 from jaxreg.inputs.centring import centre_of, centred
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import as_alphas
+from jaxreg.inputs.joint import count_outputs
 from jaxreg.inputs.model import as_bounds, as_loss, as_penalty
 from jaxreg.inputs.request import WHOLE_ROWS, to_device
 from jaxreg.inputs.response import response
 from jaxreg.losses import Loss, RowFunction
-from jaxreg.penalties import Penalty
+from jaxreg.metrics import indicators
+from jaxreg.penalties import MultiTask, Penalty
 
 
 def objective(
@@ -42,26 +46,37 @@ def objective(
     """
     container = Container.of(X)
     with container.scope():
+        frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         X = as_matrix(X)
         n, p = X.shape
         loss, penalty = as_loss(loss, n), as_penalty(penalty, p)
         weight, bounds = row_weights(sample_weight, n), as_bounds(bounds, p)
-        y, _ = response(y, loss, weight)
-        coef = as_floats("coef", coef)
-        intercept = _for_each_lane("intercept", as_floats("intercept", intercept), coef)
-        alpha = _for_each_lane("alpha", as_alphas("alpha", alpha), coef)
-        eta = prediction.linear_predictor(coef, intercept, X, offset, container)
+        y, classes = response(y, loss, weight)
+        coef, outputs = as_floats("coef", coef), count_outputs(y, classes, loss, penalty)
+        if outputs is not None and coef.shape[-2:-1] != (outputs,):
+            raise ValueError(
+                f"y has {outputs} classes or tasks, but coef has shape {coef.shape}. Give coef a "
+                "row for each. If y lacks a class, give it as one column of 0 and 1 for each class."
+            )
+        intercept = _spread_out("intercept", as_floats("intercept", intercept), coef, 1)
+        alpha = _spread_out("alpha", as_alphas("alpha", alpha), coef, 2 if outputs else 1)
+        eta = prediction.linear_predictor(coef, intercept, X, offset, container, outputs)
         design = None
         if standardize is not None and as_flag("standardize", standardize):
             design = Dense(centred(X, centre_of(X, weight), weight, (n, p), container), WHOLE_ROWS)
-        y = prediction.by_lane(y, eta.shape[:-1])
+        if outputs is None:
+            y = prediction.by_lane(y, eta.shape[:-1])
+            coef, eta, y = (table[..., None, :] for table in (coef, eta, y))
+        else:
+            y = y.T if y.ndim == 2 else indicators(y, outputs).astype(float)
+            y = namespace(y).broadcast_to(y, eta.shape)
         given = to_device((penalty, bounds, weight, coef, alpha, eta, y), container)
         return container.deliver(_evaluate(loss, design, *given))
 
 
-def _for_each_lane(name: str, values: AnyArray, coef: AnyArray) -> AnyArray:
+def _spread_out(name: str, values: AnyArray, coef: AnyArray, inner_axes: int) -> AnyArray:
     try:
-        return namespace(values).broadcast_to(values, coef.shape[:-1])
+        return namespace(values).broadcast_to(values, coef.shape[:-inner_axes])
     except ValueError as error:
         raise ValueError(
             f"{name} has shape {values.shape}, but coef has shape {coef.shape}. "
@@ -78,13 +93,18 @@ def _evaluate(
     weight: Array,
     *by_lane: Array,
 ) -> Array:
-    """The penalty is on the scale of the columns of `design`, if there is one."""
+    """Each lane has an axis of outputs. The penalty is on the scale of `design`, if given."""
     weight = weight / weight.sum()
-    scale = 1 if design is None else spread_of(column_moments(design, weight[None])[2][0])
+    scale = 1 if design is None else spread_of(column_moments(design, weight[None])[2])
 
     def one_lane(w: Array, alpha: Array, eta: Array, y: Array) -> Array:
-        mean_loss = jnp.sum(weight * loss(jnp.where(weight > 0, eta, 0), y))
-        feasible = jnp.all((w >= bounds[0]) & (w <= bounds[1]))
-        return jnp.where(feasible, mean_loss + penalty.value(scale * w, alpha), jnp.inf)
+        eta = jnp.where(weight[None] > 0, eta, 0)
+        by_row = loss(eta.T, y.T) if loss._traits.many_classes else jax.vmap(loss)(eta, y).sum(0)
+        if isinstance(penalty, MultiTask):
+            cost = penalty.value(scale * w, alpha)
+        else:
+            cost = jax.vmap(penalty.value, (0, None))(scale * w, alpha).sum()
+        feasible = jnp.all((w >= bounds[0][None]) & (w <= bounds[1][None]))
+        return jnp.where(feasible, jnp.sum(weight * by_row) + cost, jnp.inf)
 
-    return jnp.vectorize(one_lane, signature="(p),(),(n),(n)->()")(*by_lane)
+    return jnp.vectorize(one_lane, signature="(k,p),(),(k,n),(k,n)->()")(*by_lane)

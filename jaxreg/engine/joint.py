@@ -18,6 +18,7 @@ from jaxreg.design import Dense
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.problem import Point, Problem, row_terms
 from jaxreg.losses import Loss
+from jaxreg.metrics import indicators
 
 MAX_SCALINGS = 200
 
@@ -68,7 +69,7 @@ class JointProblem:
         return replace(self, weights=self.weights[fold][None], centre=self.centre[fold][None])
 
     def by_output(self, y: Array) -> Float[Array, "outputs n"]:
-        return y if y.ndim == 2 else jax.nn.one_hot(y, self.outputs, dtype=y.dtype, axis=0)
+        return y if y.ndim == 2 else indicators(y, self.outputs).astype(y.dtype)
 
     def pack(self, coef: Array, intercept: Array, centre: Array) -> Float[Array, " P"]:
         return jnp.column_stack([coef, intercept + dot(coef, centre)]).ravel()

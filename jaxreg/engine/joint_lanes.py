@@ -19,7 +19,7 @@ def by_output(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
         regularizer: Regularizer, centre: Array, alpha: Array, w: Array
     ) -> tuple[Array, ...]:
         if problem.loss._traits.many_classes:
-            # What is added to every class changes no chance. Unless the penalty decides it, it is zero.
+            # A shift of all classes changes no chance. It is zero unless the penalty decides it.
             costless = alpha == 0
             if regularizer.is_elastic_net:
                 costless |= regularizer.l1 + regularizer.l2 == 0

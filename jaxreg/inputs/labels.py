@@ -56,8 +56,9 @@ def _as_shares(y: AnyArray, live: AnyArray) -> AnyArray:
     valid = (abs(total - 1) <= SHARES_TOLERANCE) | ~live
     if is_concrete(valid) and (bad := first(~valid)) is not None:
         raise ValueError(
-            f"Row {bad[0]} of y sums to {total[bad]:g}. Give one label for each row, or shares that "
-            "sum to one. For counts, divide each row by its total and pass that as sample_weight."
+            f"Row {bad[0]} of y sums to {total[bad]:g}. Give one label for each row, or shares "
+            "that sum to one. For counts, divide each row by its total, and pass the totals as "
+            "sample_weight."
         )
     return nan_unless(valid, y) / namespace(total, live).where(live, total, 1)
 
@@ -68,8 +69,8 @@ def _many_classes(labels: np.ndarray) -> Classes:
         raise ValueError(f"y has only one class, {found[0]!r}. Include rows of two or more.")
     if labels.dtype.kind == "f" and np.any(labels % 1) and 2 * len(found) > max(len(labels), 20):
         raise ValueError(
-            f"y has {len(found)} distinct values in {len(labels)} rows, so it looks continuous, but "
-            "the multinomial loss takes labels. Use loss='squared', or turn y into text."
+            f"y has {len(found)} distinct values in {len(labels)} rows, so it looks continuous, "
+            "but the multinomial loss takes labels. Use loss='squared', or turn y into text."
         )
     return tuple(found)
 
