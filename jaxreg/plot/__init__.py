@@ -1,0 +1,14 @@
+"""Pictures of fits. Each function draws on `ax`, or on a new figure, and returns the axes."""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "jaxreg.plot needs matplotlib. Install the plot extra: pip install 'jaxreg[plot]'."
+    ) from error
+
+from jaxreg.plot._geometry import contours
+from jaxreg.plot._paths import coefficient_path, cross_validation, stability
+from jaxreg.plot._steps import convergence
+
+__all__ = ["coefficient_path", "contours", "convergence", "cross_validation", "stability"]
