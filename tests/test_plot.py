@@ -7,10 +7,12 @@ from dataclasses import replace
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import jaxreg
 from jaxreg import penalties, plot
+from jaxreg.selection.stability import Stability
 
 matplotlib.use("Agg")
 
@@ -81,6 +83,52 @@ def test_the_cross_validation_curve_has_bars_and_both_choices(ax, has_targets):
         plot.cross_validation(cv, target=2, ax=ax)
 
 
+def test_each_penalty_has_a_curve_and_the_chosen_one_gives_the_coefficients(ax):
+    alphas = np.stack([ALPHAS, 2 * ALPHAS])[..., None] * [1, 10]
+    coef = np.zeros((2, 4, 2, 3))
+    coef[1, :, 1] = COEF
+    path = path_of(alphas, coef, _has_penalties=True, _has_targets=True)
+    mean, index = np.arange(16.0).reshape(2, 4, 2), (np.array([0, 1]), np.array([3, 2]))
+    best = path[*index, np.arange(2)]
+    cv = jaxreg.CrossValidation(path, mean[None], mean[None], mean, mean / 9, best, best, index)
+    plot.cross_validation(cv, target=1, names=AWKWARD[:2], ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[0.1, 5], [1, 1], [10, 3], [100, 7]])
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0.2, 13], [2, 9], [20, 11], [200, 15]])
+    assert legend(ax) == [*AWKWARD[:2], "best: 0.2", "best_1se: 0.2"]
+    assert [label.get_text() for label in ax.child_axes[0].get_xticklabels()] == list("3210")
+    ax.clear()
+    plot.coefficient_path(cv, target=1, ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[0.2, 3], [2, 2], [20, 1], [200, 0]])
+
+
+def test_a_joint_model_shows_norms_or_one_output(ax):
+    path = path_of(coef=np.stack([3 * COEF, -4 * COEF], 1), intercept=np.zeros((4, 2)))
+    for target, heights in (None, [15, 10, 5, 0]), (1, [-12, -8, -4, 0]):
+        ax.clear()
+        plot.coefficient_path(path, target=target, ax=ax)
+        np.testing.assert_allclose(ax.lines[0].get_ydata(), heights)
+        assert [label.get_text() for label in ax.child_axes[0].get_xticklabels()] == list("3210")
+
+
+@pytest.mark.parametrize(
+    ("used", "named", "shaded"), [(3, ["c", "b"], None), (2, ["c"], 1), (0, [], 10)]
+)
+def test_stability_names_the_selected_and_shades_what_does_not_count(ax, used, named, shaded):
+    alphas, frequency = (
+        np.array([10, 1, 0.1]),
+        np.array([[0, 0, 0.5], [0, 0.2, 0.9], [0.3, 0.8, 1]]),
+    )
+    score = frequency[:used].max(0, initial=0)
+    found = alphas, frequency, 1 / alphas, used, score, score >= 0.75, 0.75, tuple("abc")
+    assert plot.stability(Stability(*found), ax=ax) is ax
+    assert legend(ax) == [*named, "threshold: 0.75", *["beyond the bound"] * bool(shaded)]
+    drawn = {to_hex(line.get_color()): list(line.get_ydata()) for line in ax.lines}
+    assert len(ax.lines) == 4 and drawn[to_hex("black")] == [0.75, 0.75]
+    assert drawn.get(to_hex("C0")) == ([0.5, 0.9, 1] if named else None)
+    spans = [span.get_bbox().intervalx for span in ax.patches]
+    np.testing.assert_allclose(spans, [[0.1, shaded]] if shaded else [])
+
+
 def test_convergence_curves_end_where_each_fit_stopped(ax):
     history = np.array([[9, 5, 3, 2.0]] * 4)
     path = path_of(history=history, n_iter=np.array([3, 1, 2, 0]))
@@ -114,6 +162,9 @@ def test_the_contour_touches_the_ball_at_the_fit(ax, penalty, order):
     [
         (lambda: plot.coefficient_path(path_of()[0]), "fit_path"),
         (lambda: plot.coefficient_path(path_of(), names=["a"]), "3 names"),
+        (lambda: plot.coefficient_path(path_of(_has_penalties=True)), r"path\[0\]"),
+        (lambda: plot.coefficient_path(path_of(_has_targets=True)), "target=0"),
+        (lambda: plot.stability(path_of()), "stability_selection"),
         (lambda: plot.cross_validation(path_of()), "cross_validate"),
         (lambda: plot.convergence(path_of()), "record=True"),
         (lambda: plot.contours(np.ones((60, 3)), Y, 0.1), "two columns"),

@@ -70,13 +70,72 @@ def test_indexing_picks_lanes_and_tracks_the_target_axis(two_targets, index, as_
     assert_allclose(picked.predict(model.X), path.predict(model.X)[as_for_predictions])
 
 
+def made_up_fit(outputs=(), has_targets=True):
+    """Two penalties, three alphas and two targets."""
+    rng, axes = np.random.default_rng(0), (2, 3, 2) if has_targets else (2, 3)
+    lanes = np.arange(np.prod(axes), dtype=float).reshape(axes)
+    return jaxreg.Fit(
+        rng.normal(size=(*axes, *outputs, 4)),
+        rng.normal(size=(*axes, *outputs)),
+        *[lanes] * 3,
+        lanes >= 0,
+        *[lanes] * 2,
+        loss=jaxreg.losses.squared,
+        _has_penalties=True,
+        _has_targets=has_targets,
+    )
+
+
+@pytest.mark.parametrize(
+    ("index", "axes"),
+    [
+        (..., "penalty index target"),
+        (1, "index target"),
+        (np.s_[:, 1], "penalty target"),
+        (np.s_[..., 0], "penalty index"),
+        (np.s_[:, 0, 0], "penalty"),
+        (np.s_[1, :, 0], "index"),
+        (np.s_[1, 2], "target"),
+        (np.s_[:1, 1:], "penalty index target"),
+        ([1, 0], "penalty index target"),
+        (np.array([False, True]), "penalty index target"),
+        (np.s_[[1, 0], :, 1], "penalty index"),
+        (np.s_[:, [2, 0], [0, 1]], "penalty target"),
+        (np.s_[[1, 0], [2, 0], [0, 1]], "target"),
+        (np.s_[[1, 0], [2, 0]], "index target"),
+        (np.eye(2, 3, dtype=bool), "index target"),
+        (np.ones((2, 3, 2), bool), "index"),
+        (np.s_[0, :, [1, 0]], "batch_0 index"),  # NumPy puts the targets first.
+    ],
+    ids=lambda value: " ".join(str(value).split()),
+)
+def test_indexing_tracks_the_axes_of_penalties_and_targets(index, axes):
+    path, X = made_up_fit(), np.arange(20.0).reshape(5, 4)
+    picked = path[index]
+    assert list(picked.table().columns) == [*axes.split(), "alpha", "feature", "coef"]
+    assert_array_equal(picked.alpha, path.alpha[index], strict=True)
+    eta = (path.coef @ X.T + path.intercept[..., None])[*np.index_exp[index], :]
+    assert_allclose(picked.predict(X), eta.swapaxes(-1, -2) if "target" in axes else eta)
+    assert f"shape={picked.alpha.shape}" in repr(picked)
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_predictions_and_errors_keep_the_axis_of_penalties(joint):
+    path = made_up_fit((2,), has_targets=False) if joint else made_up_fit()
+    X, y = np.arange(20.0).reshape(5, 4), np.arange(10.0).reshape(5, 2)
+    eta = np.einsum("katp,np->kant", path.coef, X) + path.intercept[:, :, None]
+    assert_allclose(path.predict(X), eta)
+    assert_allclose(path.error(X, y), np.mean((eta - y) ** 2, (2, 3) if joint else 2))
+    assert_allclose(path[1, 2].predict(X), eta[1, 2])
+
+
 def test_a_path_is_a_sequence_of_fits(two_targets):
     _, path = two_targets
     assert len(path) == 5
     assert [fit.alpha for fit in path[:, 0]] == list(support.ALPHAS)
     support.assert_same(path[2][1], path[2, 1])
     assert path[2, 1]
-    for index in (5, (0, 0, 0), None):
+    for index in (5, (0, 0, 0), None, True):
         with pytest.raises(IndexError):
             path[index]
     with pytest.raises(IndexError, match="single fit"):

@@ -1,5 +1,6 @@
 """Turn array-likes into arrays of real numbers, or say what is wrong with them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -87,7 +88,12 @@ def check_finite(name: str, array: np.ndarray) -> None:
 
 def as_matrix(X: Any) -> AnyArray:
     if as_series(X) is not None:
-        raise ValueError("X is a series, but must be 2-D: (rows, columns). Pass X.to_frame().")
+        raise ValueError(
+            "X is a series, but must be 2-D: (rows, columns). For one column pass X.to_frame(), "
+            "and for one row a slice of its frame, such as frame[3:4]."
+        )
+    if isinstance(X, Mapping):
+        raise TypeError("X is a dict. Make a pandas or polars data frame of it.")
     X = as_real("X", X)
     if X.ndim != 2:
         remedy = "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."

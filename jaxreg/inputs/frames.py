@@ -61,14 +61,20 @@ def select_columns(X: Any, names: tuple[str, ...] | None) -> Any:
             f"X lacks {len(missing)} of the {len(names)} columns that were fitted: "
             f"{listed(missing)}. "
             + (f"It has others instead: {listed(others)}. " if others else "")
-            + "Add or rename them (an indicator of a category that these rows lack is all zeros), "
-            "or pass X.to_numpy() to match columns by position."
+            + "Encode, add or rename them. The indicator of a category that these rows lack is all "
+            "zeros. To match columns by position instead, pass X.to_numpy()."
         )
     return frame[:, [places[name] for name in names]].to_native()
 
 
 def check_rows_agree(X: Any, **by_row: Any) -> None:
     """Rows are paired by position, so pandas indexes must not pair them otherwise."""
+    for name, value in by_row.items():
+        if isinstance(value, str) and value in (column_names(X) or ()) and name != "folds":
+            raise TypeError(
+                f"{name} is the name of a column. Pass the column itself, X[{value!r}], "
+                "and drop it from X."
+            )
     indexes = [
         (name, value.index)
         for name, value in {"X": X, **by_row}.items()

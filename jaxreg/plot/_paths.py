@@ -37,7 +37,7 @@ def coefficient_path(
     if target is None and path._has_targets and path.alpha.shape[-1] > 1:
         raise ValueError("The path has several targets. Pick one with target=, such as target=0.")
     own = _target_index(path, target or 0, path._outputs)
-    path = path[own]
+    path = path[own] if path._has_targets else path
     if cv is not None and path._has_penalties:
         path = path[_chosen_penalty(cv, own)]
     path = _ascending(path)
@@ -142,7 +142,7 @@ def _target_index(path: Fit, target: int, outputs: int | None) -> tuple[Any, ...
         raise IndexError(
             f"target is {target!r}, but there are {count} to choose from. Count them from 0."
         )
-    return (..., int(target)) if path._has_targets and path.alpha.ndim > 1 else (...,)
+    return (..., int(target)) if path._has_targets else (...,)
 
 
 def _chosen_penalty(cv: CrossValidation, own: tuple[Any, ...]) -> int:
