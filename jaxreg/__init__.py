@@ -9,24 +9,32 @@ from jaxreg.minimizing import Minimum, minimize
 from jaxreg.objectives import objective
 from jaxreg.reporting import ConvergenceWarning
 from jaxreg.results import CrossValidation, Fit
+from jaxreg.selection.criteria import Criteria, information_criteria
 from jaxreg.selection.cross_validation import cross_validate
+from jaxreg.selection.stability import Stability, stability_selection
 from jaxreg.selection.tuning import Tuned, tune
+from jaxreg.storage import load
 
 __all__ = [
     "ConvergenceWarning",
+    "Criteria",
     "CrossValidation",
     "Fit",
     "Minimum",
+    "Stability",
     "Tuned",
     "cross_validate",
     "fit",
     "fit_path",
+    "information_criteria",
+    "load",
     "losses",
     "minimize",
     "objective",
     "optim",
     "penalties",
     "solvers",
+    "stability_selection",
     "tune",
 ]
 

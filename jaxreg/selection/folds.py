@@ -1,7 +1,7 @@
 """Turn the `folds` argument into each fold's training and held-out rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,7 +12,9 @@ from jaxreg.engine.path import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
 
-FORMS = "a count, a fold id for each row, a splitter, or an iterable of (train, test) indices"
+FORMS = (
+    "a count, 'loo', a fold id for each row, a splitter, or an iterable of (train, test) indices"
+)
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,10 @@ class Splits:
 
     test_rows: AnyArray  # (folds, m)
     is_test: AnyArray  # (folds, m); false in the padding.
-    fold_of: AnyArray | None = None  # If each row is held out once, and trained on otherwise.
+    fold_of: AnyArray | None = None  # If no row is held out twice, and all others train.
     train_rows: list[np.ndarray] | None = None  # If not.
     n_rows: int = 0
+    leaves_one_out: bool = False  # Each fold is one row, to be scored without a refit.
 
     def __len__(self) -> int:
         return len(self.test_rows)
@@ -33,11 +36,18 @@ class Splits:
             return np.bincount(self.train_rows[fold], minlength=self.n_rows)
         return self.fold_of != fold
 
+    def test_counts(self, fold: int, n_rows: int) -> AnyArray:
+        if self.fold_of is not None:
+            return self.fold_of == fold
+        return np.bincount(self.test_rows[fold][self.is_test[fold]], minlength=n_rows)
+
     def test_weights(self, weight: AnyArray) -> AnyArray:
         return namespace(weight, self.test_rows).asarray(weight)[self.test_rows] * self.is_test
 
     def held_out(self, weight: AnyArray) -> HeldOut | None:
         if self.fold_of is None or not is_concrete(weight, self.fold_of):
+            return None
+        if np.any(weight * (self.fold_of < 0)):
             return None
         parts = HeldOut(self.test_rows, self.test_weights(weight) / weight.sum())
         return jax.tree.map(lambda part: np.pad(part, ((1, 0), (0, 0))), parts)
@@ -47,11 +57,12 @@ def as_splits(
     folds: Any, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool = False
 ) -> Splits:
     """`y` has rows on its last axis. With `many_classes` it holds their numbers or shares."""
-    n = len(weight)
-    y = y if y.ndim == 1 else y.argmax(0) if many_classes else y[0]
+    n, y = len(weight), strata(y, many_classes)
+    if isinstance(folds, str) and folds == "loo":
+        return _each_row(weight)
     if is_count(folds):
         return _shuffled(int(folds), seed, y, weight, many_classes)
-    if hasattr(folds, "split") and not isinstance(folds, str | bytes):
+    if is_splitter(folds):
         # A splitter takes only the number of rows from X.
         folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
     if not _is_collection(folds) and is_concrete(folds):
@@ -77,6 +88,34 @@ def as_splits(
     return splits
 
 
+def strata(y: AnyArray, many_classes: bool) -> AnyArray:
+    """One value for each row, for folds to be balanced by."""
+    return y if y.ndim == 1 else y.argmax(0) if many_classes else y[0]
+
+
+def is_splitter(folds: Any) -> bool:
+    return hasattr(folds, "split") and not isinstance(folds, str | bytes)
+
+
+def check_seed(seed: Any) -> None:
+    if not is_count(seed) or seed < 0:
+        raise TypeError(f"seed is {seed!r}. Give a non-negative int; under jit, a static one.")
+
+
+def holding_out(rows: np.ndarray, n_rows: int) -> Splits:
+    """A fold for each of `rows`, which trains on all other rows."""
+    fold_of = np.full(n_rows, -1)
+    fold_of[rows] = np.arange(len(rows))
+    return Splits(rows[:, None], np.ones((len(rows), 1), bool), fold_of)
+
+
+def _each_row(weight: AnyArray) -> Splits:
+    rows = np.flatnonzero(weight) if is_concrete(weight) else np.arange(len(weight))
+    if len(rows) < 2:
+        raise ValueError("Leaving one row out needs at least two rows of positive weight.")
+    return replace(holding_out(rows, len(weight)), leaves_one_out=True)
+
+
 def _is_collection(value: Any) -> bool:
     return np.iterable(value) and not isinstance(value, str | bytes)
 
@@ -90,8 +129,7 @@ def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes
             f"folds is {count}, but there are {n_live} rows of positive weight. "
             "Give at least 2 folds, and no more folds than rows."
         )
-    if not is_count(seed) or seed < 0:
-        raise TypeError(f"seed is {seed!r}. Give a non-negative int; under jit, a static one.")
+    check_seed(seed)
     # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
     # exact in any precision.
     tickets = np.argsort(np.argsort(np.random.default_rng(seed).random(n)))

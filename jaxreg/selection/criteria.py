@@ -1,0 +1,192 @@
+"""Degrees of freedom, deviance explained, AIC and BIC along a path."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg import reporting
+from jaxreg._jax import AnyArray, epsilon, is_concrete, namespace, program, pytree, to_host
+from jaxreg.engine.batch import Task
+from jaxreg.engine.intercept import best_intercept
+from jaxreg.engine.plan import Kind
+from jaxreg.engine.problem import Problem
+from jaxreg.fitting import LASSO
+from jaxreg.inputs.arrays import as_real
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.frames import select_columns
+from jaxreg.inputs.grid import Grid
+from jaxreg.inputs.request import Options, Request, prepare, to_device
+from jaxreg.objectives import objective
+from jaxreg.penalties import Penalty
+from jaxreg.results import Fit
+from jaxreg.selection import ridge_spectrum
+from jaxreg.selection.leverage import influence
+from jaxreg.sweeping import path_weights
+
+UNIT_DISPERSION = ("logistic", "poisson")
+
+
+@pytree
+class Criteria:
+    """Each field has the shape of the path's `alpha`.
+
+    Attributes:
+        df: The trace of the hat matrix, less one for an intercept. For the lasso it is the number
+            of independent columns in use, and so it is for a penalty that is not convex.
+        deviance_explained: One less the deviance over that of the intercept and offset alone.
+        aic: Minus twice the log-likelihood, up to a constant, plus `2 * df`.
+        bic: The same, with `log(rows) * df`.
+    """
+
+    df: AnyArray
+    deviance_explained: AnyArray
+    aic: AnyArray
+    bic: AnyArray
+
+
+def information_criteria(
+    path: Fit,
+    X: Any,
+    y: Any,
+    *,
+    dispersion: float | None = None,
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool | None = None,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+) -> Criteria:
+    """Score a fit or a path on the rows that it was fitted to.
+
+    Args:
+        dispersion: For the squared loss, the variance of the noise. None is 1 for the logistic
+            and Poisson losses, and for any other each fit's own mean deviance.
+        fit_intercept: None is whether `path` has any intercept but zero; under a trace, True.
+
+    The other arguments must be those that `path` was fitted with, which a plain call checks.
+    """
+    if not isinstance(path, Fit):
+        raise TypeError(f"path is a {type(path).__name__}. Pass a Fit, such as cv.path.")
+    if path._has_penalties:
+        raise ValueError(
+            "path has an axis of penalties. Score one at a time: path[i], with its own penalty."
+        )
+    if path._outputs is not None:
+        raise ValueError(
+            "information_criteria does not serve multinomial or multi-task models. Choose alpha "
+            "by cross_validate; path.error(X, y) gives their mean deviance."
+        )
+    _check_dispersion(dispersion)
+    X, container = select_columns(X, path.feature_names), Container.of(X)
+    model = {
+        "loss": path.loss,
+        "penalty": penalty,
+        "sample_weight": sample_weight,
+        "offset": offset,
+        "standardize": standardize,
+        "bounds": bounds,
+    }
+    if fit_intercept is None:
+        fit_intercept = container.traced or bool(np.any(to_host(path.intercept)))
+    unused = dict.fromkeys(("solver", "init", "tol", "max_iter", "progress"))
+    options = Options(**model, fit_intercept=fit_intercept, **unused)
+    with container.scope():
+        request = prepare(X, y, Grid(1, np.ones(1)), options, container)
+    reached = objective(path.coef, path.intercept, X, y, path.alpha, **model)
+    deviance = path.error(X, y, sample_weight=sample_weight, offset=offset)
+    with container.scope():
+        if not container.traced:
+            path, reached, deviance = to_host((path, reached, deviance))
+        shape, n_targets = path.alpha.shape, len(request.targets)
+        nulls = [_null_deviance(request, index) for index in range(n_targets)]
+        xp = namespace(path, deviance, nulls)
+        deviance, null = deviance.reshape(-1, n_targets), xp.stack(nulls)[None]
+        if not container.traced:
+            _check_same_model(request, path, reached, null)
+        df = _degrees_of_freedom(request, path)
+        found = _criteria(request, df, deviance, null, dispersion)
+        return container.deliver(jax.tree.map(lambda leaf: leaf.reshape(shape), found))
+
+
+def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
+    """`(fits, targets)`."""
+    n_targets, container = len(request.targets), request.container
+    if ridge_spectrum.is_plain_ridge(request):
+        spectrum = ridge_spectrum.decompose(request, rescaled=False)
+        alphas = to_device(path.alpha.reshape(-1), container)
+        trace = ridge_spectrum.degrees_of_freedom(spectrum, alphas).reshape(-1, n_targets)
+        trace = trace if container.traced else to_host(trace)
+    else:
+        axes = path.alpha.ndim
+        table = jax.tree.map(lambda leaf: leaf.reshape(-1, n_targets, *leaf.shape[axes:]), path)
+        traces = [
+            influence(request, index, table[:, index], leaving_one_out=False).leverage.sum(1)
+            for index in range(n_targets)
+        ]
+        trace = namespace(traces).stack(traces, 1)
+    xp = namespace(trace)
+    df = xp.maximum(trace - bool(request.options.fit_intercept), 0)
+    return xp.round(df) if request.plan.kind == Kind.LASSO else df
+
+
+def _criteria(
+    request: Request, df: AnyArray, deviance: AnyArray, null: AnyArray, dispersion: Any
+) -> Criteria:
+    """`deviance` and `null` are means over rows."""
+    xp = namespace(df, deviance, request.weight, dispersion)
+    n = xp.count_nonzero(request.weight)
+    if dispersion is None and request.loss._traits.name in UNIT_DISPERSION:
+        dispersion = 1.0
+    with np.errstate(divide="ignore"):  # A perfect fit has a likelihood without bound.
+        misfit = n * (xp.log(deviance) if dispersion is None else deviance / dispersion)
+    explained = xp.where(null > 0, 1 - deviance / xp.where(null > 0, null, 1), 0)
+    found = Criteria(df, explained, misfit + 2 * df, misfit + xp.log(n) * df)
+    if dispersion is None and len(df) > 1 and not request.container.traced:
+        chosen = np.take_along_axis(df, found.aic.argmin(0)[None], 0).max()
+        if chosen > n / 2:
+            reporting.warn(
+                f"AIC is least at {chosen:.4g} degrees of freedom for {n} rows, where the "
+                "residuals understate the noise, and BIC may be misled too. Pass dispersion=, "
+                "such as the least mean_error of cross_validate."
+            )
+    return found
+
+
+def _null_deviance(request: Request, index: int) -> AnyArray:
+    found = _intercept_alone(request.targets[index].task, path_weights(request, None, range(1), 1))
+    return found if request.container.traced else to_host(found)
+
+
+@program()
+def _intercept_alone(task: Task, weights: Array) -> Array:
+    weights = weights / weights.sum()
+    problem = Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+    # At its minimum the deviance does not respond to the intercept.
+    intercept, _ = best_intercept(*jax.lax.stop_gradient((problem, task.offset[None])))
+    value = problem.terms(task.offset[None] + intercept[:, None]).value
+    return 2 * (value.sum() - jnp.sum(weights[0] * task.loss._perfect(task.y)))
+
+
+def _check_dispersion(dispersion: Any) -> None:
+    if dispersion is None:
+        return
+    value = as_real("dispersion", dispersion)
+    if value.ndim or (is_concrete(value) and not 0 < value < np.inf):
+        raise ValueError(f"dispersion is {dispersion!r}. Give one positive number, or None.")
+
+
+def _check_same_model(request: Request, path: Fit, reached: np.ndarray, null: np.ndarray) -> None:
+    """A `Fit` does not keep its penalty or its data, but its objective tells them apart."""
+    stored, reached = (np.reshape(a, (-1, null.size)) for a in (path.objective, reached))
+    allowed = epsilon(stored) ** (1 / 3) * (np.abs(stored) + null)
+    with np.errstate(invalid="ignore"):
+        differs = np.any(np.abs(reached - stored) > allowed)
+    if differs or (not request.options.fit_intercept and np.any(path.intercept)):
+        raise ValueError(
+            "path was not fitted with these arguments, as they give it another objective. Pass "
+            "the same X, y, penalty, standardize, sample_weight, offset, bounds and fit_intercept."
+        )

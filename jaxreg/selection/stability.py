@@ -1,0 +1,234 @@
+"""Stability selection (Meinshausen and Buhlmann, 2010): every half of the rows is a lane."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg import reporting
+from jaxreg._jax import AnyArray, is_concrete, pytree, static, to_host
+from jaxreg.engine.plan import Kind
+from jaxreg.fitting import LASSO
+from jaxreg.inputs.arrays import as_real
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.frames import listed
+from jaxreg.inputs.grid import is_count, many_alphas
+from jaxreg.inputs.request import Options, Request, check_fits_in_memory, prepare
+from jaxreg.losses import Loss, RowFunction
+from jaxreg.penalties import Penalty
+from jaxreg.selection.folds import as_splits, check_seed
+from jaxreg.sweeping import Solved, sweep
+
+# Only the top of a path can meet a useful bound, so the default grid is shorter than `fit_path`'s.
+DEFAULT_ALPHA_RATIO = 1e-2
+
+
+@pytree
+class Stability:
+    """How often each column is selected, and the columns that are selected reliably.
+
+    Attributes:
+        alpha: From the largest to the smallest.
+        frequency: `(alphas, columns)`: the share of subsamples in which a coefficient is not zero.
+        false_bound: For each alpha, the bound on the expected number of false selections if the
+            path is followed down to it.
+        n_alphas_used: How many alphas keep that bound within `max_false`.
+        score: Each column's highest frequency over those alphas.
+        selected: For each column, whether its score reaches the threshold.
+        threshold: As given.
+        feature_names: The names of the columns, if `X` had any.
+    """
+
+    alpha: AnyArray
+    frequency: AnyArray
+    false_bound: AnyArray
+    n_alphas_used: AnyArray
+    score: AnyArray
+    selected: AnyArray
+    threshold: AnyArray
+    feature_names: tuple[str, ...] | None = static(default=None)
+
+    @property
+    def selected_names(self) -> list[str]:
+        """The selected columns, the most stable first; `x0`, `x1`, ... if `X` had no names."""
+        order = np.argsort(-np.asarray(self.score), kind="stable")
+        chosen = order[np.asarray(self.selected)[order]]
+        return [self.feature_names[j] if self.feature_names else f"x{j}" for j in chosen]
+
+    def __repr__(self) -> str:
+        if not (is_concrete(self) and hasattr(self.selected, "dtype")):
+            return f"Stability(selected={self.selected!r})"
+        names, used = self.selected_names, int(self.n_alphas_used)
+        return (
+            f"Stability(selected={len(names)} of {len(self.score)} [{listed(names)}], "
+            f"threshold={float(self.threshold):.3g}, alphas used={used} of {len(self.alpha)}, "
+            f"expected false selections<={float(self.false_bound[used - 1]) if used else 0:.3g})"
+        )
+
+
+def stability_selection(
+    X: Any,
+    y: Any,
+    alphas: Any = 50,
+    *,
+    alpha_ratio: float | None = None,
+    subsamples: int = 200,
+    seed: int = 0,
+    threshold: float = 0.75,
+    max_false: float = 1.0,
+    loss: str | Loss | RowFunction = "squared",
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Stability:
+    """Fit a path to many halves of the rows, and keep the columns that most of them select.
+
+    If a half selects `q` of `p` penalized columns on average anywhere on a stretch of the path,
+    then at most `q^2 / ((2 * threshold - 1) * p)` false selections are expected there. This
+    assumes that the noise columns are all as likely to be selected, and no likelier than the rest.
+
+    Args:
+        alpha_ratio: As in `fit_path`, but None is 1e-2.
+        subsamples: How many halves. They come in complementary pairs, so it is even.
+        seed: Shuffles the rows.
+        threshold: The frequency that a column must reach, above 0.5.
+        max_false: The path is followed down for as long as the bound stays within this.
+
+    The other arguments are those of `fit_path` and `fit`. It does not work under `jit`.
+    """
+    container = Container.of(X)
+    if container.traced:
+        raise TypeError(
+            "stability_selection does not work under jit, vmap or grad. Call it plainly."
+        )
+    _check_settings(subsamples, threshold, max_false)
+    ratio = DEFAULT_ALPHA_RATIO if alpha_ratio is None and is_count(alphas) else alpha_ratio
+    options = Options(
+        loss=loss,
+        penalty=penalty,
+        sample_weight=sample_weight,
+        offset=offset,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        bounds=bounds,
+        solver=None,
+        init=None,
+        tol=tol,
+        max_iter=max_iter,
+        progress=progress,
+    )
+    with container.scope():
+        request = prepare(X, y, many_alphas(alphas, ratio), options, container)
+        _check_model(request)
+        alpha, frequency, bound = _count(request, _halves(request, subsamples, seed))
+        bound /= 2 * threshold - 1
+        used = np.sum(bound <= max_false)
+        _warn_of_stretch(bound, int(used), max_false)
+        score = frequency[:used].max(0, initial=0)
+        found = alpha, frequency, bound, used, score, score >= threshold, np.float64(threshold)
+        return container.deliver(Stability(*found, request.feature_names))
+
+
+@dataclass(frozen=True)
+class _Halves:
+    """Subsamples `2k` and `2k + 1` are the two sides of split `k`."""
+
+    sides: list[np.ndarray]
+
+    def __len__(self) -> int:
+        return 2 * len(self.sides)
+
+    def training_counts(self, fold: int) -> np.ndarray:
+        return self.sides[fold // 2] == fold % 2
+
+    def held_out(self, weight: AnyArray) -> None:
+        return None
+
+
+def _halves(request: Request, subsamples: int, seed: int) -> _Halves:
+    check_seed(seed)
+    if (n_live := np.count_nonzero(request.weight)) < 4:
+        raise ValueError(f"X has {n_live} rows of positive weight. Each half needs at least two.")
+    check_fits_in_memory("the subsamples", subsamples * request.shape[0] // 16, "subsamples")
+    seeds = np.random.SeedSequence(seed).generate_state(subsamples // 2)
+    given = request.targets[0].y, request.weight, request.loss._traits.many_classes
+    splits = (as_splits(2, int(own), *given) for own in seeds)
+    return _Halves([split.fold_of == 1 for split in splits])
+
+
+def _count(request: Request, halves: _Halves) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The alphas, the frequencies, and `q^2 / p` for the stretch down to each alpha."""
+    n_alphas, p = request.grid.size, request.shape[1]
+    counts, met = np.zeros((n_alphas, p)), np.zeros((n_alphas, p))
+    alphas, candidates, statuses = np.zeros(0), np.zeros(p, bool), []
+    with reporting.progress_bar(request.options.progress, (len(halves) + 1) * n_alphas) as report:
+        for solved in sweep(request, 0, halves, report):
+            if on_all_rows := solved.paths.start == 0:
+                alphas, candidates = np.asarray(solved.alphas), _candidates(request, solved)
+            wanted = slice(int(on_all_rows), len(solved.paths))
+            coef, status = (a[wanted] for a in to_host((solved.fitted.coef, solved.lanes.status)))
+            # In a joint model, a column counts if any output uses it.
+            in_use = np.any(coef[..., :p] != 0, axis=tuple(range(2, coef.ndim - 1)))
+            counts += in_use.sum(0)
+            met += np.logical_or.accumulate(in_use, 1).sum(0)
+            statuses.append(status)
+    reporting.warn_if_unconverged(np.concatenate(statuses))
+    mean_size = met[:, candidates].sum(1) / len(halves)
+    return alphas, counts / len(halves), mean_size**2 / max(candidates.sum(), 1)
+
+
+def _candidates(request: Request, solved: Solved) -> np.ndarray:
+    """The columns that the penalty chooses among. Counting any other would flatter the bound."""
+    lower, upper = to_host(request.bounds)
+    variance = to_host(solved.batch.variance)[0, : request.shape[1]]
+    candidates = (lower <= 0) & (upper >= 0) & (lower < upper) & (variance > 0)
+    candidates[request.free_columns] = False
+    return candidates
+
+
+def _check_settings(subsamples: Any, threshold: Any, max_false: Any) -> None:
+    if not is_count(subsamples) or subsamples < 2 or subsamples % 2:
+        raise ValueError(
+            f"subsamples is {subsamples!r}. Give an even count, such as 200: each half of the "
+            "rows is paired with the other half."
+        )
+    if as_real("threshold", threshold).ndim or not 0.5 < threshold <= 1:
+        raise ValueError(
+            f"threshold is {threshold!r}. Give a number above 0.5 and at most 1: "
+            "there is no bound on false selections for a lower one."
+        )
+    if as_real("max_false", max_false).ndim or not max_false > 0:
+        raise ValueError(f"max_false is {max_false!r}. Give a positive number, such as 1.")
+
+
+def _check_model(request: Request) -> None:
+    if request.has_targets:
+        raise ValueError(
+            "y has an axis of targets, but stability_selection selects one set of columns. "
+            "Pass one target at a time, or penalty=penalties.MultiTask() to select for all at once."
+        )
+    if request.plan.kind == Kind.RIDGE or request.targets[0].task.penalty.smooth:
+        raise ValueError(
+            "This penalty sets no coefficient to zero, so it selects nothing. "
+            "Use one that does, such as penalties.L1() or penalties.ElasticNet(0.5)."
+        )
+
+
+def _warn_of_stretch(bound: np.ndarray, used: int, max_false: float) -> None:
+    if used == 0:
+        reporting.warn(
+            f"Nothing is selected, as the largest alpha alone allows {bound[0]:.3g} false "
+            f"selections, above max_false={max_false:.3g}. Pass larger alphas as an array, or "
+            "raise max_false or threshold."
+        )
+    elif bound[-1] < max_false / 2 and np.isfinite(max_false):
+        reporting.warn(
+            f"The bound on false selections is only {bound[-1]:.3g} at the end of the grid, so "
+            "weaker columns may be missed. Pass smaller alphas, or a smaller alpha_ratio."
+        )
