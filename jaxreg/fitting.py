@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from jaxreg import reporting
+from jaxreg.axes import Axes, stack_fits
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, many_alphas, one_alpha
-from jaxreg.inputs.request import Options, prepare
+from jaxreg.inputs.request import Options, prepare_each
 from jaxreg.losses import Loss, RowFunction
+from jaxreg.paths import count_fits, solve_paths
 from jaxreg.penalties import L1, Penalty
+from jaxreg.relaxing import as_gammas
 from jaxreg.results import Fit
-from jaxreg.sweeping import stack_targets, sweep, to_fit
 
 LASSO = L1()
 
@@ -21,6 +23,7 @@ def fit(
     y: Any,
     alpha: Any,
     *,
+    gamma: Any = None,
     loss: str | Loss | RowFunction = "squared",
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
@@ -41,9 +44,12 @@ def fit(
             else gives NumPy float64.
         y: `(rows,)`, or `(rows, targets)` to fit each target on its own.
         alpha: The strength of the penalty.
-        loss: `"squared"`, `"logistic"`, `"poisson"`, a `losses.Loss`, or a smooth JAX function
+        gamma: The relaxed lasso: `gamma` times the fit, plus `1 - gamma` times an unpenalized
+            refit on its columns. A list gives the result a leading axis, as one of penalties does.
+        loss: A name such as `"squared"` or `"logistic"`, a `losses.Loss`, or a smooth JAX function
             `(eta, y) -> loss per row`.
-        penalty: One of `penalties`, or any pytree with `value` and `prox`.
+        penalty: One of `penalties`, or any pytree with `value` and `prox`. A list of them gives
+            the result a leading axis.
         sample_weight: One for each row. Only their ratios matter.
         offset: A known term of each row's linear predictor.
         fit_intercept: The intercept is never penalized.
@@ -71,7 +77,7 @@ def fit(
         max_iter,
         progress,
     )
-    return _fit_grid(X, y, one_alpha(alpha), options, single=True)
+    return _fit_grid(X, y, one_alpha(alpha), options, gamma, single=True)
 
 
 def fit_path(
@@ -80,6 +86,8 @@ def fit_path(
     alphas: Any = 100,
     *,
     alpha_ratio: float | None = None,
+    max_features: int | None = None,
+    gamma: Any = None,
     loss: str | Loss | RowFunction = "squared",
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
@@ -97,9 +105,11 @@ def fit_path(
 
     Args:
         alphas: An array, answered in its own order, or a count of alphas to space evenly in log
-            from the largest useful one downwards.
+            from the largest useful one downwards. Each penalty and target then has its own grid.
         alpha_ratio: With a count, the smallest alpha over the largest. None is 1e-3, or 1e-2 with
             more columns than rows; a ridge grid spans the scales of `X`.
+        max_features: Stop before the first fit that uses more penalized columns than this. The
+            path keeps its shape: each smaller alpha gives way to a copy of the last fit kept.
 
     The other arguments are those of `fit`.
     """
@@ -116,21 +126,20 @@ def fit_path(
         tol,
         max_iter,
         progress,
+        max_features,
     )
-    return _fit_grid(X, y, many_alphas(alphas, alpha_ratio), options, single=False)
+    return _fit_grid(X, y, many_alphas(alphas, alpha_ratio), options, gamma, single=False)
 
 
-def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, single: bool) -> Fit:
+def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, gamma: Any, single: bool) -> Fit:
     container = Container.of(X)
     with container.scope():
-        request = prepare(X, y, grid, options, container)
-        n_fits = grid.size * len(request.targets)
-        with reporting.progress_bar(not container.traced and options.progress, n_fits) as report:
-            found = [
-                to_fit(request, target, next(sweep(request, index, None, report)))
-                for index, target in enumerate(request.targets)
-            ]
+        requests = prepare_each(X, y, grid, options, container)
+        gammas = as_gammas(gamma, requests[0])
+        axes = Axes.of(requests[0], gammas, alphas=not single)
+        wanted = not container.traced and options.progress
+        with reporting.progress_bar(wanted, count_fits(requests)) as report:
+            found = list(solve_paths(requests, gammas, report))
         if not container.traced:
-            reporting.warn_if_unconverged(np.array([status for _, status in found]))
-        path = stack_targets(request, [path for path, _ in found], axis=1)
-        return container.deliver(path[0] if single else path)
+            reporting.warn_if_unconverged(np.array([paths.status for paths in found]))
+        return container.deliver(axes.shown_fit(stack_fits([paths.fit for paths in found], 0)))

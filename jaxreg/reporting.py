@@ -23,9 +23,9 @@ class ConvergenceWarning(UserWarning):
     """Some fits are not known to be within `tol` of their minimum."""
 
 
-# Lets a caller give the warnings of its own thread another category, or drop one with None.
-recategorize: ContextVar[Callable[[str, type[Warning]], type[Warning] | None]] = ContextVar(
-    "recategorize", default=lambda message, category: category
+# Lets a caller reword or recategorize the warnings of its own thread, or drop one with None.
+rewrite: ContextVar[Callable[[Warning], Warning | None]] = ContextVar(
+    "rewrite", default=lambda warning: warning
 )
 
 _CAUSES = {
@@ -33,8 +33,9 @@ _CAUSES = {
     Status.NO_MINIMUM: (
         "have no minimum: the intercept or unpenalized columns separate the classes, or the "
         "training rows hold only one class or only zero counts. Use a positive alpha, penalize "
-        "those columns, or choose folds that each hold every outcome. With gamma, it may be the "
-        "refit that has no single minimum; the penalized fit then stands in for it"
+        "those columns, or choose folds that each hold every outcome. MCP and SCAD leave large "
+        "coefficients unpenalized, so their small alphas can do this too. With gamma, it may be "
+        "the refit that has no single minimum; the penalized fit then stands in for it"
     ),
     Status.STALLED: (
         "stopped making progress, as the columns are too nearly dependent for this alpha or the "
@@ -49,12 +50,12 @@ _CAUSES = {
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Attributed to the first caller outside this package."""
-    if (chosen := recategorize.get()(message, category)) is None:
+    if (warning := rewrite.get()(category(message))) is None:
         return
     package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
     while frame is not None and Path(frame.f_code.co_filename).is_relative_to(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, chosen, stacklevel=level)
+    warnings.warn(warning, stacklevel=level)
 
 
 def warn_if_unconverged(status: np.ndarray) -> None:

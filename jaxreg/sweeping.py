@@ -51,10 +51,11 @@ class Solved:
     alphas: AnyArray  # In that order too.
     restore: AnyArray  # Indexes that order into the user's.
     objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
+    stopped: AnyArray = np.False_  # By `max_features`, so that the last lanes are repeats.
 
     @property
     def fitted(self) -> Lanes:
-        """The lanes, with an axis of outputs in the coefficients and intercepts of a joint model."""
+        """The lanes, with an axis of outputs in a joint model's coefficients and intercepts."""
         if not isinstance(self.batch.problem, JointProblem):
             return self.lanes
         return by_output(self.batch, self.alphas, self.lanes)
@@ -64,15 +65,15 @@ def sweep(
     request: Request, index: int, folds: Folds | None, report: Callable[[int], None]
 ) -> Iterator[Solved]:
     """Solve every path of the target at `index`. `report` is told the call's fits done so far."""
-    _check_init(request)
-    plan, target = request.plan, request.targets[index]
+    check_init(request)
+    plan, target, limits = request.plan, request.targets[index], request.limits
     if plan.traced:
         given = request.grid.values
         plan = replace(plan, positive=given is None or (is_concrete(given) and bool(given.all())))
     n_paths = 1 + (len(folds) if folds else 0)
     size = plan.folds_per_batch(n_paths)
     held_out = folds.held_out(request.weight) if folds and size == n_paths else None
-    alphas = restore = None
+    alphas = restore = n_within = None
     for first in range(0, n_paths, size):
         paths = range(first, min(first + size, n_paths))
         weights = path_weights(request, folds, paths, size)
@@ -86,7 +87,7 @@ def sweep(
             report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
 
         given, objective = (
-            (batch, alphas, request.limits, _start(request, index, batch, alphas)),
+            (batch, alphas, limits, _start(request, index, batch, alphas)),
             None,
         )
         moments = stored_moments(plan, batch, held_out) if request.solver is None else None
@@ -97,7 +98,33 @@ def sweep(
         else:
             lanes = solve_lanes(request.solver, plan, *given, on_progress)
         on_progress(plan.n_alphas)
-        yield Solved(paths, batch, moments, lanes, alphas, restore, objective)
+        solved = Solved(paths, batch, moments, lanes, alphas, restore, objective)
+        if (stop := limits.stop) is not None:
+            if n_within is None:
+                n_within = stop.n_within(_local(request, lanes.coef)[0])
+                # The path on all rows has now decided for the batches to come.
+                limits = limits._replace(stop=stop._replace(max_features=plan.p, length=n_within))
+            solved = _cut(request, index, solved, n_within)
+        yield solved
+
+
+def _cut(request: Request, index: int, solved: Solved, n_within: AnyArray) -> Solved:
+    """With the last lane before the stop repeated in the place of all that follow it."""
+    alphas, lanes, objective = solved.alphas, _local(request, solved.lanes), solved.objective
+    if not request.container.traced and n_within == 0:
+        raise ValueError(
+            f"The fit{f' to target {index}' if request.has_targets else ''} uses more than "
+            f"max_features={request.options.max_features} columns even at the largest alpha, "
+            f"{alphas[0]:.4g}. Raise max_features, or pass larger alphas and a penalty that sets "
+            "coefficients to zero, such as penalties.L1()."
+        )
+    xp = namespace(lanes, n_within)
+    kept = xp.minimum(np.arange(len(alphas)), xp.maximum(n_within - 1, 0))
+    lanes, objective = jax.tree.map(lambda leaf: leaf[:, kept], (lanes, objective))
+    lanes = lanes._replace(coef=xp.where(n_within > 0, lanes.coef, np.nan))
+    alphas, stopped = xp.asarray(alphas)[kept], n_within < len(alphas)
+    lanes = to_device(lanes, request.container)
+    return replace(solved, lanes=lanes, alphas=alphas, objective=objective, stopped=stopped)
 
 
 def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
@@ -197,7 +224,7 @@ def _descending_grid(
     return (top * ratio ** np.linspace(0, 1, grid.size)).astype(dtype), np.arange(grid.size)
 
 
-def _check_init(request: Request) -> None:
+def check_init(request: Request) -> None:
     init, p = request.options.init, request.shape[1]
     if init is None:
         return
@@ -239,18 +266,3 @@ def _warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:
         penalized[request.free_columns] = False
         variance = np.asarray(batch.variance)[0, : len(penalized)]
         reporting.warn_if_scales_differ(variance, penalized, request.feature_names)
-
-
-def stack_targets(request: Request, by_target: list[AnyArray], axis: int) -> AnyArray:
-    """Results for each target as one, with an axis for them if `y` had one."""
-    if not request.has_targets:
-        return by_target[0]
-
-    def stack(*leaves: AnyArray) -> AnyArray:
-        return namespace(leaves).stack(leaves, axis)
-
-    if isinstance(by_target[0], Fit) and by_target[0].history is not None:
-        longest = max(fit.history.shape[-1] for fit in by_target)
-        by_target = [replace(fit, history=pad(fit.history, longest)) for fit in by_target]
-    stacked = jax.tree.map(stack, *by_target)
-    return replace(stacked, _has_targets=True) if isinstance(stacked, Fit) else stacked

@@ -16,22 +16,21 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, simulate
 
 import jaxreg
-from jaxreg import tuning
-from jaxreg.selection import cross_validation
+from jaxreg import paths, tuning
 
 
 @pytest.mark.parametrize(("loss", "lane_bytes"), [("squared", 1), ("logistic", 30_000)])
 def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss, lane_bytes):
     model = simulate(loss, standardize=True, factor=[0, 1, 1, 1, 1, 1], weight=np.arange(1, 61))
     at_once = support.cross_validate(model, 5, keep=True, tol=1e-10)
-    batches, sweep = [], cross_validation.sweep
+    batches, sweep = [], paths.sweep
 
     def watched_sweep(*arguments):
         for solved in sweep(*arguments):
             batches.append(solved.paths)
             yield solved
 
-    monkeypatch.setattr(cross_validation, "sweep", watched_sweep)
+    monkeypatch.setattr(paths, "sweep", watched_sweep)
     monkeypatch.setattr(tuning, "CPU", replace(tuning.CPU, lane_bytes=lane_bytes))
     in_batches = support.cross_validate(model, 5, keep=True, tol=1e-10)
     assert len(batches) >= 3

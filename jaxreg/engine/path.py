@@ -19,6 +19,7 @@ from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer, over_lanes
 from jaxreg.engine.rounds import Rounds
+from jaxreg.engine.stopping import Stop, StoppingRounds
 from jaxreg.engine.window import Goal, open_window
 
 # Subtracting a fold from the whole may cost a column's variance at most this factor in precision.
@@ -28,6 +29,7 @@ MAX_CANCELLATION = 1e4
 class Limits(NamedTuple):
     tol: AnyArray
     max_iter: AnyArray
+    stop: Stop | None = None
 
 
 class Start(NamedTuple):
@@ -50,7 +52,7 @@ def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
     That model sets the top of the default grid. And a penalized objective has a minimum exactly
     when this model does, since only these columns can grow at no cost.
     """
-    if plan.kind == Kind.CUSTOM or (plan.free_columns is not None and not len(plan.free_columns)):
+    if plan.free_columns is not None and not len(plan.free_columns):
         return batch
     alone = plan.for_free_columns()
     goal = _goal(alone, batch, np.zeros(1), limits)._replace(
@@ -70,7 +72,7 @@ def solve_path(
     stored: Moments | None,
     on_progress: Callable[[int], None],
 ) -> Lanes:
-    """`alphas` run from largest to smallest."""
+    """`alphas` run from largest to smallest. Lanes beyond `limits.stop` may hold anything."""
     xp = namespace(alphas)
     penalized, has_minimum = alphas, batch.has_minimum
     if plan.solves_zero_directly:
@@ -85,7 +87,9 @@ def solve_path(
     else:
         goal = _goal(plan, batch, penalized, limits)
         first = batch.null if start is None else _better_start(batch, goal, start)
-        _, lanes = Rounds(plan, batch, goal, stored).run(first, has_minimum, on_progress)
+        given, stop = (plan, batch, goal, stored), limits.stop
+        rounds = Rounds(*given) if stop is None else StoppingRounds(*given, stop=stop)
+        _, lanes = rounds.run(first, has_minimum, on_progress)
     if plan.solves_zero_directly and (xp is jnp or not alphas.all()):
         lanes = solve_unpenalized(batch, alphas, lanes)
     return lanes
@@ -101,14 +105,7 @@ def _goal(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal:
 @program()
 @jax.vmap
 def _pin_penalized(regularizer: Regularizer) -> Regularizer:
-    free, rest = (
-        regularizer.l1 + regularizer.l2 == 0,
-        regularizer.clip(jnp.zeros_like(regularizer.scale)),
-    )
-    lower, upper = (
-        jnp.where(free, bound, rest) for bound in (regularizer.lower, regularizer.upper)
-    )
-    return replace(regularizer, lower=lower, upper=upper)
+    return regularizer.pin_penalized()
 
 
 @program()

@@ -40,28 +40,41 @@ class Spectral:
         return Minimizers(coef, bend, jnp.ones(len(bend), jnp.int32), models.stiffness * shortfall)
 
 
+def common_basis(H: Array, ridge: Array, rotate: bool) -> tuple[Array, Array]:
+    """Rows in which `H + diag(ridge)` is the identity, and the ridge's share of each.
+
+    That is accurate whatever the columns' scales. The ridge is diagonal there only if `rotate`.
+    """
+    spread = _spread(H, ridge)
+    scaled = H / jnp.outer(spread, spread) + jnp.diag(ridge / spread**2 + _jitter(H))
+    factor = jnp.linalg.cholesky(scaled, symmetrize_input=False)
+    basis = solve_triangular(factor, jnp.diag(1 / spread), lower=True)
+    if not rotate:
+        return basis, jnp.zeros_like(ridge)
+    eigenvalues, vectors = jnp.linalg.eigh(dot(basis * ridge[None], basis.T))
+    return dot(vectors.T, basis), jnp.clip(eigenvalues, 0, 1)
+
+
+def _spread(H: Array, ridge: Array) -> Array:
+    diagonal = jnp.diagonal(H) + ridge
+    return jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+
+
+def _jitter(H: Array) -> float:
+    """Keeps the factorization finite when columns are dependent."""
+    return 8 * len(H) ** 0.5 * epsilon(H)
+
+
 def _by_columns(
     H: Array, l2: Array, strength: Array, gradient: Array
 ) -> tuple[Array, Array, Array]:
-    """Diagonalize `H` and the penalty together, which is accurate whatever the columns' scales."""
-    p, eps = len(H), epsilon(H)
-    top = jnp.max(strength)
+    eps, top = epsilon(H), jnp.max(strength)
     middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(strength, where=strength > 0, initial=top))
-    diagonal = jnp.diagonal(H) + middle * l2
-    spread = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
-    jitter = 8 * p**0.5 * eps  # Keeps the factorization finite when columns are dependent.
-    scaled = H / jnp.outer(spread, spread) + jnp.diag(middle * l2 / spread**2 + jitter)
-    factor = jnp.linalg.cholesky(scaled, symmetrize_input=False)
-    basis = solve_triangular(factor, jnp.diag(1 / spread), lower=True)
-    if len(strength) == 1:
-        curvature = 1.0
-    else:
-        eigenvalues, vectors = jnp.linalg.eigh(dot(basis * (middle * l2)[None], basis.T))
-        basis, share = dot(vectors.T, basis), jnp.clip(eigenvalues, 0, 1)[None]
-        curvature = jnp.maximum(1 - share + safe_divide(strength, middle) * share, 8 * eps)
+    basis, share = common_basis(H, middle * l2, rotate=len(strength) > 1)
+    curvature = jnp.maximum(1 - share[None] + safe_divide(strength, middle) * share[None], 8 * eps)
     move = -dot(dot(gradient, basis.T) / curvature, basis)
     # Where the jitter held a step back, the true minimum may lie much further on.
-    held_back = jitter * jnp.sum((spread[None] * move) ** 2, -1)
+    held_back = _jitter(H) * jnp.sum((_spread(H, middle * l2)[None] * move) ** 2, -1)
     return move, jnp.sum(dot(move, H) * move, -1), eps**-0.25 * held_back
 
 

@@ -17,36 +17,54 @@ class Choice(NamedTuple):
     best_1se: AnyArray
 
 
-def choose(alphas: AnyArray, fold_errors: AnyArray, fold_weights: AnyArray) -> Choice:
-    xp = namespace(alphas, fold_errors, fold_weights)
-    share = (fold_weights / fold_weights.sum())[:, None]
+def mean_and_std_error(fold_errors: AnyArray, fold_weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Over the first axis, that of the folds."""
+    xp = namespace(fold_errors, fold_weights)
+    share = (fold_weights / fold_weights.sum()).reshape(-1, *(1,) * (fold_errors.ndim - 1))
     errors = xp.where(share > 0, fold_errors, 0)
     with np.errstate(invalid="ignore", over="ignore"):  # A held-out row may overflow its loss.
         mean = xp.sum(share * errors, axis=0)
         variance = xp.sum(share * (errors - mean[None]) ** 2, axis=0)
     variance /= xp.maximum(xp.sum(share > 0) - 1, 1)
     # The root of zero has no derivative.
-    std = xp.where(variance == 0, 0, xp.sqrt(xp.where(variance == 0, 1, variance)))
-    ranked = xp.where(xp.isnan(mean), np.inf, mean)
-
-    def simplest_within(limit: AnyArray) -> AnyArray:
-        return xp.argmax(xp.where(ranked <= limit, alphas, -1))
-
-    least = ranked.min()
-    tied = least + TIE_IN_EPSILONS * np.finfo(mean.dtype).eps * xp.abs(least)
-    best = simplest_within(tied)
-    return Choice(mean, std, best, simplest_within(xp.fmax(least + std[best], tied)))
+    return mean, xp.where(variance == 0, 0, xp.sqrt(xp.where(variance == 0, 1, variance)))
 
 
-def doubt_about(choice: Choice, alphas: np.ndarray, is_null: bool) -> str | None:
-    """Why the best alpha may not be. Nothing lies beyond zero, or beyond the null model."""
-    if not np.isfinite(choice.mean_error).any():
+def choose(alphas: AnyArray, fold_errors: AnyArray, fold_weights: AnyArray) -> Choice:
+    """Along one path."""
+    mean, std = mean_and_std_error(fold_errors, fold_weights)
+    _, best, best_1se = choose_lanes(*(a[None, :, None] for a in (alphas, mean, std)))
+    return Choice(mean, std, best[0], best_1se[0])
+
+
+def choose_lanes(alphas: AnyArray, mean: AnyArray, std: AnyArray) -> tuple[AnyArray, ...]:
+    """For each target: the best penalty, and in its path the places of `best` and `best_1se`.
+
+    The arguments have the axes `(penalties, alphas, targets)`.
+    """
+    xp, (_, n_alphas, n_targets) = namespace(alphas, mean), mean.shape
+    alphas, ranked = xp.asarray(alphas), xp.where(xp.isnan(mean), np.inf, mean)
+    least, targets = ranked.min((0, 1)), np.arange(n_targets)
+    with np.errstate(invalid="ignore"):
+        tied = least + TIE_IN_EPSILONS * np.finfo(mean.dtype).eps * xp.abs(least)
+    contenders = xp.where(ranked <= tied[None, None], alphas, -1).reshape(-1, n_targets)
+    penalty, best = xp.divmod(xp.argmax(contenders, 0), n_alphas)
+    limit = xp.fmax(least + std[penalty, best, targets], tied)
+    near = xp.where(ranked <= limit[None, None], alphas, -1)
+    return penalty, best, xp.argmax(near[penalty, :, targets], 1)
+
+
+def doubt_about(
+    alphas: np.ndarray, mean_error: np.ndarray, place: int, is_null: bool, stopped: bool
+) -> str | None:
+    """Why the best alpha may not be. Nothing lies beyond zero, the null model or `max_features`."""
+    if not np.isfinite(mean_error).any():
         return (
             "The held-out error is NaN or infinite at every alpha, so the choice of alpha means "
             "nothing. Look at fold_errors, and check the metric and the held-out rows."
         )
-    best = alphas[choice.best]
-    if 0 < best == alphas.min() < alphas.max():
+    best = alphas[place]
+    if 0 < best == alphas.min() < alphas.max() and not stopped:
         end, remedy = "smallest", "Pass smaller alphas, or a smaller alpha_ratio"
     elif best == alphas.max() > alphas.min() and not is_null:
         end, remedy = "largest", "Pass larger alphas"

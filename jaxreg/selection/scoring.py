@@ -1,5 +1,6 @@
 """Score each fold's path on the rows that it held out."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxreg.engine.batch import Lanes
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, Target, check_fits_in_memory, to_device
-from jaxreg.metrics import Metric, score
+from jaxreg.metrics import Metric, Named, score
 from jaxreg.selection.folds import Splits
 from jaxreg.sweeping import Solved
 
@@ -65,18 +66,29 @@ def score_folds(
     return lax.map(for_fold, (lanes.coef, lanes.intercept, test))
 
 
-def check_scoring(request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
+@dataclass(frozen=True)
+class FoldScorer:
+    splits: Splits
+    metric: Metric
+    keep: bool
+
+    def of_batch(self, request: Request, target: Target, solved: Solved) -> Scores:
+        return score_batch(request, target, self.splits, solved, self.metric, self.keep)
+
+
+def check_scoring(
+    request: Request, splits: Splits, metric: Metric, keep: bool, n_penalties: int = 1
+) -> None:
     """Raise now whatever would otherwise go wrong only after the folds were fitted."""
-    n_rows, n_lanes = request.shape[0], request.grid.size * len(request.targets)
+    n_rows, n_lanes = request.shape[0], n_penalties * request.grid.size * len(request.targets)
     n_scored = n_rows if request.whole_rows else splits.test_rows.shape[1]
     check_metric_shape(metric, n_scored, request.outputs)
     n_numbers = (len(splits) + keep * n_rows * (request.outputs or 1)) * n_lanes
     check_fits_in_memory("the held-out results", n_numbers, "alphas or folds")
-    weights = splits.test_weights(request.weight)
-    for target in request.targets:
-        if is_concrete(target.y, weights):
-            for y in target.y.reshape(-1, n_rows):
-                check_classes_for(metric, y[splits.test_rows], weights, "held-out fold {}")
+    weights, by_target = splits.test_weights(request.weight), request.targets.responses.y
+    if isinstance(metric, Named) and metric.name == "auc" and is_concrete(by_target, weights):
+        for y in by_target.reshape(-1, n_rows):
+            check_classes_for(metric, y[splits.test_rows], weights, "held-out fold {}")
 
 
 def score_batch(
@@ -106,10 +118,7 @@ def score_batch(
 
 
 def out_of_fold(splits: Splits, eta: AnyArray, n_rows: int) -> AnyArray:
-    """From `(folds, alphas, held-out rows)` to `(alphas, rows)`, averaging over repeats.
-
-    A joint model's outputs come before the held-out rows, and after the rows in the result.
-    """
+    """From `(folds, ..., held-out rows)` to `(..., rows)`, averaging over repeats."""
     xp = namespace(eta, splits.test_rows)
     rows, counted = splits.test_rows.reshape(-1), splits.is_test.reshape(-1)
     length = {"minlength": n_rows} if xp is np else {"length": n_rows}
@@ -121,4 +130,4 @@ def out_of_fold(splits: Splits, eta: AnyArray, n_rows: int) -> AnyArray:
     sums = xp.apply_along_axis(sum_by_row, 1, by_alpha)
     counts = sum_by_row(xp.ones_like(by_alpha[0]))[None]
     means = xp.where(counts > 0, sums / xp.maximum(counts, 1), np.nan)
-    return xp.moveaxis(means.reshape(*eta.shape[1:-1], n_rows), -1, 1)
+    return means.reshape(*eta.shape[1:-1], n_rows)

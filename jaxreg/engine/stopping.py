@@ -1,0 +1,49 @@
+"""End a path at the first alpha whose fit to all rows uses too many columns."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxreg._jax import AnyArray, namespace, program
+from jaxreg.engine.advance import Pulse
+from jaxreg.engine.batch import Lanes
+from jaxreg.engine.rounds import Rounds
+from jaxreg.engine.window import Window
+
+
+class Stop(NamedTuple):
+    max_features: Int[AnyArray, ""]
+    # For each entry of a fit's vector. A joint model has one row of them for each output.
+    penalized: Bool[AnyArray, "outputs width"]
+    length: Int[AnyArray, ""]  # The most alphas to solve in any case.
+
+    def exceeded(self, coef: Float[AnyArray, "lanes p"]) -> Bool[AnyArray, " lanes"]:
+        in_use = (coef.reshape(len(coef), *self.penalized.shape) != 0) & self.penalized[None]
+        return in_use.any(1).sum(1) > self.max_features
+
+    def n_within(self, coef: Float[AnyArray, "lanes p"]) -> AnyArray:
+        """How many lanes come before the first that exceeds the limit."""
+        xp = namespace(self, coef)
+        return xp.sum(xp.cumsum(self.exceeded(coef)) == 0)
+
+
+@dataclass(frozen=True)
+class StoppingRounds(Rounds):
+    """The first fold decides for all. Lanes beyond the stop are left unfinished."""
+
+    stop: Stop = field(kw_only=True)
+
+    def _round(self, *state: Any, **more: Any) -> tuple[Window, Lanes, Pulse]:
+        window, results, pulse = super()._round(*state, **more)
+        cursor = _skip_to_end(self.stop, results.coef, window.cursor)
+        return window._replace(cursor=cursor), results, pulse._replace(cursor=cursor)
+
+
+@program()
+def _skip_to_end(stop: Stop, coef: Float[Array, "folds lanes p"], cursor: Array) -> Array:
+    """Only the lanes before the cursor are finished."""
+    ended = (stop.n_within(coef[0]) < cursor) | (stop.length <= cursor)
+    return jnp.where(ended, coef.shape[1], cursor)

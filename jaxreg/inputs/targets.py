@@ -1,0 +1,75 @@
+"""The responses of a call, each put in the engine's terms only when it is needed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg.engine.batch import Task
+from jaxreg.inputs.centring import centre_of, check_magnitudes
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.padding import pad
+from jaxreg.inputs.placement import to_device
+
+
+@dataclass(frozen=True)
+class Target:
+    """One response. The user's intercept is the task's plus `level`, less the centre's share."""
+
+    task: Task
+    y: AnyArray  # With rows on the last axis.
+    level: AnyArray  # In a joint model, `(outputs, 1)`.
+
+
+class Responses(NamedTuple):
+    """All arrays have rows on their last axis, and all but `offset` have targets on their first."""
+
+    y: AnyArray
+    level: AnyArray
+    offset: AnyArray
+    least_squares: bool
+
+    @classmethod
+    def of(
+        cls, y: AnyArray, offset: AnyArray, weight: AnyArray, least_squares: bool, shifts: bool
+    ) -> Self:
+        # Under the squared loss only `y - offset` matters. Under others `y` must stay as it is.
+        shifted = y - offset[None] if least_squares else -offset[None]
+        level = centre_of(shifted.T, weight).T if shifts else np.zeros(shifted.shape[:-1])
+        if is_concrete(seen := shifted - level[..., None] if least_squares else y):
+            by_column = seen.reshape(-1, len(weight)).T
+            with np.errstate(all="ignore"):
+                squares = np.einsum("ij,ij->j", by_column, by_column)
+            check_magnitudes("y", y, by_column, squares, weight)
+        level = namespace(level).broadcast_to(level, (len(y), *level.shape[1:]))
+        return cls(y, level if offset.ndim == 1 else level[..., None], offset, least_squares)
+
+    def for_task(self, index: int, n_rows: int) -> tuple[AnyArray, AnyArray]:
+        """A target's `y` and offset as the engine sees them."""
+        y, level, offset = self.y[index], self.level[index], self.offset
+        by_row = (y - offset - level, 0 * offset) if self.least_squares else (y, offset + level)
+        return pad(by_row[0], n_rows), pad(by_row[1], n_rows)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A sequence of `Target`. They share all of the first one's task but its `y` and offset."""
+
+    responses: Responses
+    first_task: Task
+    container: Container
+
+    def __len__(self) -> int:
+        return len(self.responses.y)
+
+    def __iter__(self) -> Iterator[Target]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Target:
+        task, responses = self.first_task, self.responses
+        if index:
+            y, offset = to_device(responses.for_task(index, task.X.shape[0]), self.container)
+            task = replace(task, y=y, offset=offset)
+        return Target(task, responses.y[index], responses.level[index])
