@@ -84,6 +84,26 @@ def test_dtypes_do_not_change_the_fit_and_the_frame_is_left_alone(frame):
     assert frame.equals(before)
 
 
+def test_arrow_tables_and_columns_are_read_too():
+    pa = pytest.importorskip("pyarrow")
+    for frame in (FRAME.convert_dtypes(dtype_backend="pyarrow"), pa.table(COLUMNS)):
+        fit = jaxreg.fit(frame, pa.chunked_array([Y]), 0.1)
+        assert_array_equal(fit.coef, jaxreg.fit(X, Y, 0.1).coef)
+        assert isinstance(fit.table(), type(frame))
+    assert fit.table()["feature"].to_pylist() == ["(intercept)", "age", "visits", "smoker"]
+    assert_allclose(fit.predict(frame.select(NAMES[::-1])), X @ fit.coef + fit.intercept)
+    refused("'town'|OneHotEncoder", jaxreg.fit, pa.table({"town": list("ab") * 30}), Y, 0.1)
+
+
+@both
+def test_a_frame_of_targets_may_mix_dtypes(library):
+    targets = library.DataFrame({"pay": Y, "smoker": COLUMNS["smoker"]})
+    targets = targets.convert_dtypes() if library is pd else targets
+    fit, plain = jaxreg.fit(X, targets, 0.1), np.column_stack([Y, X[:, 3]])
+    assert_array_equal(fit.coef, jaxreg.fit(X, plain, 0.1).coef)
+    assert_array_equal(fit.error(X, targets), fit.error(X, plain))
+
+
 @both
 def test_names_reach_every_fit_of_a_cross_validation(library):
     frame, ids = library.DataFrame(COLUMNS), support.fold_ids(N)
@@ -281,3 +301,26 @@ def test_hitters_from_its_file_to_a_table(shared, library):
     expected = {"(intercept)": peer.intercept_} | {k: v for k, v in expected.items() if v}
     assert dict(rows_of(fit.table())) == pytest.approx(expected, rel=1e-4)
     assert_allclose(fit.predict(data), peer.predict(numbers / numbers.std(0)), rtol=1e-4)
+
+
+@pytest.mark.slow
+@both
+def test_ames_by_following_the_errors(shared, library, tmp_path):
+    raw = library.read_csv(shared / "data" / "ames.csv")
+    frame, y = raw[list(raw.columns[2:-1])], np.log(raw["SalePrice"])
+    message = refused("'MS Zoning'|43 columns", jaxreg.cross_validate, frame, y)
+    frame = eval(message.split("`")[1], {"X": frame, "pandas": pd})
+    refused("missing value|'Lot Frontage'|of 2930 rows", jaxreg.cross_validate, frame, y)
+    frame = frame.fillna(frame.mean()) if library is pd else frame.fill_null(strategy="mean")
+    cv = jaxreg.cross_validate(frame, y, [0.03, 0.01, 0.002, 0.0001], folds=4, standardize=True)
+    assert cv.fold_converged.all()
+    cv.save(tmp_path / "ames.npz")
+    fit = jaxreg.load(tmp_path / "ames.npz").path[1]
+    # Indicators of all levels are dependent, so only the predictions are unique.
+    numbers = frame.to_numpy().astype(float)
+    scaled = numbers / numbers.std(0)
+    peer = Lasso(0.01, tol=1e-8, max_iter=10**5).fit(scaled, y)
+    assert_allclose(fit.predict(frame[list(frame.columns[::-1])]), peer.predict(scaled), atol=1e-3)
+    quality = list(frame.columns).index("Overall Qual")
+    expected = peer.coef_[quality] / numbers[:, quality].std()
+    assert dict(rows_of(fit.table()))["Overall Qual"] == pytest.approx(expected, rel=1e-3)

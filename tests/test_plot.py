@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 import jaxreg
 from jaxreg import penalties, plot
-from jaxreg.selection.stability import Stability
 
 matplotlib.use("Agg")
 
@@ -120,13 +119,20 @@ def test_stability_names_the_selected_and_shades_what_does_not_count(ax, used, n
     )
     score = frequency[:used].max(0, initial=0)
     found = alphas, frequency, 1 / alphas, used, score, score >= 0.75, 0.75, tuple("abc")
-    assert plot.stability(Stability(*found), ax=ax) is ax
+    assert plot.stability(jaxreg.Stability(*found), ax=ax) is ax
     assert legend(ax) == [*named, "threshold: 0.75", *["beyond the bound"] * bool(shaded)]
     drawn = {to_hex(line.get_color()): list(line.get_ydata()) for line in ax.lines}
     assert len(ax.lines) == 4 and drawn[to_hex("black")] == [0.75, 0.75]
     assert drawn.get(to_hex("C0")) == ([0.5, 0.9, 1] if named else None)
     spans = [span.get_bbox().intervalx for span in ax.patches]
     np.testing.assert_allclose(spans, [[0.1, shaded]] if shaded else [])
+
+
+def test_selected_columns_beyond_ten_share_one_entry(ax):
+    score = np.linspace(0.8, 1, 12)
+    plot.stability(jaxreg.Stability(ALPHAS[:1], score[None], 0, 1, score, score > 0, 0.6), ax=ax)
+    assert legend(ax) == [*(f"x{j}" for j in range(11, 1, -1)), "2 more selected", "threshold: 0.6"]
+    assert [line.get_color() for line in ax.lines[10:12]] == ["black"] * 2
 
 
 def test_convergence_curves_end_where_each_fit_stopped(ax):

@@ -6,6 +6,7 @@ import os
 import pickle
 import zipfile
 from dataclasses import fields, replace
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -126,6 +127,54 @@ def test_the_choice_among_penalties_comes_back_as_a_pair(path):
 def test_jax_arrays_come_back_as_numpy_of_the_same_dtype(path):
     loaded = reloaded(jax.device_put(fit_of((2,))), path)
     assert isinstance(loaded.coef, np.ndarray) and loaded.coef.dtype == np.float32
+
+
+def as_saved_in_version_1():
+    """What the files in `tests/files` hold. They are never written again."""
+
+    def fit(axes, outputs=(), **given):
+        alpha, coef = counting(*axes), counting(*axes, *outputs, 2)
+        return jaxreg.Fit(
+            coef=coef,
+            intercept=-counting(*axes, *outputs),
+            alpha=alpha,
+            objective=alpha + 10,
+            n_iter=(alpha + 20).astype(np.int32),
+            converged=alpha % 2 == 1,
+            residual=alpha + 30,
+            gap=alpha * np.inf,
+            feature_names=("age", "größe"),
+            **given,
+        )
+
+    shared = {"loss": losses.Huber(0.5), "_has_offset": True, "_has_targets": True}
+    path = fit((2, 3, 1), history=counting(2, 3, 1, 4), _has_penalties=True, **shared)
+    errors = counting(4, 2, 3, 1)
+    cv = jaxreg.CrossValidation(
+        path=path,
+        fold_errors=errors,
+        fold_converged=errors > 2,
+        mean_error=errors[1],
+        std_error=errors[2],
+        best=path[1, 2],
+        best_1se=path[1, 0],
+        best_index=(np.array([1], np.int32), np.array([2], np.int32)),
+        out_of_fold=counting(2, 3, 5, 1),
+    )
+    return {"fit": fit((), (3,), loss=losses.multinomial, classes=("a", "b", "c")), "cv": cv}
+
+
+def counting(*shape):
+    return np.arange(1.0, np.prod(shape) + 1).reshape(shape)[()]
+
+
+def test_files_of_version_1_stay_readable():
+    folder = Path(__file__).parent / "files"
+    fit, cv = (jaxreg.load(folder / f"version_1_{name}.npz") for name in ("fit", "cv"))
+    support.assert_same({"fit": fit, "cv": cv}, as_saved_in_version_1())
+    rows = pl.DataFrame({"größe": [1, 0], "age": [0, -1]})
+    assert fit.classify(rows).tolist() == ["c", "a"]
+    assert cv.best.predict(rows, offset=[0, 100]).tolist() == [[6], [83]]
 
 
 def test_the_format_covers_every_field():

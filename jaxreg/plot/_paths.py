@@ -107,8 +107,8 @@ def stability(
 ) -> Axes:
     """How often each column is selected, against alpha, with the threshold.
 
-    The selected columns are in colour, and the ten most stable of them are named. The alphas that
-    would break the bound on false selections, and so do not count, are shaded.
+    The ten most stable of the selected columns are named, the others black, and the rest grey.
+    The alphas that would break the bound on false selections, and so do not count, are shaded.
 
     Args:
         names: One for each column; by default those of `X`.
@@ -122,8 +122,13 @@ def stability(
     ranked = np.argsort(-np.asarray(result.score), kind="stable")
     selected = ranked[np.asarray(result.selected)[ranked]]
     ax = axes_or_new(ax)
-    lines: list[Any] = _column_curves(ax, alphas, frequency, selected)[:MAX_NAMED]
+    lines = _column_curves(ax, alphas, frequency, selected)
     labels = [labels[j] for j in selected[:MAX_NAMED]]
+    for line in lines[MAX_NAMED:]:
+        line.set(color="black", linewidth=0.8)
+    if len(selected) > MAX_NAMED:
+        del lines[MAX_NAMED + 1 :]
+        labels.append(f"{len(selected) - MAX_NAMED} more selected")
     lines.append(ax.axhline(float(result.threshold), color="black", linestyle="--"))
     labels.append(f"threshold: {float(result.threshold):.3g}")
     if (used := int(result.n_alphas_used)) < len(alphas):
