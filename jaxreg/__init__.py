@@ -11,6 +11,7 @@ from jaxreg.reporting import ConvergenceWarning
 from jaxreg.results import CrossValidation, Fit
 from jaxreg.selection.criteria import Criteria, information_criteria
 from jaxreg.selection.cross_validation import cross_validate
+from jaxreg.selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxreg.selection.stability import Stability, stability_selection
 from jaxreg.selection.tuning import Tuned, tune
 from jaxreg.storage import load
@@ -21,6 +22,7 @@ __all__ = [
     "CrossValidation",
     "Fit",
     "Minimum",
+    "NestedCrossValidation",
     "Stability",
     "Tuned",
     "cross_validate",
@@ -30,6 +32,7 @@ __all__ = [
     "load",
     "losses",
     "minimize",
+    "nested_cross_validate",
     "objective",
     "optim",
     "penalties",

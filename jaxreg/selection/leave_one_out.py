@@ -1,5 +1,6 @@
 """Leave each row out without a refit: exactly for ridge, and otherwise by one Newton step."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import jax
@@ -9,9 +10,10 @@ from jax import Array
 
 from jaxreg._jax import AnyArray, epsilon, namespace, program, to_host
 from jaxreg.engine.batch import Status
+from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, to_device
-from jaxreg.metrics import Metric, Named, score
+from jaxreg.metrics import Metric, score
 from jaxreg.results import Fit
 from jaxreg.selection import ridge_spectrum
 from jaxreg.selection.folds import Splits, holding_out
@@ -28,7 +30,7 @@ class LeaveOneOut:
     """Scores for `folds="loo"`. Ridge's factorization is shared by all targets."""
 
     def __init__(self, request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
-        _check_model(request, metric)
+        _check_model(request)
         self.refit_statuses: list[np.ndarray] = []
         self.request, self.splits, self.metric, self.keep = request, splits, metric, keep
 
@@ -82,16 +84,16 @@ class LeaveOneOut:
             holding_out(self.splits.test_rows[folds, 0], request.shape[0]),
             request.targets[index],
         )
+        grid, limits = Grid(len(path), path.alpha), request.limits._replace(stop=None)
+        request = replace(request, grid=grid, limits=limits)
         batches = [
-            (solved, score_batch(request, target, splits, solved, self.metric, True))
+            score_batch(request, target, splits, solved, self.metric, True)
             for solved in sweep(request, index, splits, lambda done: None)
         ]
-        swept = np.asarray(batches[0][0].alphas)[batches[0][0].restore]
-        lanes = np.abs(path.alpha[:, None] - swept[None]).argmin(1)
-        refits = jax.tree.map(lambda *parts: np.concatenate(parts), *(s for _, s in batches))
+        refits = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
         self.refit_statuses.append(refits.status)
         eta, status = eta.copy(), status.copy()
-        eta[folds], status[folds] = refits.eta[:, lanes, 0], refits.status[:, lanes]
+        eta[folds], status[folds] = refits.eta[..., 0], refits.status
         return eta, status
 
     def _errors(self, index: int, eta: AnyArray) -> AnyArray:
@@ -108,17 +110,12 @@ class LeaveOneOut:
         return array if self.request.container.traced else to_host(array)
 
 
-def _check_model(request: Request, metric: Metric) -> None:
+def _check_model(request: Request) -> None:
     if request.outputs is not None:
         raise ValueError(f"folds='loo' does not serve multinomial or multi-task models. {REMEDY}.")
     if not request.targets[0].task.penalty.convex:
         raise ValueError(
             f"folds='loo' needs a penalty that declares convex = True, and this does not. {REMEDY}."
-        )
-    if isinstance(metric, Named) and metric.name == "auc":
-        raise ValueError(
-            "metric 'auc' compares rows, so folds='loo' cannot score them one at a time. "
-            "Pass folds as a count, or use metric='deviance'."
         )
 
 

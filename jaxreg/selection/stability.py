@@ -107,6 +107,8 @@ def stability_selection(
         raise TypeError(
             "stability_selection does not work under jit, vmap or grad. Call it plainly."
         )
+    if isinstance(penalty, list | tuple):
+        raise TypeError("penalty is a list, but stability_selection takes one penalty at a time.")
     _check_settings(subsamples, threshold, max_false)
     ratio = DEFAULT_ALPHA_RATIO if alpha_ratio is None and is_count(alphas) else alpha_ratio
     options = Options(
@@ -126,7 +128,8 @@ def stability_selection(
     with container.scope():
         request = prepare(X, y, many_alphas(alphas, ratio), options, container)
         _check_model(request)
-        alpha, frequency, bound = _count(request, _halves(request, subsamples, seed))
+        rows = request.targets[0].y, request.weight, request.loss._traits.many_classes
+        alpha, frequency, bound = _count(request, halves(subsamples, seed, *rows))
         bound /= 2 * threshold - 1
         used = np.sum(bound <= max_false)
         _warn_of_stretch(bound, int(used), max_false)
@@ -151,24 +154,24 @@ class _Halves:
         return None
 
 
-def _halves(request: Request, subsamples: int, seed: int) -> _Halves:
+def halves(count: int, seed: int, y: np.ndarray, weight: np.ndarray, many_classes: bool) -> _Halves:
+    """Stratified as folds are, so that no half lacks a class."""
     check_seed(seed)
-    if (n_live := np.count_nonzero(request.weight)) < 4:
+    if (n_live := np.count_nonzero(weight)) < 4:
         raise ValueError(f"X has {n_live} rows of positive weight. Each half needs at least two.")
-    check_fits_in_memory("the subsamples", subsamples * request.shape[0] // 16, "subsamples")
-    seeds = np.random.SeedSequence(seed).generate_state(subsamples // 2)
-    given = request.targets[0].y, request.weight, request.loss._traits.many_classes
-    splits = (as_splits(2, int(own), *given) for own in seeds)
+    check_fits_in_memory("the subsamples", count * len(weight) // 16, "subsamples")
+    seeds = np.random.SeedSequence(seed).generate_state(count // 2)
+    splits = (as_splits(2, int(own), y, weight, many_classes) for own in seeds)
     return _Halves([split.fold_of == 1 for split in splits])
 
 
-def _count(request: Request, halves: _Halves) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The alphas, the frequencies, and `q^2 / p` for the stretch down to each alpha."""
     n_alphas, p = request.grid.size, request.shape[1]
     counts, met = np.zeros((n_alphas, p)), np.zeros((n_alphas, p))
     alphas, candidates, statuses = np.zeros(0), np.zeros(p, bool), []
-    with reporting.progress_bar(request.options.progress, (len(halves) + 1) * n_alphas) as report:
-        for solved in sweep(request, 0, halves, report):
+    with reporting.progress_bar(request.options.progress, (len(drawn) + 1) * n_alphas) as report:
+        for solved in sweep(request, 0, drawn, report):
             if on_all_rows := solved.paths.start == 0:
                 alphas, candidates = np.asarray(solved.alphas), _candidates(request, solved)
             wanted = slice(int(on_all_rows), len(solved.paths))
@@ -179,8 +182,8 @@ def _count(request: Request, halves: _Halves) -> tuple[np.ndarray, np.ndarray, n
             met += np.logical_or.accumulate(in_use, 1).sum(0)
             statuses.append(status)
     reporting.warn_if_unconverged(np.concatenate(statuses))
-    mean_size = met[:, candidates].sum(1) / len(halves)
-    return alphas, counts / len(halves), mean_size**2 / max(candidates.sum(), 1)
+    mean_size = met[:, candidates].sum(1) / len(drawn)
+    return alphas, counts / len(drawn), mean_size**2 / max(candidates.sum(), 1)
 
 
 def _candidates(request: Request, solved: Solved) -> np.ndarray:

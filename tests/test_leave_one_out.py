@@ -1,0 +1,199 @@
+"""`folds="loo"` against a separate fit without each row."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from reference import simulate
+from support import ALPHAS, cross_validate, fit_path
+
+import jaxreg
+from jaxreg import penalties
+
+RIDGE = simulate(l1_ratio=0.0)
+WEIGHT = np.random.default_rng(1).uniform(0.2, 3, 60) * (np.arange(60) % 25 != 3)
+OFFSET = 0.2 * np.random.default_rng(2).normal(size=60)
+RARE = np.column_stack([RIDGE.X[:, :5], np.arange(60) == 7])  # Only one row moves the last column.
+LAST_FREE = np.array([1, 1, 1, 1, 1, 0.0])
+
+
+def each_row(model):
+    n = len(model.y)
+    rows = range(n) if model.weight is None else np.flatnonzero(model.weight)
+    return [(np.delete(np.arange(n), row), np.array([row])) for row in rows]
+
+
+def brute_force(model, alphas=ALPHAS, metric=None):
+    return model.fold_errors(alphas, each_row(model), metric)
+
+
+EXACT = {
+    "plain": RIDGE,
+    "weights and offset": RIDGE.but(weight=WEIGHT, offset=OFFSET),
+    "standardized": RIDGE.but(standardize=True, weight=WEIGHT),
+    "no intercept": RIDGE.but(standardize=True, fit_intercept=False),
+    "rare column": RIDGE.but(X=RARE, standardize=True),
+    "rare and unpenalized column": RIDGE.but(X=RARE, factor=LAST_FREE),
+    "far from zero": RIDGE.but(X=RIDGE.X + 1e6, y=RIDGE.y - 1e5),
+}
+
+
+@pytest.mark.parametrize("model", EXACT.values(), ids=EXACT)
+def test_ridge_is_exact(model):
+    cv, expected = cross_validate(model, folds="loo"), brute_force(model)
+    np.testing.assert_allclose(cv.fold_errors, expected, atol=1e-7)
+    weights = None if model.weight is None else model.weight[model.weight > 0]
+    np.testing.assert_allclose(cv.mean_error, np.average(expected, 0, weights), rtol=1e-7)
+    assert cv.best_index == np.average(expected, 0, weights).argmin()
+    assert cv.fold_converged.all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("standardize", [False, True])
+def test_ridge_is_exact_with_more_columns_than_rows(standardize):
+    model = simulate(n=20, p=30, l1_ratio=0.0, standardize=standardize)
+    found = cross_validate(model, folds="loo").fold_errors
+    np.testing.assert_allclose(found, brute_force(model), atol=1e-7)
+
+
+def test_no_penalty_gives_the_press_residuals():
+    alphas = np.array([0.01, 0, 1, 0.1, 10])
+    design = np.column_stack([np.ones(60), RIDGE.X])
+    hat = design @ np.linalg.pinv(design)
+    press = (RIDGE.y - hat @ RIDGE.y) / (1 - np.diag(hat))
+    cv = cross_validate(RIDGE, alphas, folds="loo", keep=True)
+    np.testing.assert_allclose(RIDGE.y - cv.out_of_fold[1], press, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [simulate(), simulate(l1_ratio=0.5, weight=WEIGHT, upper=0.5)],
+    ids=["lasso", "weighted and bounded elastic net"],
+)
+def test_the_step_is_exact_for_squared_loss_while_the_support_stands(model):
+    def pattern(coef):
+        return np.sign(coef.round(12)) + np.isclose(coef, model.upper, atol=1e-12)
+
+    # With unequal weights, a ridge term's curvature is that for a row of typical weight.
+    tolerance = 1e-7 if model.weight is None else 1e-3
+    whole = [(alpha, pattern(model.solve(alpha)[0])) for alpha in ALPHAS]
+    stands = np.array(
+        [
+            [np.all(pattern(model.rows(train).solve(a)[0]) == own) for a, own in whole]
+            for train, _ in each_row(model)
+        ]
+    )
+    found = cross_validate(model, folds="loo").fold_errors
+    assert stands.mean() > 0.5
+    np.testing.assert_allclose(found[stands], brute_force(model)[stands], atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        simulate("logistic", l1_ratio=0.0),
+        simulate("logistic"),
+        simulate("poisson", l1_ratio=0.5, weight=WEIGHT, offset=OFFSET, standardize=True),
+    ],
+    ids=["logistic ridge", "logistic lasso", "poisson elastic net"],
+)
+def test_the_step_recovers_most_of_what_the_training_error_misses(model):
+    weights = None if model.weight is None else model.weight[model.weight > 0]
+    expected = np.average(brute_force(model), 0, weights)
+    training = np.array([model.deviance(*model.solve(alpha)) for alpha in ALPHAS])
+    missed = cross_validate(model, folds="loo").mean_error - expected
+    assert np.all(np.abs(missed) < 0.25 * (expected - training))
+
+
+def test_near_separation_the_step_is_too_hopeful_as_the_manual_says():
+    model = simulate("logistic", weight=WEIGHT)
+    expected = np.average(brute_force(model), 0, WEIGHT[WEIGHT > 0])
+    found = cross_validate(model, folds="loo").mean_error
+    np.testing.assert_allclose(found[:-1], expected[:-1], rtol=0.1)
+    assert 0.75 < found[-1] / expected[-1] < 0.85
+
+
+def test_a_row_that_alone_decides_a_coefficient_is_refitted():
+    model = simulate(factor=LAST_FREE).but(X=RARE)
+    found = cross_validate(model, folds="loo").fold_errors[7]
+    np.testing.assert_allclose(found, brute_force(model)[7], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_interpolating_lasso_gets_no_error_and_is_not_chosen():
+    cv = cross_validate(simulate(n=20, p=30), folds="loo")
+    interpolates = np.count_nonzero(cv.path.coef, 1) == 19
+    assert interpolates[-1]
+    assert np.isnan(cv.mean_error[interpolates]).all()
+    assert np.isfinite(cv.mean_error[cv.best_index])
+
+
+def test_another_metric_and_each_target():
+    def absolute(eta, y, weight):
+        return (weight * abs(y - eta)).sum() / weight.sum()
+
+    other = RIDGE.but(y=RIDGE.y[::-1] + 3)
+    cv = cross_validate(RIDGE.but(y=np.column_stack([RIDGE.y, other.y])), folds="loo", metric="mae")
+    expected = np.stack([brute_force(model, metric=absolute) for model in (RIDGE, other)], -1)
+    np.testing.assert_allclose(cv.fold_errors, expected, atol=1e-7)
+
+
+def test_a_list_of_penalties():
+    cv = cross_validate(RIDGE, folds="loo", penalty=[penalties.L1(), penalties.L2()])
+    np.testing.assert_allclose(cv.fold_errors[:, 1], brute_force(RIDGE), atol=1e-7)
+    np.testing.assert_allclose(cv.mean_error[0], brute_force(simulate()).mean(0), rtol=0.03)
+
+
+def test_max_features_limits_the_choice():
+    model = simulate(factor=LAST_FREE).but(X=RARE)
+    cv = cross_validate(model, folds="loo", max_features=3)
+    assert np.count_nonzero(cv.path.coef[:, :5], 1).max() == 3
+    np.testing.assert_allclose(cv.fold_errors[7], brute_force(model, cv.path.alpha)[7], rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"penalty": penalties.GroupLasso(np.array([0, 1, 0, 1, 2, 2]))},
+        {"penalty": penalties.Lp(1.5)},
+        {"loss": "huber", "penalty": penalties.L2()},
+    ],
+    ids=["group lasso", "Lp", "Huber"],
+)
+def test_other_convex_models_agree_with_a_fold_for_each_row(keywords):
+    model = simulate()
+    expected = cross_validate(model, folds=np.arange(60), **keywords).mean_error
+    training = fit_path(model, **keywords).error(model.X, model.y)
+    missed = cross_validate(model, folds="loo", **keywords).mean_error - expected
+    assert np.all(np.abs(missed) < 0.25 * (expected - training))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model", [RIDGE, simulate("logistic", l1_ratio=0.0)], ids=["ridge", "step"]
+)
+def test_under_jit_and_grad(model):
+    def error(alpha):
+        cv = jaxreg.cross_validate(model.X, model.y, alpha[None], folds="loo", **model.keywords)
+        return cv.mean_error[0]
+
+    below, here, above = brute_force(model, [0.299, 0.3, 0.301]).mean(0)
+    with jax.enable_x64(True):
+        value, slope = jax.jit(jax.value_and_grad(error))(jnp.array(0.3))
+    np.testing.assert_allclose([value, slope], [here, (above - below) / 0.002], rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"penalty": penalties.MCP()}, "convex"),
+        ({"loss": "multinomial"}, "multinomial"),
+        ({"metric": "auc"}, "both classes"),
+        ({"gamma": 0.5}, "gamma"),
+        ({"folds": "LOO"}, "'loo'"),
+    ],
+)
+def test_refusals(keywords, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        cross_validate(simulate("logistic"), **{"folds": "loo"} | keywords)
