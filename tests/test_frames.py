@@ -164,7 +164,8 @@ def test_the_encoder_that_an_error_shows_does_the_job(library, as_category):
     ("values", "message"),
     [
         ([date(2020, 1, 1)] * N, "'odd'|dates"),
-        (["1,5"] * (N - 1) + ["n/a"], "'odd' looks like numbers"),
+        (["1,5"] * (N - 1) + ["n/a"], "'n/a' at row 59|'odd' looks like numbers"),
+        (["020", "060"] * 30, "'020' at row 0|looks like numbers|codes|OneHotEncoder"),
         ([f"id{i}" for i in range(N)], "own value of 'odd'|drop"),
         ([[1, 2]] * N, "'odd'|one real number"),
         ([1, 2, None] * 20, "missing value|row 2|'odd'|20 of 60 rows|Drop"),
@@ -191,6 +192,7 @@ def test_a_bad_column_is_named(library, values, message):
         ({"y": pd.Series([1, None] * 30, dtype="Int64", name="pay")}, "y|row 1 of 'pay'|30 in"),
         ({"y": pl.Series("kind", ["a", None] * 30), "loss": "logistic"}, "y|missing|'kind'"),
         ({"y": pl.Series("kind", ["a", "b"] * 30)}, "y has 'a'|'kind'|loss='logistic'"),
+        ({"y": pd.Series(["1.5"] * 59 + ["?"])}, "y has '?' at row 59"),
         ({"sample_weight": pl.Series("w", [1, None] * 30)}, "sample_weight|row 1 of 'w'"),
         ({"folds": pd.Series([pd.Timestamp(0), pd.Timestamp(9), pd.NaT] * 20)}, "folds|row 2"),
     ],
@@ -208,6 +210,11 @@ def test_indexes_that_pair_rows_otherwise_are_refused(argument, labels):
     given = {"y": Y, argument: pd.Series(np.arange(N) % 4, labels)}
     message = f"X and {argument} have different indexes|row 0|{argument}.loc[X.index]|to_numpy"
     refused(message, jaxreg.cross_validate, frame, **given)
+
+
+def test_numbers_that_were_read_as_text_are_not_offered_to_the_encoder():
+    frame = pd.DataFrame({"pay": ["1.5", "2.5", "n/a"] * 20, "town": list("ab") * 30})
+    refused("'pay' looks like numbers|get_dummies(X, columns=['town'])", jaxreg.fit, frame, Y, 1)
 
 
 def test_indexes_are_compared_among_series_and_on_new_rows():

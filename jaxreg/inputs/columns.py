@@ -79,13 +79,19 @@ def _with_nan(series: nw.Series[Any]) -> np.ndarray:
 
 
 def _first_stray(series: nw.Series[Any], categories: bool = True) -> tuple[int, Any] | None:
-    """The first value that is no number, with its row. A category's number is only a label."""
+    """The first value that is no number, with its row. A category's number is only a label.
+
+    One bad cell in a file turns its whole column into text, so numerals are blamed last.
+    """
     is_category = categories and series.dtype in (nw.Categorical, nw.Enum)
     cells = zip(series.to_list(), series.is_null().to_list(), strict=True)
+    numeral = None
     for row, (value, missing) in enumerate(cells):
         if not missing and (is_category or not is_real(type(value))):
-            return row, value
-    return None
+            if is_category or not (isinstance(value, str) and NUMERAL.fullmatch(value)):
+                return row, value
+            numeral = numeral or (row, value)
+    return numeral
 
 
 def _describe_strays(
@@ -131,11 +137,12 @@ def _label_remedies(
     remedies = []
     if numerals:
         remedies.append(
-            f"Text in {listed(numerals)} looks like numbers: convert it, unless these are codes."
+            f"Text in {listed(numerals)} looks like numbers: convert it, or if these are codes, "
+            "encode them with sklearn.preprocessing.OneHotEncoder."
         )
     if keys:
         remedies.append(f"Each row has its own value of {listed(keys)}: drop such identifiers.")
-    to_encode = [c for c in labels if c not in keys]
+    to_encode = [c for c in labels if c not in keys + numerals]
     if frame.implementation.is_pandas_like():
         own_label = dict(zip(frame.columns, given.columns, strict=True))
         to_encode = [own_label[c] for c in to_encode]
