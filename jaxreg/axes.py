@@ -55,6 +55,11 @@ def stack(parts: Sequence[T], axis: int) -> T:
     return jax.tree.map(stacked, *parts)
 
 
+def place(whole: T, index: tuple[Any, ...], part: T) -> None:
+    """`whole[index] = part`, for pytrees of NumPy arrays."""
+    jax.tree.map(lambda into, leaf: into.__setitem__(index, leaf), whole, part)
+
+
 def stack_fits(fits: Sequence[Fit], axis: int) -> Fit:
     histories: list[Any] = [fit.history for fit in fits]
     if histories[0] is not None:

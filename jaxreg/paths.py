@@ -2,33 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from jaxreg._jax import AnyArray, namespace
-from jaxreg.axes import stack, stack_fits
+from jaxreg._jax import namespace
+from jaxreg.axes import place, stack, stack_fits
 from jaxreg.inputs.request import Request
-from jaxreg.inputs.targets import Target
 from jaxreg.relaxing import relax
-from jaxreg.results import Fit
-from jaxreg.sweeping import Folds, Solved, check_init, sweep, to_fit
-
-
-class Scorer(Protocol):
-    """Reduces the folds' fits to what is kept of them: a pytree with the axes `(folds, alphas)`."""
-
-    def of_batch(self, request: Request, target: Target, solved: Solved) -> Any: ...
-
-
-class Paths(NamedTuple):
-    """Those of one penalty, or one gamma. `targets` is absent from those of one target."""
-
-    fit: Fit  # To all rows: `(alphas, targets)`.
-    status: AnyArray
-    stopped: AnyArray  # For each target: `max_features` ended its path.
-    scores: Any  # `(folds, alphas, targets)`; None without folds.
+from jaxreg.sharing import SharedSweep
+from jaxreg.sweeping import Folds, Paths, Scorer, check_init, sweep, to_fit
 
 
 def solve_paths(
@@ -41,19 +24,14 @@ def solve_paths(
     """For each penalty or gamma in turn. `report` is told the number of fits done so far."""
     check_init(requests[0])
     each = count_fits(requests[:1], folds)
-    for place, request in enumerate(requests):
-        request = _with_own_init(request, place, len(requests))
-        request = request.without_warnings() if place else request
+    for index, request in enumerate(requests):
+        request = _with_own_init(request, index, len(requests))
+        request = request.without_warnings() if index else request
 
-        def report_own(done: int, before: int = place * each) -> None:
+        def report_own(done: int, before: int = index * each) -> None:
             report(before + done)
 
-        by_target = [
-            _solve_target(request, index, gammas, report_own, folds, scorer)
-            for index in range(len(request.targets))
-        ]
-        for parts in zip(*by_target, strict=True):
-            yield _stack_targets(parts)
+        yield from _solve_targets(request, gammas, report_own, folds, scorer)
 
 
 def count_fits(requests: list[Request], folds: Folds | None = None) -> int:
@@ -61,11 +39,33 @@ def count_fits(requests: list[Request], folds: Folds | None = None) -> int:
     return len(requests) * len(requests[0].targets) * n_paths * requests[0].grid.size
 
 
-def _with_own_init(request: Request, place: int, n_penalties: int) -> Request:
+def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
     init = request.options.init
     if init is None or not init._has_penalties or len(init) != n_penalties:
         return request
-    return replace(request, options=replace(request.options, init=init[place]))
+    return replace(request, options=replace(request.options, init=init[index]))
+
+
+def _solve_targets(
+    request: Request,
+    gammas: np.ndarray | None,
+    report: Callable[[int], None],
+    folds: Folds | None,
+    scorer: Scorer | None,
+) -> list[Paths]:
+    """For each gamma. Targets share their work where they can, and the rest go one by one."""
+    given = gammas, report, folds, scorer
+    shared = SharedSweep.if_suitable(request, folds, scorer) if gammas is None else None
+    paths = None if shared is None else shared.run(report)
+    request = request if shared is None else request.without_warnings()
+    if shared is None or paths is None:
+        by_target = [_solve_target(request, index, *given) for index in range(len(request.targets))]
+        return [_stack_targets(parts) for parts in zip(*by_target, strict=True)]
+    for index in np.flatnonzero(~shared.solved):
+        (own,) = _solve_target(request, int(index), *given)
+        for axis, whole, part in zip((1, 1, 0, 2), paths, own, strict=True):
+            place(whole, (slice(None),) * axis + (index,), part)
+    return [paths]
 
 
 def _solve_target(

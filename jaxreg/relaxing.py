@@ -61,7 +61,7 @@ def relax(request: Request, solved: Solved, gammas: np.ndarray | None) -> list[S
         )
         n_iter = penalized.n_iter + refit.n_iter
         lanes = penalized._replace(coef=coef, intercept=intercept, n_iter=n_iter, status=status)
-        return replace(solved, lanes=to_device(lanes, request.container))
+        return replace(solved, lanes=to_device(lanes, request.container), blended=True)
 
     return [blended(gamma) for gamma in gammas.ravel()]
 

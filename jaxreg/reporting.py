@@ -102,6 +102,6 @@ def progress_bar(wanted: bool | None, n_fits: int) -> Iterator[Callable[[int], N
     with tqdm(total=n_fits, unit="fit", delay=delay, disable=disable, leave=not automatic) as bar:
 
         def report(done: int) -> None:
-            bar.update(min(done, n_fits) - bar.n)
+            bar.update(max(min(done, n_fits) - bar.n, 0))
 
         yield report

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxreg import reporting
 from jaxreg._jax import AnyArray, dot, is_concrete, namespace, to_host
@@ -25,6 +26,7 @@ from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.joint_lanes import as_one_vector, by_output
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.path import HeldOut, Start, fit_free_columns, solve_path, stored_moments
+from jaxreg.engine.targets import Solution
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, Target, to_device
 from jaxreg.results import Fit
@@ -52,6 +54,7 @@ class Solved:
     restore: AnyArray  # Indexes that order into the user's.
     objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
     stopped: AnyArray = np.False_  # By `max_features`, so that the last lanes are repeats.
+    blended: bool = False  # Relaxed, so nearness to the penalized minimum proves nothing.
 
     @property
     def fitted(self) -> Lanes:
@@ -59,6 +62,31 @@ class Solved:
         if not isinstance(self.batch.problem, JointProblem):
             return self.lanes
         return by_output(self.batch, self.alphas, self.lanes)
+
+
+class Scorer(Protocol):
+    """Reduces the folds' fits to what is kept of them, which may be any pytree."""
+
+    def of_batch(self, request: Request, target: Target, solved: Solved) -> Any:
+        """With the axes `(folds, alphas)`."""
+        ...
+
+    def held_out_rows(self, request: Request, fold: int) -> np.ndarray: ...
+
+    def of_block(
+        self, request: Request, fold: int, targets: np.ndarray, features: Array, found: Solution
+    ) -> Any:
+        """With the axes `(alphas, targets)`, from the `features` of the held-out rows."""
+        ...
+
+
+class Paths(NamedTuple):
+    """Those of one penalty, or one gamma. Those of one target have no axis for it."""
+
+    fit: Fit  # To all rows: `(alphas, targets)`.
+    status: AnyArray
+    stopped: AnyArray  # For each target: `max_features` ended its path.
+    scores: Any  # `(folds, alphas, targets)`; None without folds.
 
 
 def sweep(
@@ -81,15 +109,13 @@ def sweep(
         if alphas is None:
             alphas, restore = _descending_grid(request, target.task, weights, batch)
             if index == 0:
-                _warn_of_scales(request, batch, alphas)
+                warn_of_scales(request, batch, alphas)
 
         def on_progress(alphas_done: int, paths: range = paths) -> None:
             report((index * n_paths + paths.start) * plan.n_alphas + alphas_done * len(paths))
 
-        given, objective = (
-            (batch, alphas, limits, _start(request, index, batch, alphas)),
-            None,
-        )
+        start, objective = _start(request, index, batch, alphas), None
+        given = batch, alphas, limits, start
         moments = stored_moments(plan, batch, held_out) if request.solver is None else None
         if plan.traced:
             lanes, objective = traced_lanes(plan, request.solver, target.task, weights, *given)
@@ -148,21 +174,45 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
         objective, residual, gap, proven = without_derivatives(certificate)
         objective = with_derivatives(objective, solved.objective[path])
     xp = namespace(objective)
-    status = xp.where(proven & (lanes.status != Status.NO_MINIMUM), Status.CONVERGED, lanes.status)
+    proven = proven & (lanes.status != Status.NO_MINIMUM) & (not solved.blended)
+    status = xp.where(proven, Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
     if request.outputs is not None:
         lanes = jax.tree.map(lambda leaf: leaf[path], _local(request, solved.fitted))
+    fit = as_fit(
+        request,
+        lanes._replace(status=status),
+        _level(target),
+        solved.alphas,
+        objective,
+        residual,
+        gap,
+    )
+    order = solved.restore
+    return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
+
+
+def as_fit(
+    request: Request,
+    lanes: Lanes,
+    level: AnyArray,
+    alphas: AnyArray,
+    objective: AnyArray,
+    residual: AnyArray,
+    gap: AnyArray,
+) -> Fit:
+    """From the centred and padded problem to the user's."""
     coef = lanes.coef[..., : request.shape[1]]
-    intercept = lanes.intercept + _level(target) - _times(coef, request.centre)
+    intercept = lanes.intercept + level - _times(coef, request.centre)
     if request.loss._traits.many_classes:
         intercept = intercept - intercept.mean(-1, keepdims=True)
-    fit = Fit(
+    return Fit(
         coef=coef,
         intercept=intercept,
-        alpha=solved.alphas,
+        alpha=alphas,
         objective=objective,
         n_iter=lanes.n_iter,
-        converged=status == Status.CONVERGED,
+        converged=lanes.status == Status.CONVERGED,
         residual=residual,
         gap=gap,
         loss=request.loss,
@@ -171,8 +221,6 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
         feature_names=request.feature_names,
         _has_offset=request.options.offset is not None,
     )
-    order = solved.restore
-    return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
 
 
 def _batch(request: Request, task: Task, weights: AnyArray) -> Batch:
@@ -260,7 +308,7 @@ def _start(request: Request, index: int, batch: Batch, alphas: AnyArray) -> Star
     return Start(*as_one_vector(batch, *start)) if outputs else start
 
 
-def _warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:
+def warn_of_scales(request: Request, batch: Batch, alphas: AnyArray) -> None:
     if request.options.standardize is None and not request.container.traced and alphas.any():
         penalized = np.ones(request.shape[1], bool)
         penalized[request.free_columns] = False

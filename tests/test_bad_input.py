@@ -144,7 +144,7 @@ FOR_FOLDS = [
     ({"folds": 4, "sample_weight": ROWS < 3}, "folds is 4|3 rows of positive weight"),
     ({"folds": 1}, "folds is 1|at least 2"),
     ({"folds": 2.5}, "folds is 2.5|a count"),
-    ({"folds": "loo"}, "folds is 'loo'|a count"),
+    ({"folds": "all"}, "folds is 'all'|a count"),
     ({"folds": np.array(3)}, "folds is|a count"),
     ({"folds": []}, "folds has shape (0,)"),
     ({"folds": LABELS[1:]}, "folds has shape (20,)|21 rows"),

@@ -156,9 +156,10 @@ def prepare_each(
         if columns > p:
             assert isinstance(penalty, ElasticNet)
             penalty = ElasticNet(penalty.l1_ratio, pad(penalty.factor, columns, 1))
-        flags: Any = np.array(fit_intercept), np.array(standardize)
+        flags: tuple[Any, Any] = np.array(fit_intercept), np.array(standardize)
         bounds = pad(lower, columns, 0), pad(upper, columns, 0)
-        task = Task(design, *responses.for_task(0, rows), *flags, penalty, *bounds, loss)
+        own_y, own_offset = responses.for_task(0, rows)
+        task = Task(design, own_y, own_offset, *flags, penalty, *bounds, loss)
         task = task if outputs is None else joint.joint_task(task, outputs)
         return Targets(responses, to_device(task, container), container)
 
@@ -210,9 +211,8 @@ def _as_stop(max_features: Any, penalty: Penalty, plan: Plan, p: int) -> Stop | 
         return None
     if is_concrete(max_features):
         max_features = min(max_features, p)
-    by_column = penalty._of_lengths if isinstance(penalty, MultiTask) else penalty
     outputs = plan.outputs or 1
-    penalized = pad(by_column._penalized(p), plan.p // outputs, False)
+    penalized = pad(penalty._penalized(p), plan.p // outputs, False)
     penalized = namespace(penalized).tile(penalized, (outputs, 1))
     return Stop(max_features, penalized, plan.n_alphas)
 

@@ -52,6 +52,10 @@ class Responses(NamedTuple):
         by_row = (y - offset - level, 0 * offset) if self.least_squares else (y, offset + level)
         return pad(by_row[0], n_rows), pad(by_row[1], n_rows)
 
+    def for_block(self, targets: np.ndarray, n_rows: int) -> np.ndarray:
+        """The `y` of `for_task` for many targets, under the squared loss."""
+        return pad(self.y[targets] - self.offset[None] - self.level[targets, None], n_rows)
+
 
 @dataclass(frozen=True)
 class Targets:

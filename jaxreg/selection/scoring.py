@@ -9,15 +9,17 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, program, to_host
+from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Dense
 from jaxreg.engine import work
-from jaxreg.engine.batch import Lanes
+from jaxreg.engine.batch import Lanes, Status
+from jaxreg.engine.targets import Solution
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, Target, check_fits_in_memory, to_device
 from jaxreg.metrics import Metric, Named, score
 from jaxreg.selection.folds import Splits
+from jaxreg.sharing import alphas_per_pass
 from jaxreg.sweeping import Solved
 
 
@@ -75,6 +77,52 @@ class FoldScorer:
     def of_batch(self, request: Request, target: Target, solved: Solved) -> Scores:
         return score_batch(request, target, self.splits, solved, self.metric, self.keep)
 
+    def held_out_rows(self, request: Request, fold: int) -> np.ndarray:
+        return pad(self.splits.test_rows[fold], _padded_size(request, self.splits))
+
+    def of_block(
+        self, request: Request, fold: int, targets: np.ndarray, features: Array, found: Solution
+    ) -> Scores:
+        rows, responses = self.held_out_rows(request, fold), request.targets.responses
+        n_test = self.splits.test_rows.shape[1]
+        weights = pad(request.weight[rows[:n_test]] * self.splits.is_test[fold], len(rows), 0)
+        y, base = responses.y[np.ix_(targets, rows)], responses.level[targets]
+        given = y, base, request.offset[rows], weights
+        work.count_product(found.alphas.size, *features.shape)
+        at_once = alphas_per_pass(request, len(targets), len(rows))
+        fits = features, found.coordinates, found.intercept
+        errors, eta = to_host(score_targets(*fits, *given, self.metric, self.keep, at_once))
+        status = np.full(errors.shape, Status.CONVERGED, np.int32)
+        return Scores(status, errors, None if eta is None else eta[..., :n_test])
+
+
+@program(static_argnames=("metric", "keep", "alphas_at_once"))
+def score_targets(
+    features: Float[Array, "m r"],
+    coordinates: Float[Array, "alphas targets r"],
+    intercept: Float[Array, " targets"],
+    y: Float[Array, "targets m"],
+    level: Float[Array, " targets"],
+    offset: Float[Array, " m"],
+    weights: Float[Array, " m"],
+    metric: Metric,
+    keep: bool,
+    alphas_at_once: int,
+) -> tuple[Float[Array, "alphas targets"], Float[Array, "alphas targets m"] | None]:
+    """As `score_folds`, for one fold of a block of targets."""
+
+    def for_alpha(coordinates: Array) -> tuple[Array, Array | None]:
+        eta = dot(coordinates, features.T) + intercept[:, None] + (level[:, None] + offset[None])
+        errors = jax.vmap(lambda eta, y: score(metric, eta, y, weights))(eta, y)
+        return jnp.asarray(errors, eta.dtype), eta if keep else None
+
+    return lax.map(for_alpha, coordinates, batch_size=alphas_at_once)
+
+
+def _padded_size(request: Request, splits: Splits) -> int:
+    """Held-out rows are padded as the rows of `X` were, so that similar calls share programs."""
+    return max(splits.test_rows.shape[1], -(-request.plan.n // len(splits)))
+
 
 def check_scoring(
     request: Request, splits: Splits, metric: Metric, keep: bool, n_penalties: int = 1
@@ -96,11 +144,9 @@ def score_batch(
 ) -> Scores:
     """For the folds among a batch of paths, with alphas in the user's order."""
     plan, container = request.plan, request.container
-    # The path on all rows and any padding are scored too, and held-out rows are padded as the
-    # rows of `X` were, so that similar calls share one program.
+    # The path on all rows and any padding are scored too, so that batches share one program.
     folds = np.clip(solved.paths.start - 1 + np.arange(len(solved.lanes.coef)), 0, len(splits) - 1)
-    n_test = splits.test_rows.shape[1]
-    size = max(n_test, -(-plan.n // len(splits)))
+    n_test, size = splits.test_rows.shape[1], _padded_size(request, splits)
     weights = splits.test_weights(request.weight)[folds]
     test = TestRows(pad(splits.test_rows[folds], size), pad(weights, size, 0))
     y, offset = pad(target.y, plan.n), pad(target.level + request.offset, plan.n)

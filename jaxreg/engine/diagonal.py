@@ -1,0 +1,141 @@
+"""Ridge regression of many targets, in a basis where a fold's every lane is one division.
+
+Lanes stay in that basis: held-out rows are carried into it once, and coefficients are formed only
+when asked for. So no lane is checked by its gradient. The basis itself is checked instead, by how
+far from diagonal it leaves the problem, and that bounds the error of all lanes at once.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxreg._jax import AnyArray, dot, epsilon, program, safe_divide
+from jaxreg.design import Dense
+from jaxreg.engine.batch import Batch
+from jaxreg.engine.spectral import common_basis
+from jaxreg.engine.targets import (
+    Block,
+    Nulls,
+    Solution,
+    centred_rows,
+    centred_targets,
+    null_models,
+    regularizer_of,
+)
+from jaxreg.engine.window import SAFETY
+
+# An unpenalized fit is left to QR unless this few of its digits are at risk.
+MAX_UNPENALIZED_ERROR = 1e-9
+
+
+class Spectrum(NamedTuple):
+    """The curvature is `base + alpha * growth`, but for matrices with at most these norms."""
+
+    base: Float[Array, " r"]
+    growth: Float[Array, " r"]
+    base_error: Float[Array, ""]
+    growth_error: Float[Array, ""]
+
+    def curvature(self, alphas: Float[Array, "alphas targets"]) -> Array:
+        return self.base[None, None] + alphas[..., None] * self.growth[None, None]
+
+    def solution(self, block: Block, nulls: Nulls, along: Array, objective: Array) -> Solution:
+        """A relative error `e` in the curvature leaves at most `e^2 / (1 - e)` of the null loss."""
+        alphas, curvature = block.alphas, self.curvature(block.alphas)
+        error = safe_divide(self.base_error + alphas * self.growth_error, curvature.min(-1), 1)
+        excess = safe_divide(error**2 * nulls.loss[None], 1 - error, jnp.inf)
+        within = excess <= nulls.baseline.allowance(objective.T, SAFETY * block.aim).T
+        within &= jnp.isfinite(objective) & ((alphas > 0) | (error <= MAX_UNPENALIZED_ERROR))
+        n_iter, coordinates = jnp.ones(alphas.shape, jnp.int32), along[None] / curvature
+        return Solution(coordinates, nulls.intercept, alphas, n_iter, excess, within.all(0))
+
+
+class ByColumns(NamedTuple):
+    """For tall data: the Hessian and the penalty, diagonalized together."""
+
+    spectrum: Spectrum
+    basis: Float[Array, "r p"]
+
+    @program()
+    def solve(self, batch: Batch, fold: int, block: Block) -> Solution:
+        nulls = null_models(batch, fold, block.y)
+        along = -dot(nulls.gradient, self.basis.T)
+        explained = jnp.sum(along[None] ** 2 / self.spectrum.curvature(block.alphas), -1) / 2
+        return self.spectrum.solution(block, nulls, along, nulls.loss[None] - explained)
+
+    @program()
+    def features(self, batch: Batch, fold: int, rows: AnyArray) -> Array:
+        return dot(centred_rows(batch, fold, rows), self.basis.T)
+
+    @program()
+    def coef(self, batch: Batch, fold: int, coordinates: Array) -> Array:
+        return Dense(self.basis, 0).transposed_times(coordinates)
+
+
+@program(static_argnames="one_alpha")
+def by_columns(batch: Batch, fold: int, H: Array, middle: AnyArray, one_alpha: bool) -> ByColumns:
+    """`middle` is an alpha in the midst of those to come, or else the only one."""
+    ridge = middle * regularizer_of(batch, fold).l2
+    basis, share = common_basis(H, ridge, rotate=not one_alpha)
+    if one_alpha:
+        H, ridge, share = H + jnp.diag(ridge), 0 * ridge, 0 * share
+    base_error = jnp.linalg.norm(dot(dot(basis, H), basis.T) - jnp.diag(1 - share))
+    ridge_error = jnp.linalg.norm(dot(basis * ridge[None], basis.T) - jnp.diag(share))
+    spectrum = Spectrum(
+        1 - share, safe_divide(share, middle), base_error, safe_divide(ridge_error, middle)
+    )
+    return ByColumns(spectrum, jnp.where(batch.variance[fold][None] > 0, basis, 0))
+
+
+class ByRows(NamedTuple):
+    """For wide data with every column penalized: the eigenvectors of the fold's kernel."""
+
+    spectrum: Spectrum
+    vectors: Float[Array, "n r"]  # Each row times the root of its weight.
+    kernel: Float[Array, "n n"]  # About the fold's mean, for held-out rows too.
+
+    @program()
+    def solve(self, batch: Batch, fold: int, block: Block) -> Solution:
+        intercept, loss, residual = centred_targets(batch, fold, block.y)
+        along, curvature = dot(residual, self.vectors), self.spectrum.curvature(block.alphas)
+        objective = block.alphas * jnp.sum(along[None] ** 2 / curvature, -1) / 2
+        return self.spectrum.solution(block, Nulls(intercept, loss, along), along, objective)
+
+    @program()
+    def features(self, batch: Batch, fold: int, rows: AnyArray) -> Array:
+        return dot(self.kernel[rows], self.vectors)
+
+    @program()
+    def coef(self, batch: Batch, fold: int, coordinates: Array) -> Array:
+        by_row = Dense(self.vectors, 0).times(coordinates)
+        push = batch.problem.X.transposed_times(by_row)
+        push -= by_row.sum(-1, keepdims=True) * batch.mean[fold][None, None]
+        softness = safe_divide(batch.variance[fold] > 0, regularizer_of(batch, fold).l2)
+        return push * softness[None, None]
+
+
+@program()
+def kernel_of(batch: Batch, fold: int) -> Float[Array, "n n"]:
+    """Of all rows, in the fold's penalty. It serves any fold that has the same penalty."""
+    ones = jnp.ones_like(batch.problem.y)
+    root = batch.problem.X.weighted(ones, batch.mean[fold])
+    return dot(root * safe_divide(1, regularizer_of(batch, fold).l2)[None], root.T)
+
+
+@program()
+def by_rows(batch: Batch, fold: int, kernel: Array) -> ByRows:
+    weights = batch.problem.weights[fold]
+    share, root = jnp.where(batch.problem.fit_intercept, weights, 0), jnp.sqrt(weights)
+    # What was lost in forming the kernel, and is lost in moving its centre.
+    rounding = 4 * epsilon(kernel) * dot(weights, jnp.diagonal(kernel))
+    towards_mean = dot(kernel, share)
+    kernel = kernel - towards_mean[None] - towards_mean[:, None] + dot(share, towards_mean)
+    weighted = kernel * jnp.outer(root, root)
+    values, vectors = jnp.linalg.eigh(weighted)
+    values = jnp.maximum(values, 0)
+    base_error = jnp.linalg.norm(dot(weighted, vectors) - vectors * values[None]) + rounding
+    skew = jnp.linalg.norm(dot(vectors, vectors.T) - jnp.eye(len(values), dtype=values.dtype))
+    spectrum = Spectrum(values, jnp.ones_like(values), base_error, skew)
+    return ByRows(spectrum, root[:, None] * vectors, kernel)
