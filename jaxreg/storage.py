@@ -115,7 +115,7 @@ def _read_label(stored: Any) -> Any:
 
 def _restore_loss(path: PathLike, stored: dict[str, Any], given: Any) -> Loss:
     if "custom" in stored:
-        is_own = callable(given) and not isinstance(given, type)
+        is_own = isinstance(given, Callable) and not isinstance(given, type)
         if not is_own or (isinstance(given, Loss) and given._traits.name):
             raise ValueError(
                 f"{os.fspath(path)} was fitted with a custom loss, {stored['custom']!r}, which a "

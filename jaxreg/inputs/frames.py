@@ -110,7 +110,7 @@ def _same(first: Any, second: Any) -> bool:
 def check_column_options(names: tuple[str, ...] | None, penalty: Any, bounds: Any) -> None:
     """Values for each column go by position, so a series must not label them otherwise."""
     penalties = penalty if isinstance(penalty, list | tuple) else [penalty]
-    by_column = [
+    by_column: list[tuple[str, Any]] = [
         (f"The penalty's {field}", getattr(each, field, None))
         for each in penalties
         for field in ("factor", "groups")
