@@ -223,7 +223,8 @@ class CrossValidation:
         std_error: The standard error of that mean.
         best: The fit with the least mean error; a tie goes to the larger alpha.
         best_1se: The fit with the largest alpha within one standard error of that.
-        best_index: The place of `best` in the path.
+        best_index: The place of `best` in the path. With a list of penalties or gammas it is a
+            pair: the place in that list, and the place among the alphas.
         out_of_fold: With `keep=True`, each row's held-out `eta`, shaped as by
             `path.linear_predictor`. It is NaN for a row that no fold held out, and the mean for
             a row that several did.

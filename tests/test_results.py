@@ -119,6 +119,16 @@ def test_indexing_tracks_the_axes_of_penalties_and_targets(index, axes):
     assert f"shape={picked.alpha.shape}" in repr(picked)
 
 
+def test_axes_are_tracked_under_jit_and_vmap():
+    path = made_up_fit()
+    chosen = jax.jit(lambda path, k: path[k, 2 * k, jnp.arange(2)])(path, jnp.array([1, 0]))
+    assert list(chosen.table().columns[:2]) == ["target", "alpha"]
+    assert chosen.alpha.tolist() == [10, 1]
+    batch = jax.vmap(lambda _: path)(jnp.arange(4))
+    assert list(batch.table().columns[:4]) == ["batch_0", "penalty", "index", "target"]
+    assert list(batch[3].table().columns[:3]) == ["penalty", "index", "target"]
+
+
 @pytest.mark.parametrize("joint", [False, True])
 def test_predictions_and_errors_keep_the_axis_of_penalties(joint):
     path = made_up_fit((2,), has_targets=False) if joint else made_up_fit()
