@@ -5,35 +5,81 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, xlogy
 
+from jaxreg import losses
 from jaxreg.penalties import ElasticNet
 
 LOSSES = ("squared", "logistic", "poisson")
+DELTA, LEVEL, SMOOTHING, POWER = 0.5, 0.8, 0.2, 1.4
+MORE_LOSSES = {
+    "huber": losses.Huber(DELTA),
+    "quantile": losses.Quantile(LEVEL, SMOOTHING),
+    "gamma": losses.gamma,
+    "tweedie": losses.Tweedie(POWER),
+}
 
 
 def row_losses(loss, eta, y):
-    with np.errstate(over="ignore"):
-        if loss == "squared":
-            return (y - eta) ** 2 / 2
-        if loss == "logistic":
-            return y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)
-        return np.exp(eta) - y * eta
+    with np.errstate(over="ignore", invalid="ignore"):
+        r = y - eta
+        match loss:
+            case "squared":
+                return r**2 / 2
+            case "logistic":
+                return y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)
+            case "poisson":
+                return np.exp(eta) - y * eta
+            case "huber":
+                return np.where(np.abs(r) < DELTA, r**2 / 2, DELTA * np.abs(r) - DELTA**2 / 2)
+            case "quantile":
+                return LEVEL * r + SMOOTHING * np.logaddexp(0, -r / SMOOTHING)
+            case "gamma":
+                return y * np.exp(-eta) + eta - np.log(y) - 1
+            case "tweedie":
+                a, b = 1 - POWER, 2 - POWER
+                return y**b / (a * b) - y * np.exp(a * eta) / a + np.exp(b * eta) / b
+    raise KeyError(loss)
 
 
 def perfect_losses(loss, y):
     y = np.asarray(y, float)
     if loss == "logistic":
         return -xlogy(y, y) - xlogy(1 - y, 1 - y)
+    if loss == "quantile":
+        return SMOOTHING * perfect_losses("logistic", LEVEL) + 0 * y
     return y - xlogy(y, y) if loss == "poisson" else 0 * y
 
 
 def mean_response(loss, eta):
-    return {"squared": np.positive, "logistic": expit, "poisson": np.exp}[loss](eta)
+    if loss in ("poisson", "gamma", "tweedie"):
+        return np.exp(eta)
+    return expit(eta) if loss == "logistic" else np.positive(eta)
 
 
-def row_curvatures(loss, eta):
-    if loss == "logistic":
-        return expit(eta) * expit(-eta)
-    return np.exp(eta) if loss == "poisson" else np.ones_like(eta)
+def row_slopes(loss, eta, y):
+    if loss == "quantile":
+        return expit((eta - y) / SMOOTHING) - LEVEL
+    error = mean_response(loss, eta) - y
+    if loss in ("gamma", "tweedie"):
+        return error * np.exp((1 - (2 if loss == "gamma" else POWER)) * eta)
+    return np.clip(error, -DELTA, DELTA) if loss == "huber" else error
+
+
+def row_curvatures(loss, eta, y=None):
+    """`y` is needed only for `MORE_LOSSES`."""
+    match loss:
+        case "logistic":
+            return expit(eta) * expit(-eta)
+        case "poisson":
+            return np.exp(eta)
+        case "huber":
+            return 1.0 * (np.abs(y - eta) < DELTA)
+        case "quantile":
+            return row_curvatures("logistic", (eta - y) / SMOOTHING) / SMOOTHING
+        case "gamma":
+            return y * np.exp(-eta)
+        case "tweedie":
+            return ((2 - POWER) * np.exp(eta) + (POWER - 1) * y) * np.exp((1 - POWER) * eta)
+    return np.ones_like(eta)
 
 
 def deviance(loss, eta, y, weight=None):
@@ -60,7 +106,7 @@ class Model:
     def keywords(self):
         """The same model in jaxreg's terms."""
         return {
-            "loss": self.loss,
+            "loss": MORE_LOSSES.get(self.loss, self.loss),
             "penalty": ElasticNet(self.l1_ratio, self.factor),
             "sample_weight": self.weight,
             "offset": self.offset,
@@ -119,7 +165,7 @@ class Model:
     def gradient(self, coef, intercept):
         """Of the mean loss in `coef` and in the intercept."""
         X, y, v, _ = self.live()
-        slope = v * (mean_response(self.loss, self.eta(coef, intercept).astype(float)) - y)
+        slope = v * row_slopes(self.loss, self.eta(coef, intercept).astype(float), y)
         centre = self.moments()[0] if self.fit_intercept else 0
         return slope @ (X - centre), slope.sum() * self.fit_intercept
 
@@ -156,8 +202,8 @@ class Model:
         z = np.clip(np.r_[w, -w, b - level], low, high)
         for _ in range(200):
             eta, before = A @ z + offset, value(z)
-            gradient = A.T @ (v * (mean_response(self.loss, eta) - y)) + l1 + l2 * z
-            curvature = v * (row_curvatures(self.loss, eta) + 1e-14)
+            gradient = A.T @ (v * row_slopes(self.loss, eta, y)) + l1 + l2 * z
+            curvature = v * (row_curvatures(self.loss, eta, y) + 1e-14)
             hessian = (A.T * curvature) @ A + np.diag(l2)
             step = _box_qp(hessian, gradient, low - z, high - z)
             if abs(gradient @ step) <= 1e-18 * abs(before):
@@ -229,6 +275,11 @@ def simulate(loss="squared", n=60, p=6, seed=0, **options):
 def respond(loss, eta, rng):
     if loss == "squared":
         return eta + 0.6 * rng.normal(size=len(eta))
+    if loss in ("huber", "quantile"):
+        return eta + 0.6 * rng.standard_t(2, size=len(eta))
+    if loss in ("gamma", "tweedie"):
+        shape = 3 if loss == "gamma" else rng.poisson(2, len(eta))
+        return rng.gamma(shape, np.exp(eta) / 2)
     drawn = (
         rng.random(len(eta)) < expit(2 * eta) if loss == "logistic" else rng.poisson(np.exp(eta))
     )

@@ -125,7 +125,7 @@ def _first_order_bounds(
 ) -> tuple[Array, Array]:
     """On what the columns outside the working set could gain, and on what all columns could."""
     zero = jnp.zeros_like(objective)
-    if not goal.regularizer.is_elastic_net:
+    if not goal.regularizer.knows_violations:
         return zero, zero + jnp.inf
 
     def total(regularizer: Regularizer, columns: Array | None) -> Array:
@@ -148,7 +148,7 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     active, baseline, objective = window.active(goal), goal.baseline, outcome.objective
 
     # Where the loss only tends to its infimum, Newton's steps keep their length as it flattens.
-    may_recede = (window.alphas(goal) == 0)[None] | (not goal.regularizer.is_elastic_net)
+    may_recede = (window.alphas(goal) == 0)[None] | (not goal.regularizer.confines)
     receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < 0.8)
     runs_away = receding & (trial.bend <= epsilon(objective) ** 0.67 * baseline.height[:, None])
 

@@ -143,7 +143,7 @@ def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
 
     def regularizer_for(scale: Array, variance: Array) -> Regularizer:
         given = Regularizer(task.penalty, scale, task.lower, task.upper)
-        if not given.is_elastic_net:
+        if not given.knows_violations:
             return given
         # A column that cannot change the fit stays where the penalty is least.
         rest = given.clip(jnp.zeros_like(scale))

@@ -54,7 +54,7 @@ def certify(
             found = _from_rows(batch, free_columns, regularizer, alpha, w, b)
         objective = found.loss + regularizer.value(w, alpha)
 
-        if regularizer.is_elastic_net:
+        if regularizer.knows_violations:
             violation = regularizer.violation(w, found.gradient, alpha)
         else:
             curvature = safe_divide(baseline.slope**2, 2 * baseline.height, 1)

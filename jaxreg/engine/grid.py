@@ -18,7 +18,9 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     ratio = jnp.where(wide, 1e-2, 1e-3).astype(null.loss.dtype)
     regularizer, variance = jax.tree.map(lambda leaf: leaf[0], (batch.regularizer, batch.variance))
     coef, gradient = null.coef[0, 0], null.gradient[0, 0]
+    noise = 64 * epsilon(gradient) * spread_of(variance) * batch.baseline.slope[0]
     if not regularizer.is_elastic_net:
+        gradient = jnp.where(jnp.abs(gradient) > noise, gradient, 0)
         diagonal = null.curvature[0, 0] * variance / regularizer.scale**2
         if ends := regularizer.penalty._grid_ends(gradient / regularizer.scale, diagonal):
             top, ratio = (jnp.asarray(end, ratio.dtype) for end in ends)
@@ -27,7 +29,6 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
         return jnp.where(top == 0, 1, top), ratio
 
     push = jnp.maximum(*regularizer.pull(coef, gradient, jnp.zeros_like(ratio)))
-    noise = 64 * epsilon(push) * spread_of(variance) * batch.baseline.slope[0]
     resistance = jnp.where(regularizer.l1 > 0, regularizer.l1 + regularizer.l2 * jnp.abs(coef), 0)
     top = jnp.max(safe_divide(jnp.where(push > noise, push, 0), resistance))
 

@@ -41,10 +41,8 @@ def differentiable_null(plan: Plan, task: Task, weights: Array, batch: Batch) ->
     """`batch`, with derivatives for all that the default grid is read from."""
     problem, regularizer, variance = _pose(task, weights)
     rest = regularizer.clip(jnp.zeros_like(variance))
-    free = jnp.zeros(variance.shape, bool)
-    if plan.kind != Kind.CUSTOM:
-        free = jax.vmap(lambda fold: fold.l1 + fold.l2 == 0)(regularizer)
-    elif plan.outputs is not None:
+    free = ~jnp.broadcast_to(task.penalty._penalized(variance.shape[1]), variance.shape)
+    if plan.outputs is not None:
         free = free.at[:, plan.columns :: plan.columns + 1].set(True)
     bounds = (jnp.where(free, bound, rest) for bound in (regularizer.lower, regularizer.upper))
     ones = jnp.ones_like(rest)

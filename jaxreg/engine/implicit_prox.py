@@ -13,6 +13,7 @@ from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.problem import Problem, row_terms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.selective import Selective
 
 # In exact arithmetic conjugate gradients would need one step for each unit of rank.
 STEPS_PER_RANK, EXTRA_STEPS = 20, 200
@@ -77,11 +78,14 @@ def joint_fixed_point(
 def _steps(regularizer: Regularizer, variance: Array, curvature: Array) -> tuple[Array, Array]:
     """For the coefficients, and for the intercept."""
     rate = lax.stop_gradient(safe_divide(1, curvature, 1))
-    if not regularizer.penalty.convex:
+    penalty = regularizer.penalty
+    if not (penalty.convex or isinstance(penalty, Selective)):
         rate /= 4 * len(variance)  # Its fixed points depend on the step, but survive a shorter one.
     # The prox needs steps that follow the scales as they change.
     scale = regularizer.scale
     steps = lax.stop_gradient(rate * (scale / regularizer.metric(spread_of(variance))) ** 2)
+    if isinstance(penalty, Selective):
+        steps = jnp.minimum(steps, lax.stop_gradient(penalty._longest_step))
     return steps / scale**2, rate
 
 

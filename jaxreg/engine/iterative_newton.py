@@ -16,9 +16,9 @@ def second_opinion(lane: Lane, run: Run) -> Array:
     With no penalty to limit it, a small gradient can hide a distant minimum, or none at all.
     """
     regularizer, params = lane.fold.regularizer, run.state.params
-    strength = regularizer.l1 + regularizer.l2 if regularizer.is_elastic_net else 1
+    penalized = regularizer.penalty._penalized(len(params) - 1)
     inside = (params[:-1] > regularizer.lower) & (params[:-1] < regularizer.upper)
-    free = jnp.append((lane.alpha * strength == 0) & inside, True)
+    free = jnp.append((lane.alpha * penalized == 0) & inside, True)
     shift, terms = lane.fold.mean - lane.centre, lane.terms(params)
 
     def uncentred(scaled: Array) -> Array:

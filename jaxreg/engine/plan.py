@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxreg._jax import is_concrete
+from jaxreg.engine.active_newton import ActiveNewton
 from jaxreg.engine.first_order import FirstOrder
 from jaxreg.engine.joint_ridge import ConjugateGradients
 from jaxreg.engine.model import Method
 from jaxreg.engine.pivoting import Pivoting
 from jaxreg.engine.spectral import Spectral
+from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.penalties.selective import Selective
 from jaxreg.tuning import Tuning
 
 # Each size compiles once, so there are few of them.
@@ -38,6 +42,31 @@ class Kind(Enum):
     CUSTOM = auto()
 
 
+def structure_of(penalty: Penalty, n_columns: int) -> tuple[Kind, np.ndarray | None]:
+    """Its kind, and its unpenalized columns unless the factors are traced."""
+    penalized = penalty._penalized(n_columns)
+    free_columns = np.flatnonzero(~penalized) if is_concrete(penalized) else None
+    if type(penalty) is not ElasticNet:
+        return Kind.CUSTOM, free_columns
+    if is_concrete(penalty.l1_ratio) and penalty.l1_ratio in (0, 1):
+        return Kind.LASSO if penalty.l1_ratio == 1 else Kind.RIDGE, free_columns
+    return Kind.ELASTIC_NET, free_columns
+
+
+class Selection(NamedTuple):
+    """What the choice of a method depends on, in a `Selective` penalty."""
+
+    largest_block: int
+
+    @staticmethod
+    def of(penalty: Penalty) -> "Selection | None":
+        if not isinstance(penalty, Selective):
+            return None
+        blocks = penalty._blocks
+        largest = np.bincount(np.asarray(blocks)).max() if is_concrete(blocks) else len(blocks)
+        return Selection(int(largest))
+
+
 @dataclass(frozen=True)
 class Plan:
     """What is known of a call before it runs, and what follows from that."""
@@ -53,6 +82,8 @@ class Plan:
     tuning: Tuning
     positive: bool = False  # Every alpha is known to be above zero.
     outputs: int | None = None  # Of a joint model, whose `p` counts coefficients and intercepts.
+    stops: bool = False  # The path may end early.
+    selection: Selection | None = None
 
     @property
     def columns(self) -> int:
@@ -90,19 +121,29 @@ class Plan:
         if self._factors_ridge:
             return Spectral(by_rows=p > max(n, ALWAYS_ALL_COLUMNS))
         if self.kind != Kind.CUSTOM:
-            whole = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS
-            if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
-                return Pivoting(None)
             if self.traced or self.kind == Kind.RIDGE:
                 support = min(n, p) if self.kind == Kind.LASSO else p
-            needed = 1.2 * max(support, min(n, 150)) + 20
-            for size in WORKING_SETS:
-                if size >= min(needed, p):
-                    return Pivoting(size if size < p else None)
+            if size := self._working_set(support):
+                return Pivoting(size if size < p else None)
+        elif self.selection is not None and self.outputs is None:
+            block = self.selection.largest_block
+            support = min(n * block, p) if self.traced else support
+            # There must be room for a whole block to come into use.
+            if size := self._working_set(support + block - 1):
+                return ActiveNewton(size if size < p else None)
         matrix_free = p > max(min(n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
         matrix_free |= self.outputs is not None
         steps = self._steps_per_round(self.n if matrix_free else p, n_folds)
         return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
+
+    def _working_set(self, support: int) -> int | None:
+        """Its size, which may be all the columns; None if the support is too large for any."""
+        n, p = self._etas, self.p
+        whole = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS
+        if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
+            return p
+        needed = min(1.2 * max(support, min(n, 150)) + 20, p)
+        return next((min(size, p) for size in WORKING_SETS if size >= needed), None)
 
     def _steps_per_round(self, rows: int, n_folds: int) -> int:
         step_flops = 8 * rows * self.p * n_folds * min(self.n_alphas, self.tuning.window)
@@ -117,7 +158,7 @@ class Plan:
             return min(self.n_alphas, self.tuning.window, max(lanes, 1))
         all_columns = self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
         exact = self.least_squares and (all_columns or self._factors_ridge)
-        return min(self.n_alphas, MAX_WINDOW if exact else self.tuning.window)
+        return min(self.n_alphas, MAX_WINDOW if exact and not self.stops else self.tuning.window)
 
     @property
     def reach(self) -> float:
@@ -135,7 +176,7 @@ class Plan:
 
     def fold_groups(self, n_folds: int) -> np.ndarray:
         """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
-        spread = isinstance(self.method(n_folds), Pivoting) and not self.traced
+        spread = isinstance(self.method(n_folds), Pivoting | ActiveNewton) and not self.traced
         threads = self.tuning.threads if spread and self.n * self.p >= THREADED_MIN_ENTRIES else 1
         size = -(-n_folds // threads)
         return np.minimum(np.arange(-(-n_folds // size) * size), n_folds - 1).reshape(-1, size)

@@ -17,6 +17,7 @@ from jaxreg.engine.curvature import (
 from jaxreg.engine.model import Method, Models
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window
+from jaxreg.penalties.selective import Selective
 
 
 @program()
@@ -67,12 +68,15 @@ def propose(
     backtrack = jnp.minimum(window.damping, MAX_BACKTRACK) * jnp.maximum(
         window.damping / FULL_LIFT, 1
     )
+    if isinstance(goal.regularizer.penalty, Selective) and not goal.regularizer.penalty.convex:
+        # The way to another local minimum may lead uphill, so the model itself must be timid.
+        stiffness, backtrack = stiffness * backtrack, jnp.ones_like(backtrack)
     target = goal.baseline.allowance(point.loss, SAFETY * window.tolerance(goal))
 
     def for_fold(fold: Array) -> Trial:
         regularizer, here = jax.tree.map(lambda leaf: leaf[fold], (goal.regularizer, point))
         columns = _working_set(
-            method.working_set, regularizer, here.coef, here.gradient, active[fold]
+            method.working_set, regularizer, here.coef, here.gradient, alphas, active[fold]
         )
         mean, start = take(hessian.mean[fold], columns), take(here.coef, columns)
         models = Models(
@@ -109,15 +113,25 @@ def propose(
 
 
 def _working_set(
-    size: int | None, regularizer: Regularizer, coef: Array, gradient: Array, active: Array
+    size: int | None,
+    regularizer: Regularizer,
+    coef: Array,
+    gradient: Array,
+    alphas: Array,
+    active: Array,
 ) -> Array | None:
     """The columns in use in any active lane, then those nearest to coming into use."""
     if size is None:
         return None
-    rising = jnp.where((regularizer.upper > 0)[None], -gradient, 0)
-    falling = jnp.where((regularizer.lower < 0)[None], gradient, 0)
-    push = jnp.max(jnp.maximum(rising, falling), 0, where=active[:, None], initial=0)
-    urgency = safe_divide(push, regularizer.l1, jnp.inf)
+    if isinstance(penalty := regularizer.penalty, Selective):
+        scale = regularizer.scale[None]
+        pressure = jax.vmap(penalty._pressure)(coef * scale, gradient / scale, alphas)
+        urgency = jnp.max(pressure, 0, where=active[:, None] & (gradient != 0), initial=0)
+    else:
+        rising = jnp.where((regularizer.upper > 0)[None], -gradient, 0)
+        falling = jnp.where((regularizer.lower < 0)[None], gradient, 0)
+        push = jnp.max(jnp.maximum(rising, falling), 0, where=active[:, None], initial=0)
+        urgency = safe_divide(push, regularizer.l1, jnp.inf)
     in_use = jnp.any((coef != 0) & active[:, None], 0)
     # Only the order matters, and the search is several times faster in single precision.
     largest = jnp.max(urgency, where=jnp.isfinite(urgency), initial=0)

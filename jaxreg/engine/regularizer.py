@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxreg._jax import pytree
+from jaxreg._jax import pytree, safe_divide
 from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.penalties.selective import Selective
 
 
 @pytree
@@ -28,6 +29,16 @@ class Regularizer:
     def is_elastic_net(self) -> bool:
         """`L1` and `L2` reach the engine as `ElasticNet`, so that all three share programs."""
         return type(self.penalty) is ElasticNet
+
+    @property
+    def knows_violations(self) -> bool:
+        """Then each column can be checked on its own, and most can be left out of a step."""
+        return self.is_elastic_net or isinstance(self.penalty, Selective)
+
+    @property
+    def confines(self) -> bool:
+        """Whether it is known that a positive alpha keeps the penalized coefficients finite."""
+        return self.knows_violations and self.penalty.convex
 
     @property
     def l1(self) -> Array:
@@ -51,6 +62,8 @@ class Regularizer:
 
     def metric(self, spread: Array) -> Array:
         """The scales nearest to `spread` whose inverse squares `prox` can take as its steps."""
+        if isinstance(self.penalty, Selective):
+            return jnp.maximum(spread, self.scale * self.penalty._longest_step**-0.5)
         if self.penalty.separable:
             return spread
         return self.scale * self.penalty._even_out(spread / self.scale)
@@ -67,16 +80,23 @@ class Regularizer:
         return pull(w, -gradient - alpha * self.l2 * w, alpha * self.l1, self.lower, self.upper)
 
     def violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
-        """By how much each column of an elastic net misses its optimality condition."""
+        """By how much each column misses its optimality condition."""
+        if isinstance(self.penalty, Selective):
+            least = self.penalty._violation(self.scale * w, gradient / self.scale, alpha)
+            return jnp.where(self.lower < self.upper, jnp.abs(least) * self.scale, 0)
         return jnp.maximum(jnp.maximum(*self.pull(w, gradient, alpha)), 0)
 
     def excess_bounds(self, w: Array, gradient: Array, alpha: Array, height: Array) -> Array:
-        """Each column's share of a bound on how far an elastic net is above its minimum.
+        """Each column's share of a bound on how far the objective is above its minimum.
 
         By convexity it is at most the violation times `|w - w*|`, and neither point's L1 penalty
-        exceeds `height`. A ridge term gives a second bound, by strong convexity.
+        exceeds `height`. A ridge term gives a second bound, by strong convexity. Under a concave
+        penalty it is no bound, but is as small only where `w` is stationary.
         """
         violation = self.violation(w, gradient, alpha)
+        if isinstance(self.penalty, Selective):
+            reach = safe_divide(2 * height, alpha * self.penalty._kink * self.scale, jnp.inf)
+            return jnp.where(violation > 0, violation * reach, 0)
         by_l1 = (1 / self.l1) * (2 * height / alpha)
         by_l2 = (1 / self.l2) * (violation * (0.5 / alpha))
         return jnp.where(violation > 0, violation * jnp.fmin(by_l1, by_l2), 0)
@@ -87,10 +107,21 @@ class Regularizer:
         return replace(self, lower=lower, upper=upper)
 
     def take(self, columns: Array | None) -> "Regularizer":
-        """An elastic net on some of its columns; None takes them all."""
+        """On some of its columns; None takes them all. It must be one that `knows_violations`."""
         if columns is None:
             return self
-        return jax.tree.map(lambda leaf: leaf[columns] if leaf.ndim else leaf, self)
+        taken = jax.tree.map(lambda leaf: leaf[columns] if leaf.ndim else leaf, self)
+        if isinstance(self.penalty, Selective):
+            return replace(taken, penalty=self.penalty._take(columns))
+        return taken
+
+    def pin_penalized(self) -> "Regularizer":
+        """An elastic net that holds every penalized column at rest, and leaves the others free."""
+        penalty, ones = self.penalty, jnp.ones_like(self.scale)
+        penalized, rest = penalty._penalized(len(ones)), self.clip(0 * ones)
+        lower, upper = (jnp.where(penalized, rest, bound) for bound in (self.lower, self.upper))
+        net = penalty if self.is_elastic_net else ElasticNet(ones[0], ones * penalized)
+        return Regularizer(net, self.scale, lower, upper)
 
 
 def pull(w: Array, push: Array, l1: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from jaxreg.metrics import Metric
 from jaxreg.penalties import L1, ElasticNet, Penalty
 from jaxreg.penalties.elastic_net import mixture_parts
 from jaxreg.penalties.multi_task import MultiTask
+from jaxreg.penalties.selective import Shorthand
 
 T = TypeVar("T")
 
@@ -55,6 +56,11 @@ def _check_function(name: str, function: Any, arguments: str) -> None:
 
 def as_loss(loss: Any, n_rows: int) -> Loss:
     if isinstance(loss, str):
+        if loss == "quantile":
+            raise ValueError(
+                "loss 'quantile' has no defaults. Pass losses.Quantile(level, smoothing), with a "
+                "smoothing that is small beside the residuals, such as 0.05 * y.std()."
+            )
         return _look_up("loss", loss, losses.BY_NAME, "a function (eta, y) -> loss per row")
     _check_function("loss", loss, "(eta, y)")
     loss = loss if isinstance(loss, Loss) else Loss(loss)
@@ -183,6 +189,9 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
         net = _as_elastic_net(penalty.l1_ratio, penalty.factor, n_columns)
         is_ridge = is_concrete(net.l1_ratio) and net.l1_ratio == 0
         return net if is_ridge else MultiTask(net.l1_ratio, net.factor)
+    # A subclass may have changed `value` or `prox`.
+    if isinstance(penalty, Shorthand) and type(penalty).__module__.startswith("jaxreg."):
+        return penalty._in_full(n_columns)
     if isinstance(penalty, Penalty) and is_concrete(penalty):
         penalty.check(n_columns)
     is_pytree = all(isinstance(leaf, ArrayLike) for leaf in jax.tree.leaves(penalty))

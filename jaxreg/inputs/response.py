@@ -39,11 +39,10 @@ def response(
 
 
 def _within_domain(y: AnyArray, live: AnyArray, loss: Loss) -> AnyArray:
-    lowest, highest = loss._traits.domain
-    valid = ((y >= lowest) & (y <= highest)) | ~live
+    valid = loss._traits.allows(y) | ~live
     if is_concrete(valid) and (bad := first(~valid)) is not None:
         raise ValueError(
             f"y is {y[bad]}{locate(bad)}, outside the domain of the {loss._traits.name} loss, "
-            f"[{lowest}, {highest}]. Correct or drop that row, or choose another loss."
+            f"{loss._traits.interval}. Correct or drop that row, or choose another loss."
         )
     return nan_unless(valid, y)

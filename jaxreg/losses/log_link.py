@@ -81,7 +81,7 @@ def _tweedie_conjugate(power: float, slope: Array, y: Array) -> Array:
 def _balance(rate: Array, log_size: Array) -> Array:
     """The `u >= 0` at which `exp(rate * u) = exp(log_size) + exp((rate - 1) * u)`.
 
-    The difference of the two sides' logs is concave, so from below Newton's method cannot overshoot.
+    The two sides' logs differ by a concave function, so Newton's method cannot overshoot.
     """
 
     def newton(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:

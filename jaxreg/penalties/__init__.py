@@ -2,7 +2,23 @@
 
 from jaxreg.penalties.balls import L1Ball, L2Ball
 from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.concave import MCP, SCAD
 from jaxreg.penalties.elastic_net import L1, L2, ElasticNet
+from jaxreg.penalties.groups import GroupLasso, SparseGroupLasso
 from jaxreg.penalties.lp import Lp
+from jaxreg.penalties.multi_task import MultiTask
 
-__all__ = ["L1", "L2", "ElasticNet", "L1Ball", "L2Ball", "Lp", "Penalty"]
+__all__ = [
+    "L1",
+    "L2",
+    "MCP",
+    "SCAD",
+    "ElasticNet",
+    "GroupLasso",
+    "L1Ball",
+    "L2Ball",
+    "Lp",
+    "MultiTask",
+    "Penalty",
+    "SparseGroupLasso",
+]

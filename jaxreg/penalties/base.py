@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from jaxreg._jax import AnyArray
 
 
 class Penalty(ABC):
@@ -48,6 +51,10 @@ class Penalty(ABC):
         `curvature` is the diagonal of the mean loss's Hessian at `w = 0`.
         """
         return None
+
+    def _penalized(self, n_columns: int) -> AnyArray:
+        """For each column, false if its factor is zero."""
+        return np.ones(n_columns, bool)
 
     def _even_out(self, spread: Array) -> Array:
         """`spread`, made constant within each block of coefficients that must share a step.

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, is_concrete, pytree
+from jaxreg._jax import AnyArray, is_concrete, namespace, pytree
 from jaxreg.penalties.base import Penalty
 
 
@@ -34,6 +34,11 @@ def check_factor(factor: AnyArray, n_columns: int) -> None:
             f"The penalty's factor is {factor.flat[bad[0]]} for column {bad[0]}. Factors must be "
             "finite and non-negative; to hold a column at zero, give it bounds of (0, 0)."
         )
+
+
+def nonzero_factors(factor: AnyArray, n_columns: int) -> AnyArray:
+    factor = np.asarray(factor, float) if is_concrete(factor) else factor
+    return namespace(factor).broadcast_to(factor != 0, (n_columns,))
 
 
 def _lacks_l1(l1_ratio: AnyArray, factor: AnyArray) -> bool:
@@ -64,6 +69,9 @@ class _Mixture(Penalty):
         l1, l2 = self._weights()
         strength = jnp.multiply(step, alpha)
         return soft_threshold(w, strength * l1) / (1 + strength * l2)
+
+    def _penalized(self, n_columns: int) -> AnyArray:
+        return nonzero_factors(self._parts()[1], n_columns)
 
     def check(self, n_columns: int) -> None:
         l1_ratio, factor = self._parts()
