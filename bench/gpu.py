@@ -7,7 +7,9 @@ tightened if it misses the accuracy rule. The run uses JAX's default device, whi
 
 import argparse
 import copy
+import json
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,10 +19,10 @@ from pathlib import Path
 import numpy as np
 
 from bench import record
-from bench.accuracy import Reference, exact_reference, spot_reference
+from bench.accuracy import MAX_EXCESS, Reference, exact_reference, spot_reference
 from bench.job import Job, Record
 from bench.peers import Route
-from bench.process import OverLimit, Programs, RunnerFailed, Stage, staged
+from bench.process import OverLimit, Programs, RunnerFailed, Stage, environment, staged
 from bench.timing import failure_record, grade_jaxreg, run_jaxreg, time_peer, with_status
 from bench.workloads import RECIPES, Recipe, draw_columns, draw_job, generate
 
@@ -79,6 +81,15 @@ def measure_sklearn(stage: Stage, reference: Reference, limit: float) -> Record:
     return {**about, **with_status(timed)}
 
 
+def measure_probe(size: float) -> Record:
+    command = [sys.executable, "-m", "bench.many_classes", "large-probe", "--size", str(size)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=environment())
+    if done.returncode:
+        return failure_record(RunnerFailed(f"its process ended with status {done.returncode}"))
+    ours = json.loads(done.stdout)["jaxreg"]
+    return {"status": "ok", **ours, "accurate": ours["excess"] <= MAX_EXCESS}
+
+
 def run_all(results: Record, programs: Programs, size: float) -> None:
     """Fill in `results` piece by piece, so that the deadline loses only the piece in hand."""
     results["product_gflops"] = record.measure_product_rate()
@@ -92,6 +103,8 @@ def run_all(results: Record, programs: Programs, size: float) -> None:
                 peer = measure_sklearn(stage, reference, PEER_LIMITS[group])
                 entry["peers"]["scikit-learn tuned"] = peer
                 record.announce(name, "scikit-learn tuned", peer)
+    results["probe"] = measure_probe(size)
+    record.announce("probe", "jaxreg", results["probe"])
 
 
 class OutOfTime(Exception):

@@ -56,4 +56,5 @@ def announce(job_name: str, contender: str, record: Record) -> None:
 def jaxreg_passed(results: Record) -> bool:
     """Whether every run of jaxreg finished, converged and was accurate. Speed is only reported."""
     runs = [run for job in results["jobs"].values() for run in job.get("ours", {}).values()]
+    runs += [results["probe"]] if "probe" in results else []
     return all(run["status"] == "ok" and run["accurate"] and run["converged"] for run in runs)

@@ -42,14 +42,14 @@ def faults_of(catalog, case):
     return [] if reported and isinstance(case.expect, catalog.Reports) else ["it is not reported"]
 
 
-def test_every_dense_case_of_a_supported_loss(catalog):
+def test_every_dense_case(catalog):
     faults = {}
     for name, build in catalog.CASES.items():
         case, untouched = build(), build()
-        if case.loss != "multinomial" and not issparse(case.X):
+        if not issparse(case.X):
             faults[name] = faults_of(catalog, case)
             np.testing.assert_equal(vars(model_of(case)), vars(model_of(untouched)))
-    assert len(faults) >= 28
+    assert len(faults) >= 29
     assert not {name: found for name, found in faults.items() if found}
 
 

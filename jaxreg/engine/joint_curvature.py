@@ -1,6 +1,7 @@
 """The Hessian of a joint model's mean loss: as a block of a working set, or as an operator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -10,10 +11,19 @@ from jaxtyping import Float
 
 from jaxreg._jax import dot, safe_divide
 from jaxreg.design import Dense
-from jaxreg.design.gram import symmetric, upper_panels
+from jaxreg.design.gram import symmetric, transposed, upper_panels
 from jaxreg.engine.joint import JointProblem
 
 MAX_GRAM_COLUMNS = 2048
+
+
+class ColumnBasis(NamedTuple):
+    """Rows in which the columns' Gram matrix and a ridge term are diagonal, and sum to one."""
+
+    rows: Float[Array, "p+1 p+1"] | Float[Array, " p+1"]  # Just their diagonal, for wide data.
+    share: Float[Array, " p+1"]  # The ridge term's.
+    strength: Array  # Of that term.
+    curvature: Array  # The total weight of the Gram matrix.
 
 
 class JointHessian(NamedTuple):
@@ -22,6 +32,7 @@ class JointHessian(NamedTuple):
     problem: JointProblem
     curvature: Float[Array, "folds outputs n"]
     coupling: Float[Array, "folds outputs n"] | None
+    bases: ColumnBasis | None = None  # For each fold, if kept from an earlier round.
 
     @classmethod
     def at(
@@ -58,15 +69,27 @@ class JointHessian(NamedTuple):
         output, column = jnp.divmod(columns, p + 1)
         inner = jnp.minimum(column, p - 1)
 
-        def gram(factor: Float[Array, "outputs n"]) -> Array:
+        def scaled(part: Dense, factor: Float[Array, "outputs m"]) -> Float[Array, "m k"]:
+            values = part.take_columns(inner).weighted(jnp.ones_like(factor[0]), centre[inner])
+            return jnp.where(column[None] == p, 1, values) * factor[output].T
+
+        def gram(factor: Array) -> Array:
             def of_rows(part: Dense, factor: Array) -> list[Array]:
-                values = part.take_columns(inner).weighted(jnp.ones_like(factor[0]), centre[inner])
-                return upper_panels(jnp.where(column[None] == p, 1, values) * factor[output].T)
+                return upper_panels(scaled(part, factor))
 
             return symmetric(X.sum_over_rows(of_rows, factor, width=len(columns)))
 
+        def with_every_column(part: Dense, curvature: Array) -> Float[Array, "k p+1"]:
+            return replace(self.problem, X=part).transposed_times(
+                transposed(scaled(part, curvature)), centre
+            )
+
         across = 0 if self.coupling is None else -gram(self.coupling[fold])
-        within = gram(jnp.sqrt(self.curvature[fold]))
+        if 2 * p < len(columns):  # The outputs repeat few columns.
+            curvature = self.curvature[fold]
+            within = X.sum_over_rows(with_every_column, curvature, width=len(columns))[:, column]
+        else:
+            within = gram(jnp.sqrt(self.curvature[fold]))
         return jnp.where(output[:, None] == output[None], within, across)
 
     def bend_rows(self, fold: Array | int, move: Float[Array, "outputs n"]) -> Array:

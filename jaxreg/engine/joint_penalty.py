@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import pytree, static
+from jaxreg._jax import AnyArray, namespace, pytree, static
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.multi_task import MultiTask
 
@@ -52,6 +52,11 @@ class Flattened(Penalty):
     def _grid_ends(self, gradient: Array, curvature: Array) -> tuple[Array, Array] | None:
         ends = self._apply(self.inner._grid_ends, gradient, curvature)
         return None if ends is None else (jnp.max(ends[0]), jnp.min(ends[1]))
+
+    def _penalized(self, n_columns: int) -> AnyArray:
+        own = self.inner._penalized(n_columns // self.outputs - 1)
+        xp = namespace(own)
+        return xp.tile(xp.append(own, False), self.outputs)
 
     def _even_out(self, spread: Array) -> Array:
         return self._replaced(spread, self._apply(self.inner._even_out, spread))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg._jax import dot, safe_divide
 from jaxreg.engine.curvature import Hessian
 from jaxreg.engine.joint_curvature import JointHessian
+from jaxreg.engine.kronecker import kronecker_inverse
 from jaxreg.engine.model import Minimizers, Models
 
 FORCING = 0.03  # A model is left once this share of its decrease remains, as the next is better.
@@ -44,7 +44,7 @@ class ConjugateGradients:
         assert isinstance(hessian, JointHessian)
         regularizer, strength = models.regularizer, models.alphas / models.stiffness
         l2, movable = regularizer.l2, regularizer.lower < regularizer.upper
-        precondition = _kronecker_inverse(hessian, fold, l2, movable, jnp.max(strength))
+        precondition = kronecker_inverse(hessian, fold, regularizer, jnp.max(strength))
 
         def for_lane(strength: Array, w: Array, gradient: Array, *limits: Array) -> Minimizers:
             def times(move: Array) -> Array:
@@ -97,41 +97,3 @@ def _search(
     size, none = dot(push, steered), jnp.zeros((), jnp.int32)
     start = _Search(jnp.zeros_like(push), push, steered, size, zero, zero + 1, none)
     return lax.while_loop(unfinished, step, start)
-
-
-def _kronecker_inverse(
-    hessian: JointHessian, fold: Array, l2: Array, movable: Array, typical: Array
-) -> Callable[[Array, Array], Array]:
-    """The inverse of the model's Hessian, if every row's were a multiple of their mean.
-
-    It is then the product of a matrix over outputs and a Gram matrix over columns, and one basis
-    for each serves every strength of the penalty.
-    """
-    outputs, least = hessian.problem.outputs, epsilon(l2) ** 0.5
-    l2, movable = (leaf.reshape(outputs, -1)[0] for leaf in (l2, movable))
-    own = hessian.curvature[fold].sum(-1)
-    among = jnp.diag(own)
-    if hessian.coupling is not None:
-        across = dot(hessian.coupling[fold], hessian.coupling[fold].T)
-        among -= across - jnp.diag(jnp.diagonal(across))
-    by_output, rotation = jnp.linalg.eigh(among / own.mean())
-
-    gram = hessian.gram(fold) if hessian.affords_gram else None
-    diagonal = hessian.diagonal(fold).mean(0) if gram is None else jnp.diagonal(gram)
-    unit = jnp.where(movable, safe_divide(1, jnp.sqrt(diagonal + typical * l2)), 0)
-    share, basis = typical * l2 * unit**2, None  # The penalty's, of the curvature.
-    if gram is not None:
-        factor = jnp.linalg.cholesky(gram * jnp.outer(unit, unit) + jnp.diag(share + least))
-        basis = solve_triangular(factor, jnp.diag(unit), lower=True)
-        share, vectors = jnp.linalg.eigh(dot(basis * (typical * l2)[None], basis.T))
-        share, basis = jnp.clip(share, 0, 1), dot(vectors.T, basis)
-
-    def apply(strength: Array, residual: Array) -> Array:
-        table = dot(rotation.T, residual.reshape(outputs, -1))
-        ridge = safe_divide(strength, typical) * share
-        curvature = jnp.maximum(jnp.outer(by_output, 1 - share) + ridge[None], least)
-        if basis is None:
-            return dot(rotation, table * unit[None] ** 2 / curvature).ravel()
-        return dot(rotation, dot(dot(table, basis.T) / curvature, basis)).ravel()
-
-    return apply

@@ -14,6 +14,8 @@ from jaxreg.engine.advance import Pulse, advance
 from jaxreg.engine.batch import Batch, Lanes
 from jaxreg.engine.curvature import Hessian, Reference, RowHessian, constant_hessian
 from jaxreg.engine.first_order import FirstOrder
+from jaxreg.engine.joint_ridge import ConjugateGradients
+from jaxreg.engine.kronecker import KeptBases
 from jaxreg.engine.model import Method
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.plan import Plan
@@ -45,11 +47,12 @@ class Rounds:
             )
 
         shortcut = Shortcut.if_suitable(plan, self.batch, self.goal)
+        bases = KeptBases(self.goal) if isinstance(plan.method(1), ConjugateGradients) else None
         pulse = Pulse(0, np.count_nonzero(to_host(start.coef), -1).max(), 0)
         while pulse.cursor < plan.n_alphas:
             if shortcut is not None and shortcut.is_spent(pulse):
                 shortcut, window = None, reevaluated(self.batch.problem, window)
-            window, results, latest = self._round(window, results, pulse, shortcut)
+            window, results, latest = self._round(window, results, pulse, shortcut, bases)
             latest = to_host(latest)
             pulse = latest._replace(support=max(latest.support, pulse.support))
             on_progress(int(pulse.cursor))
@@ -61,6 +64,7 @@ class Rounds:
         results: Lanes,
         pulse: Pulse = Pulse(0, 0, 0),  # noqa: B008
         shortcut: Shortcut | None = None,
+        bases: KeptBases | None = None,
     ) -> tuple[Window, Lanes, Pulse]:
         plan, smooth = self.plan, self.batch.problem
         if self.moments is not None:
@@ -71,6 +75,8 @@ class Rounds:
             smooth, (hessian, reference) = shortcut.problem, shortcut.hessian(window, pulse)
         else:
             hessian, reference = hessian_for(self.batch, self.goal, window)
+        if bases is not None:
+            hessian = bases.added_to(hessian, pulse)
         method = plan.method(len(window.age), int(pulse.support))
         self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)

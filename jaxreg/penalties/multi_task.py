@@ -55,5 +55,8 @@ class MultiTask(Penalty):
     def check(self, n_columns: int) -> None:
         self._of_lengths.check(n_columns)
 
+    def _penalized(self, n_columns: int) -> AnyArray:
+        return self._of_lengths._penalized(n_columns)
+
     def _even_out(self, spread: Array) -> Array:
         return jnp.broadcast_to(jnp.sqrt(jnp.mean(spread**2, 0, keepdims=True)), spread.shape)
