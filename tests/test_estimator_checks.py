@@ -11,7 +11,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]
 
-# Short grids, as the checks are about the interface.
+# Short grids and descents, as the checks are about the interface.
 ESTIMATORS = [
     ours.LinearRegression(),
     ours.Ridge(),
@@ -19,7 +19,7 @@ ESTIMATORS = [
     ours.ElasticNet(),
     ours.LogisticRegression(),
     ours.LogisticRegression(solver="liblinear"),
-    ours.SGDRegressor(),
+    ours.SGDRegressor(max_iter=30),
     ours.RidgeCV(),
     ours.RidgeCV(cv=3),
     ours.LassoCV(alphas=5, cv=3),

@@ -1,6 +1,7 @@
 """The estimators with a fixed penalty reach the model of scikit-learn, run to convergence."""
 
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -73,6 +74,7 @@ def test_float32_stays_float32(name):
 
 def test_ridge_takes_an_alpha_for_each_target():
     compare("Ridge", X, Y, WEIGHT, alpha=np.array([50.0, 0.5, 50.0]))
+    compare("Ridge", X, np.column_stack([Y, y]), alpha=np.array([50.0, 0.5, 50.0, 50.0]))
     with pytest.raises(ValueError, match="alpha has 2 values, but y has 3"):
         ours.Ridge([1.0, 2.0]).fit(X, Y)
 
@@ -142,6 +144,15 @@ def test_unscaled_columns_on_which_the_default_scikit_learn_stops_short(load):
         assert np.abs(theirs.LogisticRegression().fit(X, y).coef_ - model.coef_).max() > 0.1
 
 
+@pytest.mark.parametrize("labels", [TWO, THREE], ids=["two", "three"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_no_penalty_on_dependent_columns_gets_the_least_norm(labels, fit_intercept):
+    dummies = np.eye(3)[np.arange(len(X)) % 3]
+    dependent = np.column_stack([X, 2 * X[:, 0], dummies, np.zeros(len(X))])
+    parameters = {"C": np.inf, "fit_intercept": fit_intercept, "solver": "sag"}
+    compare("LogisticRegression", dependent, labels, **parameters)
+
+
 def test_a_class_of_no_weight_keeps_its_place_and_is_never_predicted():
     model = ours.LogisticRegression(class_weight={"mid": 0}).fit(X, THREE)
     assert model.classes_.tolist() == ["low", "mid", "top"]
@@ -165,6 +176,12 @@ def test_what_only_steers_the_algorithm_has_no_effect(name, target, parameters):
     steered = estimator(**parameters).fit(given, target)
     assert np.array_equal(steered.coef_, estimator().fit(X, target).coef_)
     assert np.array_equal(given, X)
+
+
+@pytest.mark.parametrize("verbose", [0, 1])
+def test_verbose_shows_a_progress_bar(verbose, capsys):
+    ours.LogisticRegression(verbose=verbose).fit(X, TWO)
+    assert ("100%" in capsys.readouterr().err) == bool(verbose)
 
 
 @pytest.mark.parametrize("tol", [0, 1e-15])
@@ -195,6 +212,7 @@ def test_a_warm_lasso_follows_a_path():
 @pytest.mark.parametrize(
     ("model", "target", "message"),
     [
+        (ours.RidgeCV(), TWO, "could not convert string to float"),
         (ours.Lasso(alpha=-1), y, "'alpha' parameter of Lasso"),
         (ours.ElasticNet(l1_ratio=2), y, "'l1_ratio' parameter"),
         (ours.Ridge([1.0, -1.0, 1.0]), Y, "non-negative"),
@@ -228,6 +246,7 @@ def test_separable_classes_draw_a_warning_that_either_library_can_filter():
     with pytest.warns(exceptions.ConvergenceWarning, match="no minimum.*a finite C") as caught:
         model = ours.LogisticRegression(penalty=None).fit(X, X[:, 0] > 0)
     assert issubclass(caught[0].category, jaxreg.ConvergenceWarning)
+    assert not re.search("alpha|gamma|standardize", str(caught[0].message))
     assert caught[0].filename == __file__
     assert model.score(X, X[:, 0] > 0) == 1
 

@@ -111,9 +111,15 @@ def test_a_grid_search_scores_as_scikit_learns():
     assert_allclose(mine["mean_test_score"], peer["mean_test_score"], atol=1e-8)
 
 
-@each_estimator
 @pytest.mark.parametrize(
-    "shape", [(101, 6), pytest.param((1301, 70), marks=pytest.mark.slow)], ids=str
+    ("estimator", "shape"),
+    [
+        *[(estimator, (101, 6)) for estimator in ESTIMATORS],
+        # Beyond 1,024 rows or 64 columns, another rule pads the data.
+        pytest.param(ours.LassoCV(), (1301, 70), marks=pytest.mark.slow),
+        pytest.param(ours.LogisticRegression(), (1301, 70), marks=pytest.mark.slow),
+    ],
+    ids=lambda value: str(value).partition("(")[0] or value[0],
 )
 @pytest.mark.filterwarnings(f"ignore:.*{GRID_END}")
 def test_folds_that_differ_by_a_row_share_their_programs(estimator, shape):
@@ -125,6 +131,15 @@ def test_folds_that_differ_by_a_row_share_their_programs(estimator, shape):
     cross_val_score(estimator, X, y, cv=folds[:1])
     with compilations() as compiled:
         cross_val_score(estimator, X, y, cv=folds[1:], error_score="raise")
+    assert not compiled
+
+
+@pytest.mark.slow
+def test_an_inverse_link_is_not_compiled_for_each_size_of_fold():
+    model = ours.GeneralizedLinearModel(0.1, loss="poisson", penalty="l2").fit(X, np.abs(y))
+    model.predict(X[:20])
+    with compilations() as compiled:
+        model.predict(X[:21])
     assert not compiled
 
 

@@ -1,7 +1,8 @@
 """What the estimators share: their parameters, their input, and the terms they give jaxreg."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, dataclass_transform
@@ -40,7 +41,10 @@ class Estimator(BaseEstimator):
     """One that fits within `fitting`, and takes its input through `training_data`."""
 
     # The three functions' advice, in terms of this estimator's parameters.
-    _wording: ClassVar[dict[str, str]] = {"standardize=True": "a StandardScaler"}
+    _wording: ClassVar[dict[str, str]] = {
+        "standardize=True": "a StandardScaler",
+        r" (MCP and SCAD|With gamma)[^.]*\.": "",
+    }
     _warns_of_grid: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Tags:
@@ -57,8 +61,8 @@ def fitting(estimator: Estimator) -> Iterator[None]:
         message = str(warning)
         if not isinstance(warning, reporting.ConvergenceWarning):
             return warning if estimator._warns_of_grid or "end of the grid" not in message else None
-        for phrase, own in estimator._wording.items():
-            message = message.replace(phrase, own)
+        for pattern, own in estimator._wording.items():
+            message = re.sub(pattern, own, message)
         return ConvergenceWarning(message)
 
     estimator._validate_params()
@@ -76,6 +80,7 @@ def training_data(
     floats = [np.float64, np.float32]
     X, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=floats, **checks)
     X, y = dense("X", X), dense("y", y)
+    y = y.astype(np.float64) if checks.get("y_numeric") else y
     weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
     row_weights(weight, len(X))  # Refuses negative ones before their sum is relied on.
     return X, y, weight
@@ -96,7 +101,7 @@ def dense(name: str, array: Any) -> np.ndarray:
     return array.toarray()
 
 
-def keywords(estimator: Any) -> dict[str, Any]:
+def keywords(estimator: Any, **others: Any) -> dict[str, Any]:
     """For the three functions. scikit-learn's `tol` and `max_iter` may only ask for more."""
     return {
         "fit_intercept": estimator.fit_intercept,
@@ -105,6 +110,7 @@ def keywords(estimator: Any) -> dict[str, Any]:
         "tol": min(getattr(estimator, "tol", TOL), TOL),
         "max_iter": max(getattr(estimator, "max_iter", None) or 0, DEFAULT_MAX_ITER),
         "progress": bool(getattr(estimator, "verbose", False)),
+        **others,
     }
 
 
@@ -117,6 +123,7 @@ def warm_start(estimator: Any, coef_shape: tuple[int, ...]) -> Fit | None:
 class Regressor(RegressorMixin, LinearModel, Estimator):
     """Inherits `predict` and `score`."""
 
+    fit: Callable[..., Any]  # `LinearModel` declares one that returns nothing.
     fit_intercept: bool
 
     def _keep(self, coef: np.ndarray, intercept: np.ndarray, dtype: np.dtype) -> None:

@@ -44,7 +44,7 @@ class _AlongPath(CrossValidated, SparseRegressor):
             ratios = as_l1_ratios("l1_ratio", getattr(self, "l1_ratio", 1.0))
             mixtures = [penalties.ElasticNet(ratio) for ratio in ratios]
             grids, folds = self._grids(X, y, weight, ratios), self._pairs(X, y, metadata)
-            options = keywords(self) | {"sample_weight": weight}
+            options = keywords(self, sample_weight=weight)
             sweeps = [
                 cross_validate(X, y, grid, folds=folds, penalty=penalty, **options)
                 for grid, penalty in zip(grids, mixtures, strict=True)

@@ -51,7 +51,7 @@ class LinearRegression(MultiOutputMixin, Regressor):
             X, y, weight = training_data(self, X, y, sample_weight, **MANY_TARGETS)
             kept = None if self.positive else self._kept_directions(X, weight)
             design = X if kept is None else X @ kept.T
-            found = fit(design, y, 0.0, sample_weight=weight, **keywords(self) | {"tol": TOL})
+            found = fit(design, y, 0.0, sample_weight=weight, **keywords(self, tol=TOL))
         coef = found.coef if kept is None else found.coef @ kept
         self._keep(coef, found.intercept, X.dtype)
         self.coef_ = self.coef_.reshape(coef.shape)
@@ -125,11 +125,16 @@ def fit_ridge(
             f"alpha has {len(alphas)} values, but y has {n_targets} target(s). "
             "Give one number, or one for each target."
         )
-    options = options | {"penalty": penalties.L2(), "sample_weight": weight}
+    options = {**options, "penalty": penalties.L2(), "sample_weight": weight}
     distinct, group = np.unique(alphas / weight.sum(), return_inverse=True)
     if len(distinct) == 1:
         return fit(X, y, distinct[0], **options)
-    fits = [fit(X, y[:, group == k], value, **options) for k, value in enumerate(distinct)]
+    fits = []
+    for k, value in enumerate(distinct):
+        targets = np.flatnonzero(group == k)
+        # Each count of targets compiles, so repeats round it up to a power of two.
+        padded = np.resize(targets, 2 ** (len(targets) - 1).bit_length())
+        fits.append(fit(X, y[:, padded], value, **options)[: len(targets)])
     place = np.argsort(np.argsort(group, kind="stable"))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[place], *fits)
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 from sklearn import linear_model as theirs
 from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
 from sklearn.utils import Tags, compute_class_weight
@@ -110,24 +110,40 @@ class Classifier(LinearClassifierMixin, SparseCoefMixin, Estimator):
             penalty=penalties.ElasticNet(l1_ratio),
             sample_weight=weight,
             init=init,
-            **keywords(self) | {"fit_intercept": own_intercept},
+            **keywords(self, fit_intercept=own_intercept),
         )
 
-    def _table(self, path: Fit) -> np.ndarray:
+    def _table(self, data: Labelled, path: Fit) -> np.ndarray:
         """Of shape `(Cs, 1 or classes, columns)`, with a last column for a fitted intercept."""
         table = path.coef.reshape(len(path), -1, path.coef.shape[-1])
         if self._penalizes_intercept:
             return table * np.append(np.ones(table.shape[-1] - 1), self.intercept_scaling)
-        if table.shape[1] > 1:
-            # With no penalty, adding one vector to every class changes nothing.
-            table = table - (path.alpha == 0)[:, None, None] * table.mean(1, keepdims=True)
         if self.fit_intercept:
-            return np.concatenate([table, path.intercept.reshape(len(path), -1, 1)], -1)
-        return table
+            table = np.concatenate([table, path.intercept.reshape(len(path), -1, 1)], -1)
+        if path.alpha.all():
+            return table
+        return np.where((path.alpha == 0)[:, None, None], _least_norm(table, data), table)
 
     def _keep(self, table: np.ndarray, dtype: Any) -> None:
         table = table if self.fit_intercept else np.pad(table, ((0, 0), (0, 1)))
         self.coef_, self.intercept_ = table[:, :-1].astype(dtype), table[:, -1].astype(dtype)
+
+
+def _least_norm(table: np.ndarray, data: Labelled) -> np.ndarray:
+    """Of the unpenalized fits that predict alike, the one that a descent from zero reaches."""
+    if table.shape[1] > 1:
+        table = table - table.mean(1, keepdims=True)
+    X = data.X[data.weight > 0]
+    design = np.column_stack([X, np.ones(len(X))])[:, : table.shape[-1]]
+    if len(design) < design.shape[1]:  # Such classes are separable, so there is no minimum.
+        return table
+    # On columns of one length, small units do not pass for dependence.
+    lengths = np.linalg.norm(design, axis=0)
+    lengths[lengths == 0] = 1
+    root = np.linalg.qr(design / lengths, mode="r")
+    unseen = linalg.null_space(root, 4 * len(X) ** 0.5 * np.finfo(np.float64).eps)
+    basis = np.linalg.qr(unseen / lengths[:, None]).Q
+    return table - table @ basis @ basis.T
 
 
 def log_probabilities(decision: np.ndarray) -> np.ndarray:
@@ -165,7 +181,7 @@ class LogisticRegression(Classifier):
             data, n_classes = self._labelled(X, y, weight), len(self.classes_)
             start = warm_start(self, (*[n_classes] * (n_classes > 2), data.X.shape[1]))
             path = self._path(data, [C], l1_ratio, start)
-        self._keep(self._table(path)[0], X.dtype)
+        self._keep(self._table(data, path)[0], X.dtype)
         if self.solver == "liblinear" and not self.fit_intercept:
             self.intercept_ = 0.0
         self._last_fit, self.n_iter_ = path[0], np.maximum(path.n_iter, 1)

@@ -56,13 +56,11 @@ class LogisticRegressionCV(CrossValidated, Classifier):
             data = self._labelled(X, y, weight)
             folds = self._folds(X, y, data.weight, metadata)
             # One `C` is another alpha in each fold, so the folds cannot share a sweep.
-            paths = [
-                [self._path(data._replace(weight=fold.train_weight), Cs, r) for r in ratios]
-                for fold in folds
-            ]
+            parts = [data._replace(weight=fold.train_weight) for fold in folds]
+            paths = [[(part, self._path(part, Cs, ratio)) for ratio in ratios] for part in parts]
             # These have the leading axes (folds, ratios, Cs).
-            n_iter = np.array([[np.maximum(path.n_iter, 1) for path in row] for row in paths])
-            tables = np.array([[self._table(path) for path in row] for row in paths])
+            n_iter = np.array([[np.maximum(path.n_iter, 1) for _, path in row] for row in paths])
+            tables = np.array([[self._table(*pair) for pair in row] for row in paths])
             scores = np.array(
                 [self._scores(X, y, Cs, *pair) for pair in zip(folds, tables, strict=True)]
             )
@@ -71,7 +69,7 @@ class LogisticRegressionCV(CrossValidated, Classifier):
             best = first_best(by_candidate.sum(1) if self.refit else by_candidate)
             strength, mixture = np.divmod(best, len(ratios))
             if self.refit:
-                table = self._table(self._path(data, [Cs[strength]], ratios[mixture]))[0]
+                table = self._table(data, self._path(data, [Cs[strength]], ratios.item(mixture)))[0]
             else:
                 table = tables[np.arange(len(folds)), mixture, strength].mean(0)
         self._keep(table, np.float64)
@@ -120,7 +118,7 @@ class LogisticRegressionCV(CrossValidated, Classifier):
         model = LogisticRegression(fit_intercept=self.fit_intercept)
         model.classes_, scores = self.classes_, np.empty(tables.shape[:2])
         for place in np.ndindex(scores.shape):
-            model.C = Cs[place[1]]
+            model.C = Cs.item(place[1])
             model._keep(tables[place], np.float64)
             scores[place] = scorer(model, *held_out, **fold.for_scorer)
         return scores

@@ -77,7 +77,7 @@ class RidgeCV(CrossValidated, MultiOutputMixin, Regressor):
         self, X: np.ndarray, y: np.ndarray, alphas: np.ndarray, fold: Fold
     ) -> list[float]:
         weight = fold.train_weight
-        options = keywords(self) | {"penalty": penalties.L2(), "sample_weight": weight}
+        options = keywords(self, penalty=penalties.L2(), sample_weight=weight)
         path = fit_path(X, y, alphas / weight.sum(), **options)
         scorer, held_out, scores = self._scorer(), (X[fold.test], y[fold.test]), []
         for alpha, found in zip(alphas, path, strict=True):

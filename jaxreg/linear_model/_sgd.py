@@ -90,7 +90,7 @@ class SGDRegressor(SparseCoefMixin, Regressor):
 
     def _keep_descent(self, descent: Descent, reached: Reached, time: float) -> Self:
         X, (coef, intercept) = descent.data.X, reached.answer
-        self.coef_, self.intercept_ = np.array(coef, X.dtype), np.array([intercept], X.dtype)
+        self.coef_, self.intercept_ = np.array(coef, X.dtype), np.array([intercept])
         self.n_iter_, self.t_ = descent.n_passes, time + descent.n_passes * len(X)
         self._moving = tuple(reached.moving)  # A pickle then names no internal class.
         return self

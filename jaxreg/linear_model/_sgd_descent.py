@@ -64,7 +64,7 @@ class Descent:
         self.n, self.p = n, p = padded_shape(*data.X.shape)
         X = np.zeros((n, p))
         X[: len(data.y), : data.X.shape[1]] = data.X
-        padded = Rows(X, pad(data.y.astype(float), n, 0), pad(data.weight.copy(), n, 0))
+        padded = Rows(X, pad(data.y.copy(), n, 0), pad(data.weight.copy(), n, 0))
         self.rows = jax.device_put(padded)
         moving, mean = self._padded(start.moving), self._padded(start.answer)
         self.state = State(*moving, *mean, np.zeros(()), np.zeros(p))
