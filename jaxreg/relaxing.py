@@ -18,7 +18,7 @@ from jaxreg.engine.rounds import Rounds
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.request import Request, to_device
 from jaxreg.penalties import ElasticNet
-from jaxreg.sweeping import Solved
+from jaxreg.sweep_types import Solved
 
 
 def as_gammas(gamma: Any, request: Request) -> np.ndarray | None:

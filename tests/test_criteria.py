@@ -81,6 +81,13 @@ def test_a_known_noise_variance_gives_mallows_cp():
     np.testing.assert_allclose(criteria(model, dispersion=0.36).aic, cp, rtol=1e-6)
 
 
+def test_a_float32_coefficient_on_its_bound_is_not_free():
+    model = simulate(lower=-0.3, upper=0.3)
+    sizes = np.abs([model.solve(alpha)[0] for alpha in ALPHAS])
+    free = np.sum((sizes > 1e-9) & (sizes < 0.3 - 1e-9), 1)
+    np.testing.assert_array_equal(criteria(model.but(X=jax.numpy.asarray(model.X))).df, free)
+
+
 def test_a_copied_column_counts_once():
     model = simulate()
     model = model.but(X=model.X[:, [0, 1, 2, 3, 4, 0]], l1_ratio=1 - 1e-6)

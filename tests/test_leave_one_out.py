@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import simulate
+from scipy.special import expit
 from support import ALPHAS, cross_validate, fit_path
 
 import jaxreg
@@ -182,6 +183,32 @@ def test_under_jit_and_grad(model):
     with jax.enable_x64(True):
         value, slope = jax.jit(jax.value_and_grad(error))(jnp.array(0.3))
     np.testing.assert_allclose([value, slope], [here, (above - below) / 0.002], rtol=5e-3)
+
+
+@pytest.mark.parametrize(("n", "p"), [(60, 6), pytest.param(20, 30, marks=pytest.mark.slow)])
+def test_the_step_is_newtons_on_the_objective_without_the_row(n, p):
+    model = simulate("logistic", n=n, p=p, l1_ratio=0.0)
+    design, ridge = np.column_stack([model.X, np.ones(n)]), np.r_[np.ones(p), 0]
+
+    def stepped(alpha):
+        start = np.append(*model.solve(alpha))
+        for train, (row,) in each_row(model):
+            A, mean = design[train], expit(design[train] @ start)
+            gradient = (mean - model.y[train]) @ A / (n - 1) + alpha * ridge * start
+            hessian = (A.T * mean * (1 - mean)) @ A / (n - 1) + alpha * np.diag(ridge)
+            yield design[row] @ (start - np.linalg.solve(hessian, gradient))
+
+    found = cross_validate(model, folds="loo", keep=True, tol=1e-14).out_of_fold
+    np.testing.assert_allclose(found, [list(stepped(alpha)) for alpha in ALPHAS], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_loss_that_closes_over_a_value_for_each_row():
+    def shifted(eta, y):
+        return (y - eta - OFFSET) ** 2 / 2
+
+    found = cross_validate(RIDGE, folds="loo", loss=shifted).fold_errors
+    np.testing.assert_allclose(found, brute_force(RIDGE.but(offset=OFFSET)), atol=1e-5)
 
 
 @pytest.mark.parametrize(

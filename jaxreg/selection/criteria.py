@@ -1,5 +1,6 @@
 """Degrees of freedom, deviance explained, AIC and BIC along a path."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -107,9 +108,18 @@ def information_criteria(
         deviance, null = deviance.reshape(-1, n_targets), xp.stack(nulls)[None]
         if not container.traced:
             _check_same_model(request, path, reached, null)
+            path = _back_on_bounds(request, path)
         df = _degrees_of_freedom(request, path)
         found = _criteria(request, df, deviance, null, dispersion)
         return container.deliver(jax.tree.map(lambda leaf: leaf.reshape(shape), found))
+
+
+def _back_on_bounds(request: Request, path: Fit) -> Fit:
+    """Rounding to float32 moves a coefficient off its bound, where it would count as free."""
+    coef = path.coef.astype(np.float64)
+    for bound in to_host(request.bounds):
+        coef = np.where(path.coef == bound.astype(path.coef.dtype), bound, coef)
+    return replace(path, coef=coef)
 
 
 def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
@@ -183,6 +193,8 @@ def _check_same_model(request: Request, path: Fit, reached: np.ndarray, null: np
     """A `Fit` does not keep its penalty or its data, but its objective tells them apart."""
     stored, reached = (np.reshape(a, (-1, null.size)) for a in (path.objective, reached))
     allowed = epsilon(stored) ** (1 / 3) * (np.abs(stored) + null)
+    if stored.dtype != np.float64:  # Rounding may have moved a fit just outside a constraint.
+        reached = np.where(np.isinf(reached), stored, reached)
     with np.errstate(invalid="ignore"):
         differs = np.any(np.abs(reached - stored) > allowed)
     if differs or (not request.options.fit_intercept and np.any(path.intercept)):

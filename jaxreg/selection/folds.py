@@ -58,7 +58,7 @@ def as_splits(
 ) -> Splits:
     """`y` has rows on its last axis. With `many_classes` it holds their numbers or shares."""
     n, y = len(weight), strata(y, many_classes)
-    if isinstance(folds, str) and folds == "loo":
+    if _is_loo(folds):
         return _each_row(weight)
     if is_count(folds):
         return _shuffled(int(folds), seed, y, weight, many_classes)
@@ -91,6 +91,10 @@ def as_splits(
 def strata(y: AnyArray, many_classes: bool) -> AnyArray:
     """One value for each row, for folds to be balanced by."""
     return y if y.ndim == 1 else y.argmax(0) if many_classes else y[0]
+
+
+def _is_loo(folds: Any) -> bool:
+    return isinstance(folds, str) and folds == "loo"
 
 
 def is_splitter(folds: Any) -> bool:

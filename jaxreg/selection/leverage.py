@@ -41,7 +41,10 @@ def influence(request: Request, index: int, path: Fit, leaving_one_out: bool) ->
     setting, moving = _setting(target.task, weights, lanes[0], lanes[2])
 
     def for_lane(lane: tuple[Array, ...], size: int) -> Influence:
-        return _influence(target.task, setting, *lane, size, leaving_one_out)
+        coef, intercept, alpha, moving = lane
+        return _influence(
+            target.task, setting, coef, intercept, alpha, moving, size, leaving_one_out
+        )
 
     if container.traced:
         size = min(plan.n, plan.p) if plan.kind == Kind.LASSO else plan.p

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import dot, epsilon, is_concrete, program, safe_divide
+from jaxreg._jax import AnyArray, dot, epsilon, is_concrete, program, safe_divide
 from jaxreg.engine.batch import Task, column_moments, spread_of
 from jaxreg.engine.plan import Kind
 from jaxreg.engine.regularizer import Regularizer
@@ -45,7 +45,7 @@ def decompose(request: Request, rescaled: bool) -> Spectrum:
 
 
 @program(static_argnames="rescaled")
-def _decompose(task: Task, weights: Array, free_columns: Array, rescaled: bool) -> Spectrum:
+def _decompose(task: Task, weights: Array, free_columns: AnyArray, rescaled: bool) -> Spectrum:
     weights = weights / weights.sum()
     mean, mean_square, variance = (moment[0] for moment in column_moments(task.X, weights))
     weights, eps = weights[0], epsilon(weights)

@@ -17,7 +17,8 @@ from jaxreg.inputs.request import Options, Request, check_fits_in_memory, prepar
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.penalties import Penalty
 from jaxreg.selection.folds import as_splits, check_seed
-from jaxreg.sweeping import Solved, sweep
+from jaxreg.sweep_types import Solved
+from jaxreg.sweeping import sweep
 
 # Only the top of a path can meet a useful bound, so the default grid is shorter than `fit_path`'s.
 DEFAULT_ALPHA_RATIO = 1e-2
@@ -129,10 +130,12 @@ def stability_selection(
         request = prepare(X, y, many_alphas(alphas, ratio), options, container)
         _check_model(request)
         rows = request.targets[0].y, request.weight, request.loss._traits.many_classes
-        alpha, frequency, bound = _count(request, halves(subsamples, seed, *rows))
-        bound /= 2 * threshold - 1
+        alpha, frequency, q, p = _count(request, halves(subsamples, seed, *rows))
+        bound = q**2 / ((2 * threshold - 1) * p)
         used = np.sum(bound <= max_false)
-        _warn_of_stretch(bound, int(used), max_false)
+        # Once a half uses a column for every other row, smaller alphas add few.
+        may_grow = q[-1] < np.count_nonzero(request.weight) / 4
+        _warn_of_stretch(bound, int(used), max_false, bool(may_grow))
         score = frequency[:used].max(0, initial=0)
         found = alpha, frequency, bound, used, score, score >= threshold, np.float64(threshold)
         return container.deliver(Stability(*found, request.feature_names))
@@ -165,8 +168,8 @@ def halves(count: int, seed: int, y: np.ndarray, weight: np.ndarray, many_classe
     return _Halves([split.fold_of == 1 for split in splits])
 
 
-def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The alphas, the frequencies, and `q^2 / p` for the stretch down to each alpha."""
+def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """The alphas, the frequencies, the `q` of the stretch down to each alpha, and `p`."""
     n_alphas, p = request.grid.size, request.shape[1]
     counts, met = np.zeros((n_alphas, p)), np.zeros((n_alphas, p))
     alphas, candidates, statuses = np.zeros(0), np.zeros(p, bool), []
@@ -183,7 +186,7 @@ def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np
             statuses.append(status)
     reporting.warn_if_unconverged(np.concatenate(statuses))
     mean_size = met[:, candidates].sum(1) / len(drawn)
-    return alphas, counts / len(drawn), mean_size**2 / max(candidates.sum(), 1)
+    return alphas, counts / len(drawn), mean_size, max(int(candidates.sum()), 1)
 
 
 def _candidates(request: Request, solved: Solved) -> np.ndarray:
@@ -223,14 +226,14 @@ def _check_model(request: Request) -> None:
         )
 
 
-def _warn_of_stretch(bound: np.ndarray, used: int, max_false: float) -> None:
+def _warn_of_stretch(bound: np.ndarray, used: int, max_false: float, may_grow: bool) -> None:
     if used == 0:
         reporting.warn(
             f"Nothing is selected, as the largest alpha alone allows {bound[0]:.3g} false "
             f"selections, above max_false={max_false:.3g}. Pass larger alphas as an array, or "
             "raise max_false or threshold."
         )
-    elif bound[-1] < max_false / 2 and np.isfinite(max_false):
+    elif may_grow and bound[-1] < max_false / 2 and np.isfinite(max_false):
         reporting.warn(
             f"The bound on false selections is only {bound[-1]:.3g} at the end of the grid, so "
             "weaker columns may be missed. Pass smaller alphas, or a smaller alpha_ratio."
