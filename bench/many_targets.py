@@ -123,7 +123,7 @@ def measure_ridge(data: Data) -> Record:
     from himalaya.ridge import RidgeCV  # pyright: ignore[reportMissingImports]
 
     whole, *folds = moments_of(data.first(GRADED_TARGETS))
-    few = np.arange(GRADED_TARGETS)
+    few = range(GRADED_TARGETS)
 
     def solve(path: Moments, alpha: float) -> Array:
         ridge = alpha * path.y.shape[1] * np.eye(len(path.gram))
@@ -144,7 +144,8 @@ def measure_ridge(data: Data) -> Record:
     results = {"jaxreg": ours | graded(worst, deviation(cv.fold_errors[..., few], errors))}
 
     # himalaya's alpha multiplies a sum over rows, so on all rows it is a little weaker than ours.
-    alphas, splitter = RIDGE_ALPHAS * folds[0].y.shape[1], PredefinedSplit(data.folds)
+    alphas = RIDGE_ALPHAS * folds[0].y.shape[1]
+    splitter: Any = PredefinedSplit(data.folds)
     settings = {"n_targets_batch": 500, "n_alphas_batch": 5, "n_targets_batch_refit": 500}
     for dtype in ("float64", "float32"):
         X, Y = data.X.astype(dtype), data.Y.astype(dtype)
@@ -166,8 +167,9 @@ def measure_ridge(data: Data) -> Record:
 def lasso_of(path: Moments, target: int, alphas: Array, tol: float) -> Array:
     # With a Gram matrix at hand, only the shape of X is read.
     X = np.broadcast_to(0.0, (path.y.shape[1], len(path.gram)))
-    given = {"precompute": path.gram, "Xy": path.Xy[target], "check_input": False, "copy_X": False}
-    return lasso_path(X, path.y[target], alphas=alphas, tol=tol, max_iter=10**6, **given)[1].T
+    given: dict[str, Any] = {"precompute": path.gram, "Xy": path.Xy[target], "alphas": alphas}
+    settings: dict[str, Any] = {"tol": tol, "max_iter": 10**6, "check_input": False}
+    return lasso_path(X, path.y[target], copy_X=False, **given, **settings)[1].T
 
 
 def sklearn_loop(data: Data, alphas: Array, tol: float) -> tuple[list[tuple[Array, Array]], float]:

@@ -10,8 +10,9 @@ from jaxreg._jax import namespace
 from jaxreg.axes import place, stack, stack_fits
 from jaxreg.inputs.request import Request
 from jaxreg.relaxing import relax
-from jaxreg.sharing import SharedSweep
-from jaxreg.sweeping import Folds, Paths, Scorer, check_init, sweep, to_fit
+from jaxreg.sharing.sweep import SharedSweep
+from jaxreg.sweep_types import Folds, Paths, Scorer
+from jaxreg.sweeping import check_init, sweep, to_fit
 
 
 def solve_paths(

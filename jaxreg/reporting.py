@@ -35,7 +35,7 @@ _CAUSES = {
         "training rows hold only one class or only zero counts. Use a positive alpha, penalize "
         "those columns, or choose folds that each hold every outcome. MCP and SCAD leave large "
         "coefficients unpenalized, so their small alphas can do this too. With gamma, it may be "
-        "the refit that has no single minimum; the penalized fit then stands in for it"
+        "only the unpenalized refit that has none"
     ),
     Status.STALLED: (
         "stopped making progress, as the columns are too nearly dependent for this alpha or the "

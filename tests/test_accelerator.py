@@ -109,3 +109,23 @@ def test_a_differentiated_float32_program_has_no_tf32_products(accelerator_setti
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "dot_general" in text
     assert_fit_for_a_gpu(text)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*The best alpha")
+@pytest.mark.parametrize(
+    ("shape", "l1_ratio", "block"),
+    [((60, 8), 1.0, "descend"), ((60, 8), 0.0, "by_columns"), ((24, 300), 0.0, "by_rows")],
+)
+def test_routes_for_many_targets_are_right_and_gpu_ready(
+    shape, l1_ratio, block, accelerator_settings, lowered
+):
+    X, y = draw("squared", *shape)
+    Y = y[:, None] + np.random.default_rng(1).normal(size=(len(y), 64))
+    cv = jaxreg.cross_validate(X, Y, ALPHAS, penalty=penalties.ElasticNet(l1_ratio), folds=4)
+
+    assert {block, "certify_targets", "score_targets"} <= set(lowered)
+    for text in lowered.values():
+        assert_fit_for_a_gpu(text)
+    model, fit = Model(X, Y[:, -1], "squared", l1_ratio), cv.best[-1]
+    assert model.violation(fit.coef, fit.intercept, fit.alpha) < 1e-3

@@ -11,8 +11,9 @@ from reference import pairs_of, simulate
 from support import ALPHAS
 
 import jaxreg
-from jaxreg import paths, sharing, tuning
+from jaxreg import paths, tuning
 from jaxreg.engine import splitting
+from jaxreg.sharing import route
 
 N_TARGETS = 5
 RNG = np.random.default_rng(1)
@@ -31,8 +32,8 @@ WIDE = {"n": 24, "p": 300}
 
 @pytest.fixture(autouse=True)
 def few_targets_are_enough(monkeypatch):
-    monkeypatch.setattr(sharing, "MIN_SPLIT_TARGETS", 2)
-    monkeypatch.setattr(sharing, "MIN_SPLIT_COEFFICIENTS", 2)
+    monkeypatch.setattr(route, "MIN_SPLIT_TARGETS", 2)
+    monkeypatch.setattr(route, "MIN_SPLIT_COEFFICIENTS", 2)
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def assert_fold_errors(model, cv, pairs, targets=(1, 3)):
     assert cv.fold_converged.all()
     for target in targets:
         expected = model.but(y=model.y[:, target]).fold_errors(cv.path.alpha[:, target], pairs)
-        assert_allclose(cv.fold_errors[..., target], expected, rtol=2e-3)
+        assert_allclose(cv.fold_errors[..., target], expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
@@ -95,6 +96,25 @@ def test_shared_fits_are_those_of_each_target(name, l1_ratio, alone):
     if l1_ratio and name != "bounds":
         assert_allclose(cv.path.alpha[0], [own.alpha_max() for _, own in each_target(model)])
         assert not np.any(cv.path.coef[0] * model.factor)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"l1_ratio": 0.5, "standardize": True},
+        pytest.param(RARER["free columns"], marks=pytest.mark.slow),
+    ],
+    ids=["lasso", "elastic net", "free columns"],
+)
+def test_the_float32_steps_of_large_problems_meet_the_tolerance(monkeypatch, options, alone):
+    monkeypatch.setattr(splitting, "MAX_POLISHED_PRODUCT", 0)
+    model = with_targets(simulate(**options))
+    model = model.but(X=model.X * np.geomspace(0.2, 5, 6), y=model.y * [1e-60, 1, 1e60, 1, 1])
+    cv = support.cross_validate(model, 5, keep=True)
+    assert not alone
+    assert_optimal_and_certified(model, cv.path)
+    assert not np.any(cv.path.coef[0] * model.factor)
 
 
 def ridge(X, y, alpha, standardize):

@@ -83,6 +83,10 @@ class Dense:
 
         return symmetric(self.sum_over_rows(block, weights, width=len(mean)))
 
+    def kernel(self, by_column: Float[Array, " p"]) -> Float[Array, "n n"]:
+        """`X @ diag(by_column) @ X.T`."""
+        return dot(self.values * by_column[None], self.values.T)
+
     def sum_over_rows(
         self, term: Callable[..., T], weights: Array, *by_row: Array, width: int
     ) -> T:

@@ -12,11 +12,11 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxreg._jax import AnyArray, dot, epsilon, program, safe_divide
-from jaxreg.design import Dense
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.spectral import common_basis
 from jaxreg.engine.targets import (
     Block,
+    Coordinates,
     Nulls,
     Solution,
     centred_rows,
@@ -38,17 +38,23 @@ class Spectrum(NamedTuple):
     base_error: Float[Array, ""]
     growth_error: Float[Array, ""]
 
-    def curvature(self, alphas: Float[Array, "alphas targets"]) -> Array:
-        return self.base[None, None] + alphas[..., None] * self.growth[None, None]
+    def curvature(self, block: Block) -> Float[Array, "alphas r"]:
+        """All targets have the same alphas, since a ridge grid depends on `X` alone."""
+        return self.base[None] + block.alphas[:, :1] * self.growth[None]
+
+    def explained(self, block: Block, along: Float[Array, "targets r"]) -> Array:
+        return dot(1 / self.curvature(block), along.T**2) / 2
 
     def solution(self, block: Block, nulls: Nulls, along: Array, objective: Array) -> Solution:
         """A relative error `e` in the curvature leaves at most `e^2 / (1 - e)` of the null loss."""
-        alphas, curvature = block.alphas, self.curvature(block.alphas)
-        error = safe_divide(self.base_error + alphas * self.growth_error, curvature.min(-1), 1)
+        alphas, curvature = block.alphas, self.curvature(block)
+        error = self.base_error + alphas * self.growth_error
+        error = safe_divide(error, curvature.min(-1, keepdims=True), 1)
         excess = safe_divide(error**2 * nulls.loss[None], 1 - error, jnp.inf)
         within = excess <= nulls.baseline.allowance(objective.T, SAFETY * block.aim).T
         within &= jnp.isfinite(objective) & ((alphas > 0) | (error <= MAX_UNPENALIZED_ERROR))
-        n_iter, coordinates = jnp.ones(alphas.shape, jnp.int32), along[None] / curvature
+        coordinates = Coordinates(1 / curvature[:, None], along)
+        n_iter = jnp.ones(alphas.shape, jnp.int32)
         return Solution(coordinates, nulls.intercept, alphas, n_iter, excess, within.all(0))
 
 
@@ -62,16 +68,16 @@ class ByColumns(NamedTuple):
     def solve(self, batch: Batch, fold: int, block: Block) -> Solution:
         nulls = null_models(batch, fold, block.y)
         along = -dot(nulls.gradient, self.basis.T)
-        explained = jnp.sum(along[None] ** 2 / self.spectrum.curvature(block.alphas), -1) / 2
-        return self.spectrum.solution(block, nulls, along, nulls.loss[None] - explained)
+        objective = nulls.loss[None] - self.spectrum.explained(block, along)
+        return self.spectrum.solution(block, nulls, along, objective)
 
     @program()
     def features(self, batch: Batch, fold: int, rows: AnyArray) -> Array:
         return dot(centred_rows(batch, fold, rows), self.basis.T)
 
     @program()
-    def coef(self, batch: Batch, fold: int, coordinates: Array) -> Array:
-        return Dense(self.basis, 0).transposed_times(coordinates)
+    def coef(self, batch: Batch, fold: int, coordinates: Coordinates) -> Array:
+        return jnp.tensordot(coordinates.full(), self.basis, 1, precision="highest")
 
 
 @program(static_argnames="one_alpha")
@@ -99,8 +105,8 @@ class ByRows(NamedTuple):
     @program()
     def solve(self, batch: Batch, fold: int, block: Block) -> Solution:
         intercept, loss, residual = centred_targets(batch, fold, block.y)
-        along, curvature = dot(residual, self.vectors), self.spectrum.curvature(block.alphas)
-        objective = block.alphas * jnp.sum(along[None] ** 2 / curvature, -1) / 2
+        along = dot(residual, self.vectors)
+        objective = block.alphas * self.spectrum.explained(block, along)
         return self.spectrum.solution(block, Nulls(intercept, loss, along), along, objective)
 
     @program()
@@ -108,8 +114,8 @@ class ByRows(NamedTuple):
         return dot(self.kernel[rows], self.vectors)
 
     @program()
-    def coef(self, batch: Batch, fold: int, coordinates: Array) -> Array:
-        by_row = Dense(self.vectors, 0).times(coordinates)
+    def coef(self, batch: Batch, fold: int, coordinates: Coordinates) -> Array:
+        by_row = jnp.tensordot(coordinates.full(), self.vectors, (-1, 1), precision="highest")
         push = batch.problem.X.transposed_times(by_row)
         push -= by_row.sum(-1, keepdims=True) * batch.mean[fold][None, None]
         softness = safe_divide(batch.variance[fold] > 0, regularizer_of(batch, fold).l2)
@@ -119,9 +125,7 @@ class ByRows(NamedTuple):
 @program()
 def kernel_of(batch: Batch, fold: int) -> Float[Array, "n n"]:
     """Of all rows, in the fold's penalty. It serves any fold that has the same penalty."""
-    ones = jnp.ones_like(batch.problem.y)
-    root = batch.problem.X.weighted(ones, batch.mean[fold])
-    return dot(root * safe_divide(1, regularizer_of(batch, fold).l2)[None], root.T)
+    return batch.problem.X.kernel(safe_divide(1, regularizer_of(batch, fold).l2))
 
 
 @program()

@@ -4,20 +4,17 @@ The fold's Hessian is the same for all of them. A target differs only in its nul
 which its loss is an exact quadratic. Zero must lie within the bounds.
 """
 
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import AnyArray, dot, epsilon, program
+from jaxreg._jax import AnyArray, dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Baseline, Batch, spread_of
-from jaxreg.engine.certificate import Certificate, certify
-from jaxreg.engine.curvature import FoldGrams, Hessian
+from jaxreg.engine.curvature import Hessian
 from jaxreg.engine.grid import grid_ends
-from jaxreg.engine.moments import Moments
 from jaxreg.engine.path import Limits
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer
@@ -50,10 +47,20 @@ class Block(NamedTuple):
         return self.limits.tol**2 if len(self.alphas) == 1 else self.limits.tol
 
 
+class Coordinates(NamedTuple):
+    """Fits in the basis of the method that found them, as a product that is formed only in part."""
+
+    by_alpha: Float[Array, "alphas targets r"]  # Here and below, an axis may have length one.
+    common: Float[AnyArray, "targets r"]
+
+    def full(self) -> Float[Array, "alphas targets r"]:
+        return self.by_alpha * self.common[None]
+
+
 class Solution(NamedTuple):
     """One fold's fits to a block of targets. Their `eta` at the fold's mean is the null model's."""
 
-    coordinates: Float[Array, "alphas targets r"]  # In the basis of the method that found them.
+    coordinates: Coordinates
     intercept: Float[Array, " targets"]
     alphas: Float[AnyArray, "alphas targets"]  # With repeats beyond any stop.
     n_iter: Int[AnyArray, "alphas targets"]
@@ -70,9 +77,10 @@ class FoldSolver(Protocol):
         """Rows of `X` about the fold's mean, in the basis of the coordinates."""
         ...
 
-    def coef(self, batch: Batch, fold: int, coordinates: Array) -> Array: ...
+    def coef(self, batch: Batch, fold: int, coordinates: Coordinates) -> Array: ...
 
 
+@program()
 def regularizer_of(batch: Batch, fold: Array | int) -> Regularizer:
     return jax.tree.map(lambda leaf: leaf[fold], batch.regularizer)
 
@@ -148,25 +156,32 @@ def certify_targets(
     alphas: Float[Array, "alphas targets"],
     coef: Float[Array, "alphas targets p"],
     excess: Float[Array, "alphas targets"],
-    free_columns: Int[AnyArray, " f"],
     alphas_at_once: int,
-) -> tuple[Array, Certificate]:
-    """The intercepts and certificates of the first fold, from `H` if given or else the rows."""
-    nulls, batch = null_models(batch, 0, y), batch.only(0)
-    mean, ones = batch.mean, jnp.ones(1, y.dtype)
+) -> tuple[Array, Array, Array, Array]:
+    """The first fold's intercepts, objectives, residuals and gaps: from `H`, or else the rows.
 
-    def for_target(null: Nulls, y: Array, alphas: Array, coef: Array) -> tuple[Array, Certificate]:
-        own = _for_target(batch, null)._replace(problem=replace(batch.problem, y=y))
-        intercept, moments = null.intercept - dot(coef, mean[0]), None
-        if H is not None:
-            whole, no_rows = H + jnp.outer(mean, mean), jnp.zeros((1, 0, len(H)), H.dtype)
-            grams = FoldGrams(whole, no_rows, ones, mean, ones)
-            moments = Moments(grams, own.null, batch.problem.fit_intercept)
-        fits = alphas, coef, intercept
-        return intercept, certify(own, 0, *fits, free_columns, ones[0], alphas_at_once, moments)
+    The gap is the method's own `excess`, which is far tighter than a duality gap.
+    """
+    X, weights, mean = batch.problem.X, batch.problem.weights[0], batch.mean[0]
+    nulls, regularizer = null_models(batch, 0, y), regularizer_of(batch, 0)
+    spread, slope = jnp.sqrt(batch.variance[0]), nulls.baseline.slope
+    per_spread = safe_divide(1, spread)[None]
 
-    intercept, found = jax.vmap(for_target, (0, 0, 1, 1), 1)(nulls, y, alphas, coef)
-    # Away from an exact solution, the method's own bound is far tighter than the duality gap.
-    reach = dot(jnp.abs(coef), spread_of(batch.variance[0])) + nulls.baseline.slope[None]
-    rounding = 8 * epsilon(coef) * (reach**2 + found.objective)
-    return intercept, found._replace(gap=jnp.fmin(found.gap, excess + rounding))
+    def for_alpha(lanes: tuple[Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        alphas, coef, excess = lanes
+        intercept = nulls.intercept - dot(coef, mean)
+        # The residuals are differences of terms this large, and Gram matrices square them first.
+        reach = dot(jnp.abs(coef), spread) + slope
+        if H is None:
+            error = jnp.where(weights[None] > 0, X.times(coef) + intercept[:, None] - y, 0)
+            loss, gradient = dot(error**2, weights) / 2, X.transposed_times(error * weights[None])
+            size = (reach + jnp.abs(intercept)) * jnp.sqrt(2 * loss)
+        else:
+            gradient, size = nulls.gradient + dot(coef, H), reach**2
+            loss = jnp.maximum(nulls.loss + jnp.sum((gradient + nulls.gradient) * coef, -1) / 2, 0)
+        objective = loss + jax.vmap(regularizer.value)(coef, alphas)
+        violation = jax.vmap(regularizer.violation)(coef, gradient, alphas)
+        residual = jnp.max(violation * per_spread, -1) / jnp.where(slope > 0, slope, 1)
+        return intercept, objective, residual, excess + 8 * epsilon(coef) * (size + objective)
+
+    return lax.map(for_alpha, (alphas, coef, excess), batch_size=alphas_at_once)

@@ -13,14 +13,14 @@ from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Dense
 from jaxreg.engine import work
 from jaxreg.engine.batch import Lanes, Status
-from jaxreg.engine.targets import Solution
+from jaxreg.engine.targets import Coordinates, Solution
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request, Target, check_fits_in_memory, to_device
 from jaxreg.metrics import Metric, Named, score
 from jaxreg.selection.folds import Splits
-from jaxreg.sharing import alphas_per_pass
-from jaxreg.sweeping import Solved
+from jaxreg.sharing.route import alphas_per_pass
+from jaxreg.sweep_types import Solved
 
 
 class Scores(NamedTuple):
@@ -89,7 +89,7 @@ class FoldScorer:
         y, base = responses.y[np.ix_(targets, rows)], responses.level[targets]
         given = y, base, request.offset[rows], weights
         work.count_product(found.alphas.size, *features.shape)
-        at_once = alphas_per_pass(request, len(targets), len(rows))
+        at_once = alphas_per_pass(request.plan, len(targets), sum(features.shape))
         fits = features, found.coordinates, found.intercept
         errors, eta = to_host(score_targets(*fits, *given, self.metric, self.keep, at_once))
         status = np.full(errors.shape, Status.CONVERGED, np.int32)
@@ -99,7 +99,7 @@ class FoldScorer:
 @program(static_argnames=("metric", "keep", "alphas_at_once"))
 def score_targets(
     features: Float[Array, "m r"],
-    coordinates: Float[Array, "alphas targets r"],
+    coordinates: Coordinates,
     intercept: Float[Array, " targets"],
     y: Float[Array, "targets m"],
     level: Float[Array, " targets"],
@@ -111,12 +111,13 @@ def score_targets(
 ) -> tuple[Float[Array, "alphas targets"], Float[Array, "alphas targets m"] | None]:
     """As `score_folds`, for one fold of a block of targets."""
 
-    def for_alpha(coordinates: Array) -> tuple[Array, Array | None]:
-        eta = dot(coordinates, features.T) + intercept[:, None] + (level[:, None] + offset[None])
+    def for_alpha(own: Array) -> tuple[Array, Array | None]:
+        eta = dot(own * coordinates.common, features.T) + intercept[:, None]
+        eta += level[:, None] + offset[None]
         errors = jax.vmap(lambda eta, y: score(metric, eta, y, weights))(eta, y)
         return jnp.asarray(errors, eta.dtype), eta if keep else None
 
-    return lax.map(for_alpha, coordinates, batch_size=alphas_at_once)
+    return lax.map(for_alpha, coordinates.by_alpha, batch_size=alphas_at_once)
 
 
 def _padded_size(request: Request, splits: Splits) -> int:

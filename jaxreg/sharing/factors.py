@@ -1,0 +1,81 @@
+"""The work on each fold's `X`, done once for all targets."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxreg.engine import diagonal, work
+from jaxreg.engine.batch import Batch, set_up
+from jaxreg.engine.curvature import Hessian, constant_hessian
+from jaxreg.engine.path import stored_moments
+from jaxreg.engine.splitting import Splitting
+from jaxreg.engine.targets import (
+    FoldSolver,
+    fold_hessian,
+)
+from jaxreg.inputs.request import Request
+from jaxreg.sharing.route import Route, folds_factored_at_once, paths_per_batch
+from jaxreg.sweep_types import Folds
+from jaxreg.sweeping import path_weights
+
+
+class Factor(NamedTuple):
+    batch: Batch
+    fold: int  # Its place in the batch.
+    H: Array | None  # The Hessian, if one is formed.
+    solver: FoldSolver
+
+
+def batches(request: Request, folds: Folds | None) -> Iterator[tuple[range, Batch, Hessian]]:
+    """Path 0 is fitted to all rows, and path `k + 1` to fold `k`'s."""
+    n_paths = 1 + (len(folds) if folds else 0)
+    size = paths_per_batch(request.plan, n_paths)
+    held_out = folds.held_out(request.weight) if folds and size == n_paths else None
+    for first in range(0, n_paths, size):
+        paths = range(first, min(first + size, n_paths))
+        batch = set_up(request.targets[0].task, path_weights(request, folds, paths, size))
+        moments = stored_moments(request.plan, batch, held_out)
+        yield paths, batch, constant_hessian(batch) if moments is None else moments.grams
+
+
+def factors(
+    request: Request, route: Route, alphas: np.ndarray, batch: Batch, hessian: Hessian, count: int
+) -> Iterator[Factor]:
+    """For the first `count` folds of a batch. A ridge basis is made to suit `alphas`."""
+    plan, shared_kernel = request.plan, None
+    if route == Route.BY_ROWS and not request.options.standardize:
+        work.count_product(plan.n, plan.p, plan.n)
+        shared_kernel = diagonal.kernel_of(batch, 0)
+
+    def factor(fold: int) -> Factor:
+        if route == Route.BY_ROWS:
+            kernel = diagonal.kernel_of(batch, fold) if shared_kernel is None else shared_kernel
+            return Factor(batch, fold, None, diagonal.by_rows(batch, fold, kernel))
+        H = fold_hessian(batch, hessian, fold)
+        if route == Route.BY_COLUMNS:
+            return Factor(batch, fold, H, diagonal.by_columns(batch, fold, H, *_middle(alphas)))
+        return Factor(batch, fold, H, Splitting.of(plan, batch, fold, H))
+
+    def in_thread(fold: int) -> Factor:
+        with jax.enable_x64(True):
+            return jax.block_until_ready(factor(fold))
+
+    # A factorization keeps only one core busy.
+    at_once = min(folds_factored_at_once(plan), count)
+    if at_once == 1:
+        yield from map(factor, range(count))
+        return
+    with ThreadPoolExecutor(at_once) as pool:
+        for first in range(0, count, at_once):
+            yield from list(pool.map(in_thread, range(first, min(first + at_once, count))))
+
+
+def _middle(alphas: np.ndarray) -> tuple[float, bool]:
+    """Of descending alphas, and whether it is the only one."""
+    if alphas[0] == alphas[-1]:
+        return float(alphas[0]), True
+    return float(np.sqrt(alphas[0]) * np.sqrt(alphas[alphas > 0][-1])), False

@@ -1,0 +1,130 @@
+"""Take every block of targets through every fold, and collect the results."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxreg._jax import to_host
+from jaxreg.axes import place
+from jaxreg.engine import work
+from jaxreg.engine.batch import Batch, Lanes, Status
+from jaxreg.engine.curvature import Hessian
+from jaxreg.engine.grid import grid_ends
+from jaxreg.engine.targets import (
+    Block,
+    Solution,
+    certify_targets,
+    fold_hessian,
+    target_grid_ends,
+)
+from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.request import Request
+from jaxreg.sharing.factors import Factor, batches, factors
+from jaxreg.sharing.route import Route, alphas_per_pass, route_for, target_blocks
+from jaxreg.sweep_types import Folds, Paths, Scorer
+from jaxreg.sweeping import as_fit, warn_of_scales
+
+
+class SharedSweep:
+    """Holds the results on the host as they come, with alphas in the user's order."""
+
+    def __init__(
+        self, request: Request, route: Route, folds: Folds | None, scorer: Scorer | None
+    ) -> None:
+        self.request, self.route, self.folds, self.scorer = request, route, folds, scorer
+        plan, n_targets, given = request.plan, len(request.targets), request.grid.values
+        self.n_paths = 1 + (len(folds) if folds else 0)
+        self.solved, self.stopped = np.ones(n_targets, bool), np.zeros(n_targets, bool)
+        self.alphas = np.zeros((plan.n_alphas, n_targets))  # From largest to smallest.
+        self.order = np.arange(plan.n_alphas) if given is None else np.argsort(-given, stable=True)
+        self.on_all_rows: Any = None
+        self.scores: Any = None
+        self.blocks = target_blocks(plan, n_targets)
+        rows = [request.targets.responses.for_block(targets, plan.n) for targets in self.blocks]
+        self.ys = to_device(rows, request.container)
+
+    @classmethod
+    def if_suitable(
+        cls, request: Request, folds: Folds | None, scorer: Scorer | None
+    ) -> Self | None:
+        route = route_for(request)
+        return None if route is None else cls(request, route, folds, scorer)
+
+    def run(self, report: Callable[[int], None]) -> Paths | None:
+        """None if no target was solved. Otherwise, those not `solved` hold anything."""
+        for paths, batch, hessian in batches(self.request, self.folds):
+            if paths.start == 0:
+                self._choose_alphas(batch, hessian)
+            given = self.request, self.route, self.alphas[:, 0], batch, hessian, len(paths)
+            for path, factor in zip(paths, factors(*given), strict=True):
+                self._solve_path(path, factor, report)
+                if not self.solved.any():
+                    return None
+        fit, status = self.on_all_rows
+        return Paths(fit, status, self.stopped, self.scores)
+
+    def _solve_path(self, path: int, factor: Factor, report: Callable[[int], None]) -> None:
+        request, (batch, fold, _, solver), features = self.request, factor, None
+        limits = request.limits._replace(stop=None) if path else request.limits
+        if path and self.scorer is not None:
+            features = solver.features(batch, fold, self.scorer.held_out_rows(request, path - 1))
+        for targets, y in zip(self.blocks, self.ys, strict=True):
+            block = Block(y, self.alphas[:, targets], self.solved[targets], limits)
+            found = solver.solve(batch, fold, block)
+            if features is None:
+                self._keep_fits(factor, targets, y, found)
+            else:
+                self._keep_scores(path - 1, targets, features, found)
+            self.solved[targets] &= to_host(found.solved)
+            report(request.plan.n_alphas * (path * len(self.solved) + int(targets[-1]) + 1))
+
+    def _choose_alphas(self, batch: Batch, hessian: Hessian) -> None:
+        request, grid = self.request, self.request.grid
+        wide = request.shape[1] > request.shape[0]
+        if grid.values is not None:
+            self.alphas[:] = grid.values[self.order, None]
+        else:
+            if self.route == Route.SPLITTING:
+                H, free = fold_hessian(batch, hessian, 0), request.free_columns
+                ends = [target_grid_ends(batch, H, y, free, wide) for y in self.ys]
+                top, ratio = np.concatenate(to_host(ends), 1)[:, : len(request.targets)]
+            else:
+                top, ratio = to_host(grid_ends(batch, wide))  # Those of ridge depend on `X` alone.
+            ratio = ratio if grid.ratio is None else grid.ratio
+            self.alphas[:] = top * ratio ** np.linspace(0, 1, grid.size)[:, None]
+        warn_of_scales(request, batch, self.alphas)
+
+    def _keep_fits(self, factor: Factor, targets: np.ndarray, y: Array, found: Solution) -> None:
+        request, plan, (batch, _, H, solver) = self.request, self.request.plan, factor
+        coef = solver.coef(batch, 0, found.coordinates)
+        work.count_product(found.alphas.size, plan.p, 3 * plan.n if H is None else 2 * plan.p)
+        at_once = alphas_per_pass(plan, len(targets), plan.p + (H is None) * plan.n)
+        fits = found.alphas, coef, found.excess
+        intercept, objective, residual, gap = to_host(certify_targets(batch, H, y, *fits, at_once))
+        alphas, coef, n_iter = to_host((found.alphas, coef, found.n_iter))
+        self.stopped[targets] = alphas[-1] != self.alphas[-1, targets]
+        self.alphas[:, targets] = alphas
+        self.solved[targets] &= np.isfinite(objective + gap).all(0)
+
+        status: Any = np.full(alphas.shape, Status.CONVERGED, np.int32)
+        lanes, level = Lanes(coef, intercept, n_iter, status), request.targets.responses.level
+        kept = as_fit(request, lanes, level[targets], alphas, objective, residual, gap), status
+        if self.on_all_rows is None:
+            self.on_all_rows = self._room_for(kept)
+        place(self.on_all_rows, np.ix_(self.order, targets), kept)
+
+    def _keep_scores(
+        self, fold: int, targets: np.ndarray, features: Array, found: Solution
+    ) -> None:
+        assert self.scorer is not None
+        scores = self.scorer.of_block(self.request, fold, targets, features, found)
+        if self.scores is None:
+            self.scores = self._room_for(scores, self.n_paths - 1)
+        place(self.scores, (fold, *np.ix_(self.order, targets)), scores)
+
+    def _room_for(self, block: Any, *leading: int) -> Any:
+        shape = *leading, *self.alphas.shape
+        return jax.tree.map(lambda leaf: np.empty(shape + leaf.shape[2:], leaf.dtype), block)

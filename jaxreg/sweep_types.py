@@ -1,0 +1,74 @@
+"""What a sweep is given, and what it yields."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jax import Array
+
+from jaxreg._jax import AnyArray
+from jaxreg.engine.batch import Batch, Lanes
+from jaxreg.engine.joint import JointProblem
+from jaxreg.engine.joint_lanes import by_output
+from jaxreg.engine.moments import Moments
+from jaxreg.engine.path import HeldOut
+from jaxreg.engine.targets import Solution
+from jaxreg.inputs.request import Request, Target
+from jaxreg.results import Fit
+
+
+class Folds(Protocol):
+    def __len__(self) -> int: ...
+
+    def training_counts(self, fold: int) -> AnyArray:
+        """How often each row is among the fold's training rows."""
+        ...
+
+    def held_out(self, weight: AnyArray) -> HeldOut | None: ...
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A batch of paths. Path 0 is fitted to all rows, and path `k + 1` to fold `k`'s."""
+
+    paths: range  # The batch may go on with padding.
+    batch: Batch
+    moments: Moments | None
+    lanes: Lanes  # From the largest alpha to the smallest.
+    alphas: AnyArray  # In that order too.
+    restore: AnyArray  # Indexes that order into the user's.
+    objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
+    stopped: AnyArray = np.False_  # By `max_features`, so that the last lanes are repeats.
+    blended: bool = False  # Relaxed, so nearness to the penalized minimum proves nothing.
+
+    @property
+    def fitted(self) -> Lanes:
+        """The lanes, with an axis of outputs in a joint model's coefficients and intercepts."""
+        if not isinstance(self.batch.problem, JointProblem):
+            return self.lanes
+        return by_output(self.batch, self.alphas, self.lanes)
+
+
+class Scorer(Protocol):
+    """Reduces the folds' fits to what is kept of them, which may be any pytree."""
+
+    def of_batch(self, request: Request, target: Target, solved: Solved) -> Any:
+        """With the axes `(folds, alphas)`."""
+        ...
+
+    def held_out_rows(self, request: Request, fold: int) -> np.ndarray: ...
+
+    def of_block(
+        self, request: Request, fold: int, targets: np.ndarray, features: Array, found: Solution
+    ) -> Any:
+        """With the axes `(alphas, targets)`, from the `features` of the held-out rows."""
+        ...
+
+
+class Paths(NamedTuple):
+    """Those of one penalty, or one gamma. Those of one target have no axis for it."""
+
+    fit: Fit  # To all rows: `(alphas, targets)`.
+    status: AnyArray
+    stopped: AnyArray  # For each target: `max_features` ended its path.
+    scores: Any  # `(folds, alphas, targets)`; None without folds.
