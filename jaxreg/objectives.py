@@ -52,6 +52,8 @@ def objective(
         loss, penalty = as_loss(loss, n), as_penalty(penalty, p)
         weight, bounds = row_weights(sample_weight, n), as_bounds(bounds, p)
         y, classes = response(y, loss, weight)
+        if getattr(coef, "dtype", None) == "float32":  # Such a fit sits on a rounded bound.
+            bounds = bounds[0].astype("float32"), bounds[1].astype("float32")
         coef, outputs = as_floats("coef", coef), count_outputs(y, classes, loss, penalty)
         if outputs is not None and coef.shape[-2:-1] != (outputs,):
             raise ValueError(

@@ -150,3 +150,10 @@ def test_a_poor_start_does_not_change_the_answer(loss):
     assert_optimal(model, support.fit_path(model, init=start[-1]))
     origin = model.but(fit_intercept=False)
     assert_optimal(origin, support.fit(origin, 0.01, init=start[0]))
+
+
+def test_a_float32_coefficient_on_a_rounded_bound_is_within_it():
+    X, y, coef = np.eye(2), np.zeros(2), np.float32([0.3, -0.3])
+    assert float(coef[0]) > 0.3
+    found = jaxreg.objective(coef, 0.0, X, y, 1.0, bounds=(-0.3, 0.3))
+    assert found == pytest.approx(0.3**2 / 2 + 0.6)
