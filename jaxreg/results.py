@@ -17,6 +17,7 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree, select_columns
 from jaxreg.inputs.labels import Classes
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
+from jaxreg.inputs.padding import pad, padded_shape
 from jaxreg.inputs.response import response
 from jaxreg.losses import Loss
 from jaxreg.metrics import Metric
@@ -94,9 +95,14 @@ class Fit:
             )
         container = Container.of(X)
         with container.scope():
-            return container.deliver(
-                self.loss.mean(self._rows_first(self._eta(X, offset, container)))
-            )
+            eta = self._eta(X, offset, container)
+            on_host, n_rows = isinstance(eta, np.ndarray), eta.shape[-1]
+            if not (on_host and self.loss._traits.name and not self.loss._traits.least_squares):
+                return container.deliver(self.loss.mean(self._rows_first(eta)))
+            # A built-in link takes each row alone, so similar counts of rows can share a program.
+            padded = self._rows_first(pad(eta, padded_shape(n_rows, 1)[0]))
+            mean = self._rows_first(np.asarray(self.loss.mean(padded)))[..., :n_rows]
+            return container.deliver(self._rows_first(mean))
 
     def classify(self, X: Any, offset: Any = None) -> AnyArray:
         """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""

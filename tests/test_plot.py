@@ -56,6 +56,18 @@ def test_only_the_largest_of_many_columns_are_named_and_alpha_may_be_zero(ax):
     assert ax.get_xlim()[0] <= 0
 
 
+def test_the_labels_of_a_short_grid_do_not_overlap(ax):
+    ax.figure.set_size_inches(4, 3)
+    plot.coefficient_path(path_of(np.geomspace(0.09, 0.011, 4)), ax=ax)
+    ax.figure.draw_without_rendering()
+    labels = [label for label in ax.get_xticklabels(which="both") if label.get_text()]
+    low, high = ax.get_xlim()
+    boxes = [
+        label.get_window_extent() for label in labels if low <= label.get_position()[0] <= high
+    ]
+    assert len(boxes) >= 2 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
 def test_without_axes_a_new_figure_is_made():
     figure = plot.coefficient_path(path_of()).figure
     assert matplotlib.pyplot.fignum_exists(figure.number)

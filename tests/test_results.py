@@ -119,6 +119,16 @@ def test_indexing_tracks_the_axes_of_penalties_and_targets(index, axes):
     assert f"shape={picked.alpha.shape}" in repr(picked)
 
 
+def test_similar_counts_of_rows_share_the_inverse_link():
+    path = dataclasses.replace(made_up_fit(), loss=jaxreg.losses.poisson)
+    X = np.sin(np.arange(20.0)).reshape(5, 4)
+    path.predict(X[:4])
+    with support.compilations() as compiled:
+        means = path.predict(X)
+    assert not compiled
+    assert_allclose(means, np.exp(X @ path.coef.swapaxes(-1, -2) + path.intercept[:, :, None]))
+
+
 def test_axes_are_tracked_under_jit_and_vmap():
     path = made_up_fit()
     chosen = jax.jit(lambda path, k: path[k, 2 * k, jnp.arange(2)])(path, jnp.array([1, 0]))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from jaxreg.plot._drawing import MAX_NAMED, add_legend, axes_or_new, column_labels
 from jaxreg.results import CrossValidation, Fit
@@ -174,6 +175,11 @@ def _alpha_scale(ax: Axes, alphas: np.ndarray) -> None:
     """Zero has no place on a log scale, so with it the scale starts linear."""
     if alphas.min() > 0:
         ax.set_xscale("log")
+        # Over about a decade, matplotlib's own labels of the minor ticks run into each other.
+        if 2.5 < alphas.max() / alphas.min() < 100:
+            ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+            ax.xaxis.set_minor_formatter("{x:g}")
+            ax.xaxis.set_major_formatter("{x:g}")
     elif alphas.max() > 0:
         ax.set_xscale("symlog", linthresh=alphas[alphas > 0].min())
     ax.set_xlabel("alpha")
