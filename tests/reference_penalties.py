@@ -33,7 +33,7 @@ class Grouped(_Unbounded):
     @property
     def keywords(self):
         penalty = penalties.SparseGroupLasso(self.groups, self.l1_ratio, self.factor)
-        if self.l1_ratio == 0:
+        if isinstance(self.l1_ratio, int | float) and self.l1_ratio == 0:
             penalty = penalties.GroupLasso(self.groups, self.factor)
         return Model.keywords.fget(self) | {"penalty": penalty}
 

@@ -12,9 +12,47 @@ from scipy.optimize import brentq
 import jaxreg
 from jaxreg import penalties, solvers
 from jaxreg.inputs.model import as_penalty
-from jaxreg.penalties import L1, L2, ElasticNet, L1Ball, L2Ball, Lp
+from jaxreg.penalties import (
+    L1,
+    L2,
+    MCP,
+    SCAD,
+    ElasticNet,
+    GroupLasso,
+    L1Ball,
+    L2Ball,
+    Lp,
+    MultiTask,
+    SparseGroupLasso,
+)
 
 FACTOR = np.array([1, 0, 2, 0.5, 1, 3])
+GROUPS = list("bacabb")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TwoTasks(penalties.Penalty):
+    """A `MultiTask` on three columns, laid out as one vector."""
+
+    inner: MultiTask
+
+    def value(self, w, alpha):
+        return self.inner.value(w.reshape(2, 3), alpha)
+
+    def prox(self, w, step, alpha):
+        return self.inner.prox(w.reshape(2, 3), step, alpha).ravel()
+
+    def conjugate(self, slope, alpha):
+        return self.inner.conjugate(slope.reshape(2, 3), alpha)
+
+
+SELECTIVE = [
+    GroupLasso(GROUPS),
+    SparseGroupLasso(GROUPS, 0.3, [2, 0.5, 0]),
+    MCP(1.5, FACTOR),
+    SCAD(3.7, FACTOR),
+]
 PENALTIES = [
     L1(),
     L1(FACTOR),
@@ -24,6 +62,8 @@ PENALTIES = [
     *map(Lp, (1.0, 1.001, 1.5, 2.0, 3.0, 12.0)),
     L1Ball(),
     L2Ball(),
+    *SELECTIVE,
+    TwoTasks(MultiTask(0.6, FACTOR[:3])),
 ]
 W = np.array([-3, -0.4, 0, 0.05, 1.5, 1.5])
 ALPHAS = np.array([3, 1, 0.3, 0.1, 0.03])
@@ -52,7 +92,8 @@ def values(penalty, w, alpha):
 
 def test_every_exported_penalty_is_under_contract():
     exported = {getattr(penalties, name) for name in penalties.__all__}
-    assert exported == {type(penalty) for penalty in PENALTIES} | {penalties.Penalty}
+    covered = {type(getattr(penalty, "inner", penalty)) for penalty in PENALTIES}
+    assert exported == covered | {penalties.Penalty}
 
 
 @pytest.mark.usefixtures("float64")
@@ -60,7 +101,7 @@ def test_every_exported_penalty_is_under_contract():
 class TestContract:
     def test_no_other_point_beats_prox(self, penalty):
         nudges = np.vstack([np.eye(6), -np.eye(6), np.random.default_rng(0).normal(size=(500, 6))])
-        steps = [0.1, 2.0, *([np.linspace(0.1, 3, 6)] if penalty.separable else [])]
+        steps = [0.1, 2.0, *([np.linspace(0.1, 3, 6)] if penalty._takes_many_steps else [])]
         for step in steps:
             for alpha in (0.0, 0.05, 0.7, 20.0):
                 best = np.asarray(prox(penalty, W, step, alpha))
@@ -88,6 +129,8 @@ class TestContract:
         conjugate = jax.jit(type(penalty).conjugate)(penalty, slope, 0.7)
         if isinstance(penalty, L1 | L2 | ElasticNet):
             assert conjugate is None  # The engine has its own, which also knows of bounds.
+        elif isinstance(penalty, MCP | SCAD):
+            assert conjugate is None
         else:
             np.testing.assert_allclose(
                 conjugate + penalty.value(best, 0.7), slope @ best, rtol=1e-9
@@ -101,6 +144,30 @@ class TestContract:
         expected = [(total(point + h) - total(point - h)) / 2e-6 for h in 1e-6 * np.eye(7)]
         np.testing.assert_allclose(gradient_of_prox(penalty, point), expected, atol=1e-7)
         assert np.isfinite(gradient_of_prox(penalty, np.zeros(7))).all()
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("penalty", SELECTIVE, ids=repr)
+def test_what_the_engine_is_told_of_a_selective_penalty_follows_from_its_value_and_prox(penalty):
+    @jax.jit
+    def differences(full, w, gradient):
+        landed = full.prox(w - 0.5 * gradient, 0.5, 0.7)
+        balanced = (landed - w) / 0.5 + gradient
+        diagonal, radial = full._curvature(w, 0.7)
+        tied = jnp.asarray(full._blocks)[:, None] == jnp.asarray(full._blocks)[None]
+        told = jnp.diag(diagonal) - tied * jnp.outer(radial, radial)
+        moves = full.prox(-0.5 * gradient, 0.5, 0.7) != 0
+        return (
+            full._violation(landed, balanced, 0.7),
+            full._violation(w, gradient, 0.7) - gradient - jax.grad(full.value)(w, 0.7),
+            told - jax.hessian(full.value)(w, 0.7),
+            moves != (full._pressure(0 * w, gradient, 0.7) > 1),
+            moves != (full._thresholds(gradient) > 0.7),
+        )
+
+    for w, gradient in np.random.default_rng(0).normal(size=(50, 2, 6)):
+        for difference in differences(as_penalty(penalty, 6), w, gradient):
+            np.testing.assert_allclose(difference, 0, atol=1e-12)
 
 
 @jax.jit

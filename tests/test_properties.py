@@ -8,7 +8,8 @@ import support
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from reference import LOSSES, simulate
+from reference import LOSSES, MORE_LOSSES, simulate
+from reference_penalties import Concave, Grouped, with_penalty
 
 seeded = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 alphas = st.floats(-4, 0.5).map(lambda power: 10.0**power)
@@ -22,7 +23,7 @@ def models(draw, losses=LOSSES):
     loss, n, p = draw(st.sampled_from(losses)), draw(st.integers(8, 40)), draw(st.integers(1, 16))
     rng = draw(generators)
     model = simulate(loss, n, p, rng.integers(2**16))
-    model.y[:2] = 0, 1
+    model.y[:2] = 0.5 * (loss == "gamma"), 1
     if p > 2 and draw(st.booleans()):
         model.X[:, 2] = model.X[:, 0] - model.X[:, 1]
     units = 10 ** rng.uniform(-2, 2, p) if draw(st.booleans()) else np.ones(p)
@@ -40,6 +41,27 @@ def models(draw, losses=LOSSES):
         standardize=draw(st.booleans()),
         **{name: value for name, value in options.items() if draw(st.booleans())},
     )
+
+
+@st.composite
+def selective_models(draw, kind, losses):
+    """With a group penalty or a concave one, and so with no bounds."""
+    model, rng = draw(models(losses)), draw(generators)
+    # These are not padded, so they are given one width, for the sake of compiling once.
+    columns = rng.integers(model.X.shape[1], size=7)
+    X = np.c_[model.X[:, columns], rng.normal(size=(len(model.y), 5))]
+    model, factor = model.but(X=X, lower=-np.inf, upper=np.inf), rng.uniform(0.2, 5, 12)
+    if kind is Concave:
+        name, gamma = draw(st.sampled_from([("MCP", 1.2), ("MCP", 3), ("SCAD", 3.7)]))
+        return with_penalty(kind, model, name=name, gamma=gamma, factor=factor)
+    groups = rng.integers(draw(st.integers(1, 12)), size=12)
+    return with_penalty(kind, model, groups=groups, factor=factor[: len(set(groups))])
+
+
+MORE_CONVEX_MODELS = {loss: models([loss]) for loss in MORE_LOSSES} | {
+    "groups": selective_models(Grouped, ["squared"]),
+    "groups, other losses": selective_models(Grouped, ["logistic", "huber"]),
+}
 
 
 def assert_equally_good(model, first, second):
@@ -121,3 +143,29 @@ def test_neighbours_in_the_batch_move_a_lane_only_within_the_tolerance(model, gr
     pairs = [(np.r_[0, 1, everything[k::4]], everything) for k in range(4)]
     for fit in support.cross_validate(model, grid, folds=pairs).path:
         assert_equally_good(model, fit, support.fit(model, fit.alpha))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+@pytest.mark.parametrize("family", MORE_CONVEX_MODELS)
+@settings(seeded, max_examples=25)
+@given(st.data(), grids, st.sampled_from([None, None, 2]))
+def test_the_other_convex_models_keep_the_same_promises(family, data, grid, max_iter):
+    model = data.draw(MORE_CONVEX_MODELS[family])
+    for fit in support.fit_path(model, grid, max_iter=max_iter):
+        reached = model.objective(fit.coef, fit.intercept, fit.alpha)
+        excess = reached - model.minimum(fit.alpha)
+        assert fit.objective == pytest.approx(reached, rel=1e-10, abs=1e-13)
+        assert excess <= fit.gap + 1e-14
+        assert excess <= 1e-6 * (reached - model.perfect()) + 1e-14 or not fit.converged
+        assert (fit.converged and np.isfinite(fit.gap)) or max_iter is not None
+
+
+@seeded
+@given(selective_models(Concave, ["squared"]), grids)
+def test_a_concave_fit_is_stationary_and_beats_the_empty_model(model, grid):
+    empty = support.fit_path(model, np.full(5, 1e9))[0]
+    for fit in support.fit_path(model, grid):
+        assert fit.converged
+        assert model.violation(fit.coef, fit.intercept, fit.alpha) < 1e-5
+        assert fit.objective <= empty.objective + 1e-12

@@ -23,6 +23,7 @@ from jaxreg.penalties.selective import Selective
 
 STEPS_PER_ROUND = 100
 ENTRIES_PER_STEP = 16
+FACTORING_SCALE = 100  # Factoring `k` columns costs about `k^2` over this many coordinate steps.
 LEAST_SLOTS = 32  # The side of the smallest matrix that stands in for the whole working set's.
 STRIDES = (1, 1 / 2, 1 / 4, 1 / 16, 1 / 256, 2, 4, 32)
 MAX_FACTORINGS = 5
@@ -94,11 +95,14 @@ class _Model:
         values = jax.vmap(self.penalty.value, (0, None))(jnp.vstack([w, trials]), self.alpha)
         return smooth + (values[1:] - values[0])
 
+    def rounding(self, w: Array, height: Array) -> Array:
+        """Of the linear predictor."""
+        return 4 * epsilon(w) * (jnp.sum(jnp.abs(w) * self.spread) + jnp.sqrt(2 * height))
+
     def violation(self, w: Array, gradient: Array, height: Array) -> Array:
         """Less what may be rounding error."""
-        size = jnp.sum(jnp.abs(w) * self.spread) + jnp.sqrt(2 * height)
         violation = self.penalty._violation(w, gradient, self.alpha)
-        visible = soft_threshold(violation, 4 * epsilon(w) * size * self.spread)
+        visible = soft_threshold(violation, self.rounding(w, height) * self.spread)
         return jnp.where(self.movable, visible, 0)
 
     def descend(self, start: Array, height: Array, target: Array, limit: Array) -> _Progress:
@@ -107,8 +111,10 @@ class _Model:
             return excess_estimate(w, violation, self.spread, height)
 
         def step(progress: _Progress) -> _Progress:
-            entries = jnp.where(progress.blocked, 0, max(ENTRIES_PER_STEP, len(start) // 8))
-            w = self.enter(progress.w, entries, height)
+            if self.penalty.separable:
+                w = self.by_coordinates(progress.w, ~progress.blocked, target)
+            else:
+                w = self.enter_blocks(progress.w, ~progress.blocked, height)
             after = self.search(w, self.newton_direction(w))
             blocked = jnp.any((after == 0) & (w != 0))
             stuck = jnp.all(after == progress.w) & ~progress.blocked
@@ -121,9 +127,33 @@ class _Model:
             _Progress(start, shortfall(start), no, no, jnp.int32(0)),
         )
 
-    def enter(self, w: Array, count: Array, height: Array) -> Array:
-        """Move up to `count` blocks of zeros downhill, one by one, the worst violator first."""
+    def by_coordinates(self, w: Array, may_enter: Array, target: Array) -> Array:
+        """Greedy steps, for about the price of a factoring. They cross a concave stretch faster."""
+        diagonal = self.spread**2
+        steps = jnp.minimum(1 / diagonal, self.penalty._longest_step)
+        allowed = self.movable & (may_enter | (w != 0))
+
+        def move_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            w, gradient, left = carry
+            best = self.penalty.prox(w - steps * gradient, steps, self.alpha)
+            # Rounding is not a move, however short the step that it is divided by.
+            moves = allowed & (jnp.abs(best - w) > 4 * epsilon(w) * jnp.abs(w))
+            gains = jnp.where(moves, ((best - w) / steps) ** 2 / diagonal, 0)
+            j = jnp.argmax(gains)
+            new = jnp.where(moves[j], best[j], w[j])
+            gradient += self.stiffness * (new - w[j]) * self.H[j]
+            return w.at[j].set(new), gradient, jnp.where(gains[j] > target, left - 1, 0)
+
+        count = ENTRIES_PER_STEP + jnp.count_nonzero(w) ** 2 // FACTORING_SCALE
+        return lax.while_loop(lambda c: c[2] > 0, move_one, (w, self.gradient_at(w), count))[0]
+
+    def enter_blocks(self, w: Array, may_enter: Array, height: Array) -> Array:
+        """Move blocks of zeros downhill, one by one, the worst violator first."""
         block = jnp.asarray(self.penalty._blocks)
+        count = jnp.where(may_enter, max(ENTRIES_PER_STEP, len(w) // 8), 0)
+        # The norm of a block that has all but vanished is too curved for Newton's method.
+        largest = jnp.zeros_like(w).at[block].max(jnp.abs(w) * self.spread)[block]
+        w = jnp.where(largest <= self.rounding(w, height), 0, w)
 
         def enter_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             w, gradient, left = carry
@@ -147,7 +177,9 @@ class _Model:
             at = jnp.nonzero(live, size=slots, fill_value=0)[0]
             used, block = jnp.arange(slots) < live.sum(), blocks[at]
             along = jnp.where(block[:, None] == block[None], jnp.outer(radial[at], radial[at]), 0)
-            H = self.stiffness * self.H[at][:, at] + jnp.diag(jnp.maximum(diagonal[at], 0)) - along
+            # Raised, so that rounding cannot make the difference indefinite.
+            across = jnp.diag(jnp.maximum(diagonal[at], 0) * (1 + 16 * epsilon(w)))
+            H = self.stiffness * self.H[at][:, at] + (across - along)
             step = _solve(H, jnp.minimum(diagonal[at], 0), used, slope[at])
             return jnp.zeros_like(w).at[at].add(-step)
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxreg._jax import AnyArray, epsilon, program, safe_divide, select
 from jaxreg.engine.batch import Lanes, Status
 from jaxreg.engine.curvature import take
+from jaxreg.engine.line_search import best_strides, shortened
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.problem import Point, Problem
 from jaxreg.engine.regularizer import Regularizer, over_lanes
@@ -17,6 +18,7 @@ from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window, sli
 # The first unfinished lane of a fold is given up at this age. A round adds one, or twenty if its
 # step changed nothing.
 MAX_AGE = 400
+SOFTENING = 0.8  # Below this share of the model's curvature, the loss is flattening along a step.
 
 
 class Pulse(NamedTuple):
@@ -53,6 +55,10 @@ def advance(
     trial = jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
     old, columns = window.point, trial.columns
     start = _take(old.coef, columns)
+    if goal.baseline.robust is not None and goal.regularizer.confines:
+        assert isinstance(smooth, Problem)
+        stride = best_strides(smooth, goal, window, trial, _put(old.coef, columns, trial.coef))
+        trial = shortened(goal, window, trial, start, stride)
     tried = smooth.evaluate(_put(old.coef, columns, trial.coef), trial.intercept)
     outcome = _measure(goal, window, trial, start, tried, smooth.resolution, quadratic)
     # Refused steps are undone in the trial's array, so that no second one is needed.
@@ -149,10 +155,13 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
 
     # Where the loss only tends to its infimum, Newton's steps keep their length as it flattens.
     may_recede = (window.alphas(goal) == 0)[None] | (not goal.regularizer.confines)
-    receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < 0.8)
+    may_recede &= baseline.robust is None
+    receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < SOFTENING)
     runs_away = receding & (trial.bend <= epsilon(objective) ** 0.67 * baseline.height[:, None])
 
     trusted = outcome.accepted & ~receding & (window.damping <= MAX_BACKTRACK)
+    if baseline.robust is not None:
+        trusted &= (trial.exact & (outcome.softness >= SOFTENING)) | ~baseline.robust.sharp[:, None]
     excess = jnp.where(trusted, outcome.remaining + outcome.outside, jnp.inf)
     allowance = baseline.allowance(objective, SAFETY * goal.tol)
     # Only a full step lands exactly on zeros and bounds.
@@ -161,6 +170,11 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     )
     if quadratic:
         converged |= outcome.accepted & (outcome.anywhere <= allowance)
+    elif goal.regularizer.is_concave:
+        # A lane may have followed an earlier one that is running away, so it awaits that verdict.
+        converged &= outcome.softness >= SOFTENING
+        converged &= jnp.cumsum(active & ~converged, 1) == 0
+        runs_away = jnp.cumsum(runs_away & active, 1) > 0
 
     front = jnp.arange(active.shape[1])[None] == jnp.argmax(active, 1)[:, None]
     age = window.age + jnp.where(jnp.any(front & outcome.idle, 1), 20, 1)

@@ -14,6 +14,7 @@ from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.problem import Point, Problem
 from jaxreg.engine.regularizer import Regularizer
+from jaxreg.engine.robust import Robustness, robustness
 from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
 
@@ -59,6 +60,7 @@ class Baseline(NamedTuple):
     perfect: Float[Array, " folds"]  # The loss of a perfect fit.
     height: Float[Array, " folds"]  # Of the null model above that.
     slope: Float[Array, " folds"]  # The root mean square of the null model's slopes.
+    robust: Robustness | None = None
 
     def height_of(self, objective: Float[Array, "folds lanes"]) -> Array:
         return jnp.abs(objective - self.perfect[:, None])
@@ -69,6 +71,7 @@ class Baseline(NamedTuple):
 
     def allowance(self, objective: Float[Array, "folds lanes"], tol: Array | float) -> Array:
         """How far above its minimum a converged objective may be."""
+        tol = tol if self.robust is None else tol * self.robust.share[:, None]
         return jnp.maximum(tol * self.height_of(objective), self.rounding(objective))
 
 
@@ -165,13 +168,15 @@ def _null(problem: Problem, coef: Array) -> tuple[Baseline, Point, Array]:
     eta = eta + lax.cond(jnp.any(coef != 0), X.times, lambda _: jnp.zeros_like(weights), coef)
     intercept, has_minimum = best_intercept(problem, eta)
 
-    value, slope, second = problem.terms(eta + intercept[:, None])
+    value, slope, second = terms = problem.terms(eta + intercept[:, None])
     tilt = jnp.where(problem.fit_intercept, slope.sum(-1), 0)
     gradient = X.transposed_times(slope)
     null = Point(coef, intercept, value.sum(-1), gradient, tilt, jnp.abs(second).sum(-1))
     perfect = jnp.sum(weights * problem.loss._perfect(problem.y)[None], -1)
     slope_size = jnp.sqrt(safe_divide(slope**2, weights).sum(-1))
-    baseline = Baseline(perfect, jnp.abs(null.loss - perfect), slope_size)
+    baseline = Baseline(
+        perfect, jnp.abs(null.loss - perfect), slope_size, robustness(problem, terms)
+    )
     return baseline, jax.tree.map(lambda leaf: leaf[:, None], null), has_minimum
 
 

@@ -10,12 +10,14 @@ from jaxreg.engine.curvature import (
     FULL_LIFT,
     Hessian,
     Reference,
+    RowHessian,
     SharedHessian,
     row_hessian,
     take,
 )
 from jaxreg.engine.model import Method, Models
 from jaxreg.engine.regularizer import Regularizer
+from jaxreg.engine.robust import LIFT_DAMPING, damped_curvature
 from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window
 from jaxreg.penalties.selective import Selective
 
@@ -31,8 +33,17 @@ def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Refe
         lambda leaf: leaf[jnp.arange(len(lane)), lane], (window.point, window.damping)
     )
     is_own = jnp.arange(active.shape[1])[None] == lane[:, None]
-    hessian = row_hessian(batch, point.coef, point.intercept, damping)
+    hessian_at = row_hessian if goal.baseline.robust is None else _robust_hessian
+    hessian = hessian_at(batch, point.coef, point.intercept, damping)
     return hessian, Reference(is_own, point.curvature)
+
+
+def _robust_hessian(batch: Batch, coef: Array, intercept: Array, damping: Array) -> RowHessian:
+    problem = batch.problem
+    weights = damped_curvature(problem, problem.terms(problem.eta(coef, intercept)), damping)
+    total = weights.sum(-1)
+    mean = safe_divide(problem.X.transposed_times(weights), total[:, None])
+    return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)
 
 
 @program()
@@ -68,7 +79,10 @@ def propose(
     backtrack = jnp.minimum(window.damping, MAX_BACKTRACK) * jnp.maximum(
         window.damping / FULL_LIFT, 1
     )
-    if isinstance(goal.regularizer.penalty, Selective) and not goal.regularizer.penalty.convex:
+    if goal.baseline.robust is not None:
+        own = jnp.maximum(window.damping / LIFT_DAMPING, 1)
+        backtrack = jnp.where(reference.is_own, own, backtrack)
+    if goal.regularizer.is_concave:
         # The way to another local minimum may lead uphill, so the model itself must be timid.
         stiffness, backtrack = stiffness * backtrack, jnp.ones_like(backtrack)
     target = goal.baseline.allowance(point.loss, SAFETY * window.tolerance(goal))

@@ -41,6 +41,10 @@ class Regularizer:
         return self.knows_violations and self.penalty.convex
 
     @property
+    def is_concave(self) -> bool:
+        return isinstance(self.penalty, Selective) and not self.penalty.convex
+
+    @property
     def l1(self) -> Array:
         """An elastic net's multiplier of `alpha * |w|`."""
         return self._elastic_net_weights()[0] * self.scale

@@ -47,8 +47,10 @@ class Window(NamedTuple):
     def started(self, goal: Goal) -> Bool[Array, " lanes"]:
         alphas = self.alphas(goal)
         on_grid = self.cursor + jnp.arange(len(alphas)) < len(goal.alphas)
+        robust = goal.baseline.robust
+        reach = goal.reach if robust is None else jnp.where(robust.sharp.any(), 1, goal.reach)
         # Negated, so that a NaN alpha starts, and so ends.
-        return on_grid & ~(alphas < goal.reach * alphas[0])
+        return on_grid & ~(alphas < reach * alphas[0])
 
     def active(self, goal: Goal) -> Bool[Array, "folds lanes"]:
         return (self.status == Status.RUNNING) & self.started(goal)[None]

@@ -13,6 +13,7 @@ from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import Selective, strides_to_zero
 
 MAX_NEWTON_STEPS = 50
+REMNANT = 1e-4  # A block that a step shrinks to this share of its length goes whole.
 
 
 @pytree
@@ -131,11 +132,11 @@ class Blocks(Selective):
         return across, jnp.sqrt(across) * safe_divide(w, length)
 
     def _strides_to_zero(self, w: Array, direction: Array, alpha: Array) -> Array:
-        """A block counts as there once it has no component left along `w`."""
+        """For a block, that is when nothing is left of it along `w`."""
         squares, growth = self.by_column(self.sums(jnp.stack([w**2, w * direction], -1))).T
         return jnp.minimum(
             strides_to_zero(jnp.abs(w), jnp.sign(w) * direction, alpha * self.l1),
-            strides_to_zero(squares, growth, alpha * self.pull),
+            strides_to_zero(squares, growth, alpha * self.pull) * (1 - REMNANT),
         )
 
     def _block_lengths(self, *vectors: Array) -> Array:
