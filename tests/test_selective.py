@@ -212,6 +212,18 @@ def test_separable_classes_have_a_minimum_only_under_a_convex_penalty(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sparse group", "MCP"])
+def test_with_many_classes_each_is_penalized_on_its_own(kind):
+    model = penalized(kind, simulate(n=200, p=12))
+    labels = np.digitize(model.y + np.random.default_rng(1).normal(size=200), [-0.5, 1])
+    for fit in support.fit_path(model.but(y=labels), loss="multinomial"):
+        gradients = (fit.predict(model.X) - np.eye(3)[labels]).T @ model.X / 200
+        assert fit.converged and fit.residual < 1e-5
+        for w, gradient in zip(fit.coef, gradients, strict=True):
+            assert np.abs(model.least_subgradient(w, gradient, fit.alpha)).max() < 1e-5
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sparse group", "SCAD"])
 def test_a_chosen_solver_reaches_a_stationary_point(kind):
     model = with_options(penalized(kind))

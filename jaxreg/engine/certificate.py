@@ -59,6 +59,8 @@ def certify(
         else:
             curvature = safe_divide(baseline.slope**2, 2 * baseline.height, 1)
             steps = 1 / (curvature * regularizer.metric(spread) ** 2)
+            if isinstance(batch.problem, JointProblem) and not regularizer.penalty.convex:
+                steps /= 4 * len(w)  # A long step would jump from a stationary point to another.
             stepped = regularizer.prox(w - steps * found.gradient, steps, alpha)
             violation = jnp.abs(w - stepped) / steps
         residual = jnp.maximum(jnp.max(violation / spread), jnp.abs(found.tilt)) / slope_size

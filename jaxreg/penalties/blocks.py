@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -85,7 +85,7 @@ class Blocks(Selective):
         return spread
 
     def _take(self, columns: Array) -> Self:
-        taken = Selective._take(self, columns)
+        taken = cast(Self, Selective._take(self, columns))
         places = jnp.arange(len(columns), dtype=taken.block.dtype)
         last_place = jnp.zeros_like(self.block).at[taken.block].max(places)
         return replace(taken, block=last_place[taken.block])
