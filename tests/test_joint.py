@@ -107,6 +107,23 @@ def test_a_class_that_a_fold_lacks_keeps_its_column_and_is_flagged():
     assert np.all(cv.out_of_fold[:, support.fold_ids(60) == 0].argmax(-1) != 0)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        CLASSES,
+        slow(CLASSES.but(tied=True)),
+        slow(simulate_joint(n=200, p=90, l1_ratio=0.0)),
+    ],
+)
+def test_separable_classes_converge_only_with_a_penalty(model):
+    for column in model.X.T[:4]:
+        separable = model.but(y=np.digitize(column, np.quantile(column, [0.5, 0.8])))
+        with pytest.warns(jaxreg.ConvergenceWarning, match="no minimum"):
+            path = support.fit_path(separable, [0.3, 0.1, 0.03, 0.01, 0], tol=1e-8)
+        assert_array_equal(path.converged, [True, True, True, True, False])
+        assert np.isfinite(path.coef).all()
+
+
 @pytest.mark.parametrize("model", [CLASSES, TASKS])
 def test_the_objective_follows_the_formula(model):
     model = model.but(l1_ratio=0.5, weight=WEIGHT, offset=OFFSET, standardize=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxreg._jax import dot, safe_divide
 from jaxreg.design import Dense
@@ -33,6 +33,8 @@ class JointHessian(NamedTuple):
     curvature: Float[Array, "folds outputs n"]
     coupling: Float[Array, "folds outputs n"] | None
     bases: ColumnBasis | None = None  # For each fold, if kept from an earlier round.
+    # Where a shift of all classes changes nothing, so that the Hessian is singular along it.
+    shiftable: Bool[Array, "folds P"] | None = None
 
     @classmethod
     def at(
@@ -90,7 +92,12 @@ class JointHessian(NamedTuple):
             within = X.sum_over_rows(with_every_column, curvature, width=len(columns))[:, column]
         else:
             within = gram(jnp.sqrt(self.curvature[fold]))
-        return jnp.where(output[:, None] == output[None], within, across)
+        H = jnp.where(output[:, None] == output[None], within, across)
+        if self.shiftable is None:
+            return H
+        # The gradient has no part along a shift, so curvature there only picks one of equal steps.
+        size = jnp.where(self.shiftable[fold, columns], jnp.sqrt(jnp.diagonal(H)), 0)
+        return H + jnp.where(column[:, None] == column[None], jnp.outer(size, size), 0)
 
     def bend_rows(self, fold: Array | int, move: Float[Array, "outputs n"]) -> Array:
         """Each row's Hessian times its move in `eta`."""

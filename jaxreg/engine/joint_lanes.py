@@ -3,11 +3,17 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxreg._jax import program
 from jaxreg.engine.batch import Batch, Lanes
 from jaxreg.engine.regularizer import Regularizer
+
+
+def costless(regularizer: Regularizer, alpha: Array) -> Bool[Array, " P"]:
+    """The coefficients that neither the penalty nor a bound holds back."""
+    free = (alpha == 0) | ~regularizer.penalty._penalized(len(regularizer.scale))
+    return free & jnp.isinf(regularizer.lower) & jnp.isinf(regularizer.upper)
 
 
 @program()
@@ -20,12 +26,8 @@ def by_output(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
     ) -> tuple[Array, ...]:
         if problem.loss._traits.many_classes:
             # A shift of all classes changes no chance. It is zero unless the penalty decides it.
-            costless = alpha == 0
-            if regularizer.is_elastic_net:
-                costless |= regularizer.l1 + regularizer.l2 == 0
-            costless &= jnp.isinf(regularizer.lower) & jnp.isinf(regularizer.upper)
             common = jnp.tile(w.reshape(problem.outputs, -1).mean(0), problem.outputs)
-            w = jnp.where(costless, w - common, w)
+            w = jnp.where(costless(regularizer, alpha), w - common, w)
         coef, intercept = problem.unpack(w, centre)
         if problem.loss._traits.many_classes:
             intercept -= intercept.mean()

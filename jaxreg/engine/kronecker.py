@@ -71,7 +71,7 @@ def _column_basis(
 @program()
 def _column_bases(hessian: JointHessian, regularizer: Regularizer, alpha: Array) -> ColumnBasis:
     folds = jnp.arange(len(hessian.curvature)), regularizer
-    return lax.map(lambda fold: _column_basis(hessian, *fold, alpha), folds)
+    return lax.map(lambda each: _column_basis(hessian, each[0], each[1], alpha), folds)
 
 
 class KeptBases:

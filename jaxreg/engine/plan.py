@@ -142,7 +142,7 @@ class Plan:
         whole = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS
         if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
             return p
-        needed = min(1.2 * max(support, min(n, 150)) + 20, p)
+        needed = min(1.2 * max(support, min(self.n, 150)) + 20, p)
         return next((min(size, p) for size in WORKING_SETS if size >= needed), None)
 
     def _steps_per_round(self, rows: int, n_folds: int) -> int:

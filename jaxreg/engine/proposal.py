@@ -15,6 +15,8 @@ from jaxreg.engine.curvature import (
     row_hessian,
     take,
 )
+from jaxreg.engine.joint_curvature import JointHessian
+from jaxreg.engine.joint_lanes import costless
 from jaxreg.engine.model import Method, Models
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.robust import LIFT_DAMPING, damped_curvature
@@ -35,6 +37,9 @@ def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Refe
     is_own = jnp.arange(active.shape[1])[None] == lane[:, None]
     hessian_at = row_hessian if goal.baseline.robust is None else _robust_hessian
     hessian = hessian_at(batch, point.coef, point.intercept, damping)
+    if isinstance(hessian, JointHessian) and hessian.coupling is not None:
+        largest = jnp.max(window.alphas(goal)[None] * active, 1)
+        hessian = hessian._replace(shiftable=jax.vmap(costless)(goal.regularizer, largest))
     return hessian, Reference(is_own, point.curvature)
 
 
