@@ -29,7 +29,10 @@ from bench.peers import GLMNET_DEFAULT_THRESH
 GLMNET = Path(__file__).parent / "runners" / "glmnet_classes.R"
 SETS = ("khan_srbct", "zip_digits")
 PROBES = {"probe": (20_000, 768, 100), "large-probe": (100_000, 768, 1_000)}
+PROBE_MODEL: Any = {"loss": "multinomial", "penalty": jaxreg.penalties.L2()}
 N_FOLDS = 10
+# Any point gives a valid lower bound on the minimum, but only a tight fit gives a close one.
+PROBE_FLOOR_TOL = 1e-10
 
 
 def timed(call: Callable[[], Any]) -> tuple[Any, Record]:
@@ -90,22 +93,25 @@ def real_set(file: Path, rscript: str, limit: float) -> Record:
 
 def fit_probe(name: str, size: float) -> tuple[ClassJob, jaxreg.Fit, Record]:
     job = embeddings(*(max(round(size * full), 3) for full in PROBES[name]))
-    model: Any = {"loss": "multinomial", "penalty": jaxreg.penalties.L2()}
-    path, ours = time_jaxreg(lambda: jaxreg.fit_path(job.X, job.y, job.alphas, **model))
+    path, ours = time_jaxreg(lambda: jaxreg.fit_path(job.X, job.y, job.alphas, **PROBE_MODEL))
     return job, path, ours | {"converged": bool(path.converged.all())}
 
 
 def large_probe(size: float) -> Record:
     """For a GPU. The host has time for no peer, and to grade only the hardest alpha."""
     job, path, ours = fit_probe("large-probe", size)
-    objective, floor = job.objective_and_floor(path.coef[-1], path.intercept[-1], job.alphas[-1])
+    alpha = job.alphas[-1]
+    tight = jaxreg.fit(job.X, job.y, alpha, **PROBE_MODEL, tol=PROBE_FLOOR_TOL)
+    floor = job.objective_and_floor(tight.coef, tight.intercept, alpha)[1]
+    objective = job.objective_and_floor(path.coef[-1], path.intercept[-1], alpha)[0]
     return {"jaxreg": ours | {"excess": objective / floor - 1}}
 
 
 def probe(size: float, solver: str, first_tol: float) -> Record:
     job, path, ours = fit_probe("probe", size)
-    objective, floor = job.grade(path.coef, path.intercept)
-    ours["excess"] = np.max(objective / floor - 1)
+    tight = jaxreg.fit_path(job.X, job.y, job.alphas, **PROBE_MODEL, tol=PROBE_FLOOR_TOL)
+    floor = job.grade(tight.coef, tight.intercept)[1]
+    ours["excess"] = np.max(job.grade(path.coef, path.intercept)[0] / floor - 1)
 
     def loop(tol: float) -> Record:
         peer, seconds, worst = LogisticRegression(warm_start=True, solver=solver), 0.0, 0.0
