@@ -1,7 +1,8 @@
 """Time multinomial models: real sets beside `cv.glmnet`, and a linear probe beside scikit-learn.
 
 Each peer runs at the loosest tolerance at which its path on all rows meets the accuracy rule.
-A peer that needs longer than `--limit` is stopped, and that is reported.
+If a path of glmnet takes over a tenth of `--limit` before that, `cv.glmnet` runs at the last
+tolerance that finished, and its `excess` shows the shortfall.
 """
 
 import argparse
@@ -32,7 +33,7 @@ PROBES = {"probe": (20_000, 768, 100), "large-probe": (100_000, 768, 1_000)}
 PROBE_MODEL: Any = {"loss": "multinomial", "penalty": jaxreg.penalties.L2()}
 N_FOLDS = 10
 # Any point gives a valid lower bound on the minimum, but only a tight fit gives a close one.
-PROBE_FLOOR_TOL = 1e-10
+PROBE_FLOOR_TOL, LASSO_FLOOR_TOL = 1e-10, 1e-13
 
 
 def timed(call: Callable[[], Any]) -> tuple[Any, Record]:
@@ -50,6 +51,17 @@ def time_jaxreg(call: Callable[[], Any]) -> tuple[Any, Record]:
     return result, warm | {"first_seconds": first["seconds"], "peak_mb": peak}
 
 
+def lasso_floor(job: ClassJob, model: Any) -> np.ndarray:
+    """A bound is only as close as the root of its fit's error, so some fits are polished alone."""
+    tight = jaxreg.fit_path(job.X, job.y, job.alphas, **model, tol=LASSO_FLOOR_TOL)
+    objective, floor = job.grade(tight.coef, tight.intercept)
+    for index in np.flatnonzero(objective / floor - 1 > MAX_EXCESS / 10):
+        alpha = job.alphas[index]
+        fit = jaxreg.fit(job.X, job.y, alpha, **model, tol=LASSO_FLOOR_TOL, init=tight)
+        floor[index] = max(floor[index], job.objective_and_floor(fit.coef, fit.intercept, alpha)[1])
+    return floor
+
+
 def real_set(file: Path, rscript: str, limit: float) -> Record:
     with np.load(file) as arrays:
         X, y = arrays["X"].astype(float), np.unique(arrays["y"], return_inverse=True)[1]
@@ -58,8 +70,7 @@ def real_set(file: Path, rscript: str, limit: float) -> Record:
     model: Any = {"loss": "multinomial", "standardize": True}
     cv, ours = time_jaxreg(lambda: jaxreg.cross_validate(X, y, folds=folds, **model))
     job = ClassJob(X, y, cv.path.alpha, ridge=False)
-    tight = jaxreg.fit_path(X, y, job.alphas, **model, tol=1e-13)
-    floor = job.grade(tight.coef, tight.intercept)[1]
+    floor = lasso_floor(job, model)
 
     def excess(coef: np.ndarray, intercept: np.ndarray) -> float:
         return float(np.max(job.grade(coef, intercept)[0] / floor - 1))
@@ -86,8 +97,8 @@ def real_set(file: Path, rscript: str, limit: float) -> Record:
             paths.append(glmnet(thresh, "path", limit / N_FOLDS))
             if paths[-1].get("excess", 0) <= MAX_EXCESS:
                 break
-        # If one path is over its share of the limit, the eleven of `cv.glmnet` are not tried.
-        peer = glmnet(paths[-1]["thresh"], "cv", limit) if "excess" in paths[-1] else paths[-1]
+        finished = [path for path in paths if "excess" in path]
+        peer = glmnet(finished[-1]["thresh"], "cv", limit) if finished else paths[-1]
     return {"jaxreg": ours, "glmnet": peer, "glmnet paths": paths}
 
 
