@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._compiled import bounded_jit, make_room
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -67,11 +69,12 @@ def program(**jit_options: Any) -> Callable[[F], F]:
     """`jax.jit`, for one of the blocks that a plain call runs from the host."""
 
     def decorate(function: F) -> F:
-        nested = jax.jit(function, **jit_options)
-        alone = jax.jit(function, compiler_options=COMPILER_OPTIONS, **jit_options)
+        nested = bounded_jit(function, **jit_options)
+        alone = bounded_jit(function, compiler_options=COMPILER_OPTIONS, **jit_options)
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            make_room()
             return (nested if is_tracing() else alone)(*args, **kwargs)
 
         call.nested = nested  # pyright: ignore[reportAttributeAccessIssue]

@@ -17,6 +17,15 @@ def strict_jax():
     jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+@pytest.fixture(autouse=True)
+def programs_are_released_between_tests(monkeypatch):
+    """And never within one, where that would look like a needless compilation."""
+    from jaxreg import _compiled
+
+    _compiled.make_room()
+    monkeypatch.setattr(_compiled, "MAX_PROGRAMS", sys.maxsize)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of reference data, which is not part of the project."""

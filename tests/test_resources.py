@@ -7,6 +7,7 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, simulate
 
 import jaxreg
-from jaxreg import paths, tuning
+from jaxreg import _compiled, paths, tuning
 
 
 @pytest.mark.parametrize(("loss", "lane_bytes"), [("squared", 1), ("logistic", 30_000)])
@@ -127,6 +128,39 @@ def test_two_hundred_calls_compile_nothing_more_and_hold_no_memory():
     assert not compiled
     assert arrays_after <= arrays_before
     assert bytes_after - bytes_before < 40 * 2048  # One padded `X` is 16 kB.
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's memory mappings")
+def test_ever_new_shapes_do_not_use_up_memory_mappings(monkeypatch):
+    def mappings_after(n_columns):
+        support.cross_validate(simulate("squared", n=60, p=n_columns))
+        return len(Path("/proc/self/maps").read_bytes().splitlines())
+
+    monkeypatch.setattr(_compiled, "MAX_PROGRAMS", 8)  # About those of one call.
+    first, *later = [mappings_after(n_columns) for n_columns in (20, 40, 70, 130, 200, 250)]
+    assert max(later) - first < 1500  # Each shape's programs hold about 750.
+
+
+@pytest.mark.slow
+def test_programs_can_be_released_in_the_middle_of_calls_and_traces(monkeypatch):
+    model = simulate("logistic")
+
+    def slope(alpha):
+        return jax.grad(lambda alpha: support.fit(model, alpha).objective)(alpha)
+
+    expected = support.cross_validate(model), slope(0.03)
+    own = jax.jit(lambda x: x + 1)
+    own(1.0)
+    monkeypatch.setattr(_compiled, "MAX_PROGRAMS", 1)
+    _compiled.make_room()
+    monkeypatch.setattr(_compiled, "MAX_PROGRAMS", 5)
+    with ThreadPoolExecutor(2) as pool:
+        running = pool.submit(support.cross_validate, model), pool.submit(slope, 0.03)
+    support.assert_same(tuple(job.result() for job in running), expected)
+    with support.compilations() as compiled:
+        own(1.0)
+    assert not compiled
 
 
 def test_the_count_of_compilations_can_see_one():

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._compiled import bounded_jit
 from jaxreg._jax import is_concrete, pytree, static
 from jaxreg.engine.batch import Batch, Lanes, Task, set_up
 from jaxreg.engine.grid import grid_ends
@@ -35,7 +35,7 @@ class _Constant:
 def stage(function: F) -> F:
     """`jax.jit`, for a function whose first argument is a plan."""
 
-    @partial(jax.jit, static_argnums=(0, 1))
+    @partial(bounded_jit, static_argnums=(0, 1))
     @wraps(function)
     def compiled(plan: Plan, free: tuple[int, ...] | None, *args: Any) -> Any:
         free_columns = None if free is None else np.array(free, int)
