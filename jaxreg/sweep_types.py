@@ -1,6 +1,7 @@
 """What a sweep is given, and what it yields."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -41,7 +42,7 @@ class Solved:
     stopped: AnyArray = np.False_  # By `max_features`, so that the last lanes are repeats.
     blended: bool = False  # Relaxed, so nearness to the penalized minimum proves nothing.
 
-    @property
+    @cached_property
     def fitted(self) -> Lanes:
         """The lanes, with an axis of outputs in a joint model's coefficients and intercepts."""
         if not isinstance(self.batch.problem, JointProblem):

@@ -47,6 +47,9 @@ class Dense:
             return self
         return replace(self, values=self.values.at[:, columns].get(mode="promise_in_bounds"))
 
+    def with_zero_column(self) -> Self:
+        return replace(self, values=jnp.pad(self.values, ((0, 0), (0, 1))))
+
     def weighted(self, weights: Float[Array, " n"], mean: Float[Array, " p"]) -> Array:
         """The dense matrix `B` for which `B.T @ B` is `gram(weights, mean)`."""
         return jnp.sqrt(weights)[:, None] * (self.values - mean[None])

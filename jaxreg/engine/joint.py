@@ -21,6 +21,7 @@ from jaxreg.losses import Loss
 from jaxreg.metrics import indicators
 
 MAX_SCALINGS = 200
+FEW_ROWS = 256
 
 
 class JointTerms(NamedTuple):
@@ -76,14 +77,23 @@ class JointProblem:
 
     def unpack(self, params: Array, centre: Array) -> tuple[Float[Array, "outputs p"], Array]:
         table = params.reshape(self.outputs, -1)
-        return table[:, :-1], table[:, -1] - dot(table[:, :-1], centre)
+        return table[:, :-1], dot(table, jnp.append(-centre, 1))
+
+    @property
+    def _padded(self) -> Dense | None:
+        """With a column of zeros for the intercepts, if copying `X` is cheaper than the lanes."""
+        n, p = self.X.shape
+        return self.X.with_zero_column() if n < min(p, FEW_ROWS) else None
 
     def times(self, params: Array, centre: Array) -> Float[Array, "outputs n"]:
-        coef, intercept = self.unpack(params, centre)
-        return self.X.times(coef) + intercept[:, None]
+        (coef, intercept), X = self.unpack(params, centre), self._padded
+        product = self.X.times(coef) if X is None else X.times(params.reshape(self.outputs, -1))
+        return product + intercept[:, None]
 
     def transposed_times(self, rows: Float[Array, "outputs n"], centre: Array) -> Array:
         total = rows.sum(-1)
+        if (X := self._padded) is not None:
+            return X.transposed_times(rows) + jnp.outer(total, jnp.append(-centre, 1))
         return jnp.column_stack([self.X.transposed_times(rows) - jnp.outer(total, centre), total])
 
     def terms(self, params: Array, weights: Array, centre: Array) -> JointTerms:

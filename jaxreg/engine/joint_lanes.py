@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import program
+from jaxreg._jax import dot, program
 from jaxreg.engine.batch import Batch, Lanes
 from jaxreg.engine.regularizer import Regularizer
 
@@ -26,8 +26,9 @@ def by_output(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
     ) -> tuple[Array, ...]:
         if problem.loss._traits.many_classes:
             # A shift of all classes changes no chance. It is zero unless the penalty decides it.
-            common = jnp.tile(w.reshape(problem.outputs, -1).mean(0), problem.outputs)
-            w = jnp.where(costless(regularizer, alpha), w - common, w)
+            table = w.reshape(problem.outputs, -1)
+            common = dot(jnp.full(len(table), 1 / len(table), w.dtype), table)[None]
+            w = jnp.where(costless(regularizer, alpha).reshape(table.shape), table - common, table)
         coef, intercept = problem.unpack(w, centre)
         if problem.loss._traits.many_classes:
             intercept -= intercept.mean()

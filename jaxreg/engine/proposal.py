@@ -1,5 +1,7 @@
 """Propose each lane's next point: the minimum of its quadratic model, over a working set."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -149,7 +151,8 @@ def _working_set(
     else:
         rising = jnp.where((regularizer.upper > 0)[None], -gradient, 0)
         falling = jnp.where((regularizer.lower < 0)[None], gradient, 0)
-        push = jnp.max(jnp.maximum(rising, falling), 0, where=active[:, None], initial=0)
+        by_lane = jnp.where(active[:, None], jnp.maximum(jnp.maximum(rising, falling), 0), 0)
+        push = reduce(jnp.maximum, by_lane)  # On a CPU, `max` over so few rows is far slower.
         urgency = safe_divide(push, regularizer.l1, jnp.inf)
     in_use = jnp.any((coef != 0) & active[:, None], 0)
     # Only the order matters, and the search is several times faster in single precision.
