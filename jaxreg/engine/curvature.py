@@ -16,6 +16,7 @@ from jaxreg.design.gram import transposed
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.joint_curvature import JointHessian
+from jaxreg.engine.problem import Problem
 
 FULL_LIFT = 2.0**13  # The damping at which the lift reaches one in float64.
 
@@ -126,7 +127,11 @@ def row_hessian(
     value, slope, second = problem.terms(problem.eta(coef, intercept))
     height = jnp.abs(value.sum(-1) - baseline.perfect)
     typical = safe_divide(safe_divide(slope**2, problem.weights).sum(-1), 2 * height, 1)
-    weights = jnp.abs(second) + (lift * typical)[:, None] * problem.weights
+    return weighted_hessian(problem, jnp.abs(second) + (lift * typical)[:, None] * problem.weights)
+
+
+def weighted_hessian(problem: Problem, weights: Float[Array, "folds n"]) -> RowHessian:
+    """`weights` are the rows' curvatures, times their weights in each fold."""
     total = weights.sum(-1)
     mean = safe_divide(problem.X.transposed_times(weights), total[:, None])
     return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)

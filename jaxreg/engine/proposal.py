@@ -16,6 +16,7 @@ from jaxreg.engine.curvature import (
     SharedHessian,
     row_hessian,
     take,
+    weighted_hessian,
 )
 from jaxreg.engine.joint_curvature import JointHessian
 from jaxreg.engine.joint_lanes import costless
@@ -48,9 +49,7 @@ def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Refe
 def _robust_hessian(batch: Batch, coef: Array, intercept: Array, damping: Array) -> RowHessian:
     problem = batch.problem
     weights = damped_curvature(problem, problem.terms(problem.eta(coef, intercept)), damping)
-    total = weights.sum(-1)
-    mean = safe_divide(problem.X.transposed_times(weights), total[:, None])
-    return RowHessian(problem.X, weights, jnp.where(problem.fit_intercept, mean, 0), total)
+    return weighted_hessian(problem, weights)
 
 
 @program()
