@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from jaxreg import losses, optim, penalties, solvers
+from jaxreg.distributing import shard_rows
 from jaxreg.fitting import fit, fit_path
 from jaxreg.minimizing import Minimum, minimize
 from jaxreg.objectives import objective
@@ -36,6 +37,7 @@ __all__ = [
     "objective",
     "optim",
     "penalties",
+    "shard_rows",
     "solvers",
     "stability_selection",
     "tune",

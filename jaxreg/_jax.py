@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._compiled import bounded_jit, make_room
+from jaxreg._feeding import run_fed
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,7 +76,9 @@ def program(**jit_options: Any) -> Callable[[F], F]:
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             make_room()
-            return (nested if is_tracing() else alone)(*args, **kwargs)
+            if is_tracing():
+                return nested(*args, **kwargs)
+            return run_fed(lambda: alone(*args, **kwargs), args)
 
         call.nested = nested  # pyright: ignore[reportAttributeAccessIssue]
         return cast(F, call)
@@ -95,6 +98,11 @@ def namespace(*trees: Any) -> ModuleType:
 def to_host(tree: T) -> T:
     """Concrete leaves as NumPy arrays. Waiting first lets Ctrl-C through; copying does not."""
     return jax.device_get(jax.block_until_ready(tree)) if is_concrete(tree) else tree
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts of at most `most`. Equal parts share their programs."""
+    return -(-total // -(-total // max(most, 1)))
 
 
 def epsilon(array: AnyArray) -> float:

@@ -138,7 +138,7 @@ def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, gamma: Any, single: 
         gammas = as_gammas(gamma, requests[0])
         axes = Axes.of(requests[0], gammas, alphas=not single)
         wanted = not container.traced and options.progress
-        with reporting.progress_bar(wanted, count_fits(requests)) as report:
+        with reporting.progress_bar(wanted, count_fits(requests), requests[0].matrix) as report:
             found = list(solve_paths(requests, gammas, report))
         if not container.traced:
             reporting.warn_if_unconverged(np.array([paths.status for paths in found]))

@@ -74,6 +74,12 @@ class OverClasses:
         return self.metric(eta.T, shares.T, weight)
 
 
+def is_mean_over_rows(metric: Metric) -> bool:
+    """Then it can be summed over blocks of rows."""
+    inner = metric.metric if isinstance(metric, OverClasses) else metric
+    return isinstance(inner, Named) and inner.name != "auc"
+
+
 def indicators(places: AnyArray, n_classes: int) -> AnyArray:
     """A row for each class, true where `places` holds its number."""
     return places[None] == np.arange(n_classes)[:, None]

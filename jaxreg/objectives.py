@@ -4,21 +4,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxreg import prediction
-from jaxreg._jax import AnyArray, namespace, program
-from jaxreg.design import Dense
-from jaxreg.engine.batch import column_moments, spread_of
+from jaxreg import prediction, tuning
+from jaxreg._jax import AnyArray, namespace, program, to_host
+from jaxreg.design import Design
+from jaxreg.engine.batch import spread_of
 from jaxreg.fitting import LASSO
 from jaxreg.inputs import frames
-from jaxreg.inputs.arrays import as_flag, as_floats, as_matrix, row_weights
-from jaxreg.inputs.centring import centre_of, centred
+from jaxreg.inputs.arrays import as_flag, as_floats, row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import as_alphas
 from jaxreg.inputs.joint import count_outputs
+from jaxreg.inputs.matrices import Matrix, as_matrix
+from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_bounds, as_loss, as_penalty
-from jaxreg.inputs.request import WHOLE_ROWS, to_device
+from jaxreg.inputs.placement import rows_to_device, to_device
 from jaxreg.inputs.response import response
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import indicators
@@ -47,8 +49,8 @@ def objective(
     container = Container.of(X)
     with container.scope():
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
-        X = as_matrix(X)
-        n, p = X.shape
+        matrix = as_matrix(X)
+        n, p = matrix.shape
         loss, penalty = as_loss(loss, n), as_penalty(penalty, p)
         weight, bounds = row_weights(sample_weight, n), as_bounds(bounds, p)
         y, classes = response(y, loss, weight)
@@ -62,18 +64,29 @@ def objective(
             )
         intercept = _spread_out("intercept", as_floats("intercept", intercept), coef, 1)
         alpha = _spread_out("alpha", as_alphas("alpha", alpha), coef, 2 if outputs else 1)
-        eta = prediction.linear_predictor(coef, intercept, X, offset, container, outputs)
-        design = None
+        eta = prediction.linear_predictor(coef, intercept, matrix, offset, container, outputs)
+        scale = np.ones(p)
         if standardize is not None and as_flag("standardize", standardize):
-            design = Dense(centred(X, centre_of(X, weight), weight, (n, p), container), WHOLE_ROWS)
+            scale = _column_spreads(matrix, weight, matrix.housed(container))
         if outputs is None:
             y = prediction.by_lane(y, eta.shape[:-1])
             coef, eta, y = (table[..., None, :] for table in (coef, eta, y))
         else:
             y = y.T if y.ndim == 2 else indicators(y, outputs).astype(float)
             y = namespace(y).broadcast_to(y, eta.shape)
-        given = to_device((penalty, bounds, weight, coef, alpha, eta, y), container)
-        return container.deliver(_evaluate(loss, design, *given))
+        given = to_device((scale, penalty, bounds, weight, coef, alpha, eta, y), container)
+        return container.deliver(_evaluate(loss, *given))
+
+
+def _column_spreads(matrix: Matrix, weight: AnyArray, container: Container) -> AnyArray:
+    shape, block_bytes = matrix.padded_shape(rounded=False), tuning.for_array(None).block_bytes
+    design = matrix.design(Order(matrix.centre(weight), weight, shape, block_bytes), container)
+    return to_host(_spreads(design, rows_to_device(weight, shape[0], container, 0)))
+
+
+@program()
+def _spreads(X: Design, weight: Array) -> Array:
+    return spread_of(X.mean_and_variance(weight / weight.sum())[1])
 
 
 def _spread_out(name: str, values: AnyArray, coef: AnyArray, inner_axes: int) -> AnyArray:
@@ -89,23 +102,22 @@ def _spread_out(name: str, values: AnyArray, coef: AnyArray, inner_axes: int) ->
 @program(static_argnames="loss")
 def _evaluate(
     loss: Loss,
-    design: Dense | None,
+    scale: Array,
     penalty: Penalty,
     bounds: tuple[Array, Array],
     weight: Array,
     *by_lane: Array,
 ) -> Array:
-    """Each lane has an axis of outputs. The penalty is on the scale of `design`, if given."""
+    """Each lane has an axis of outputs. The penalty applies to `scale * coef`."""
     weight = weight / weight.sum()
-    scale = 1 if design is None else spread_of(column_moments(design, weight[None])[2])
 
     def one_lane(w: Array, alpha: Array, eta: Array, y: Array) -> Array:
         eta = jnp.where(weight[None] > 0, eta, 0)
         by_row = loss(eta.T, y.T) if loss._traits.many_classes else jax.vmap(loss)(eta, y).sum(0)
         if isinstance(penalty, MultiTask):
-            cost = penalty.value(scale * w, alpha)
+            cost = penalty.value(scale[None] * w, alpha)
         else:
-            cost = jax.vmap(penalty.value, (0, None))(scale * w, alpha).sum()
+            cost = jax.vmap(penalty.value, (0, None))(scale[None] * w, alpha).sum()
         feasible = jnp.all((w >= bounds[0][None]) & (w <= bounds[1][None]))
         return jnp.where(feasible, jnp.sum(weight * by_row) + cost, jnp.inf)
 

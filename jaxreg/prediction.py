@@ -7,43 +7,33 @@ import numpy as np
 from jax import Array
 
 from jaxreg._jax import AnyArray, namespace, program, to_host
-from jaxreg.inputs.arrays import as_matrix, check_finite
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.joint import as_offset
+from jaxreg.inputs.matrices import Matrix
 from jaxreg.metrics import Metric, score
 
 
 def linear_predictor(
     coef: AnyArray,
     intercept: AnyArray,
-    X: Any,
+    matrix: Matrix,
     offset: Any,
     container: Container,
     outputs: int | None = None,
 ) -> AnyArray:
     """`X @ coef + intercept + offset` in the working precision, with rows on the last axis."""
-    X = as_matrix(X)
-    n, p = X.shape
+    n, p = matrix.shape
     if coef.shape[-1:] != (p,):
         raise ValueError(
             f"X has {p} columns, but the coefficients have shape {coef.shape}. "
             "Pass the columns that were fitted, in the same order."
         )
     offset = as_offset(offset, n, outputs)
-    if isinstance(X, np.ndarray) or not container.traced:
-        check_finite("X", np.asarray(X))
-    if container.traced or isinstance(X, Array):
-        return _product(
-            *(jnp.asarray(a, container.working_dtype) for a in (coef, intercept, X, offset))
-        )
+    if container.traced:
+        eta = matrix.times(coef, container) + jnp.asarray(intercept, float)[..., None]
+        return eta + jnp.broadcast_to(offset, eta.shape)
     coef, intercept = (np.asarray(a, np.float64) for a in to_host((coef, intercept)))
-    return coef @ X.astype(np.float64, copy=False).T + intercept[..., None] + offset
-
-
-@program()
-def _product(coef: Array, intercept: Array, X: Array, offset: Array) -> Array:
-    eta = jnp.tensordot(coef, X, (-1, 1), precision="highest") + intercept[..., None]
-    return eta + jnp.broadcast_to(offset, eta.shape)
+    return to_host(matrix.times(coef, container)) + intercept[..., None] + offset
 
 
 def by_lane(y: AnyArray, lanes: tuple[int, ...]) -> AnyArray:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxreg.engine.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.frames import column_label
+from jaxreg.inputs.matrices import Matrix
 
 PROGRESS_DELAY_SECONDS = 2.0
 MAX_SPREAD_RATIO = 100
@@ -92,16 +93,28 @@ def _bar_type() -> Any:
 
 
 @contextmanager
-def progress_bar(wanted: bool | None, n_fits: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the number of fits done so far."""
+def progress_bar(
+    wanted: bool | None, n_fits: int, matrix: Matrix | None = None
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the number of fits done so far.
+
+    If `matrix` is streamed, the bar also follows its passes.
+    """
     if wanted is not None and not as_flag("progress", wanted):
         yield lambda done: None
         return
     tqdm, automatic = _bar_type(), wanted is None
     delay, disable = (PROGRESS_DELAY_SECONDS, None) if automatic else (0, False)
-    with tqdm(total=n_fits, unit="fit", delay=delay, disable=disable, leave=not automatic) as bar:
+    shown = {"delay": delay, "disable": disable, "leave": not automatic}
+    with tqdm(total=n_fits, unit="fit", miniters=0, **shown) as bar:
 
         def report(done: int) -> None:
             bar.update(max(min(done, n_fits) - bar.n, 0))
 
+        def on_read(passes: int, rows: int, total: int) -> None:
+            bar.set_postfix_str(f"pass {passes}, row {rows:,} of {total:,}", refresh=False)
+            bar.update(0)
+
+        if matrix is not None:
+            matrix.on_read = on_read
         yield report

@@ -16,6 +16,7 @@ from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree, select_columns
 from jaxreg.inputs.labels import Classes
+from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad, padded_shape
 from jaxreg.inputs.response import response
@@ -171,9 +172,9 @@ class Fit:
                 "as zeros if that is what you mean."
             )
         check_rows_agree(X, offset=offset)
-        X = select_columns(X, self.feature_names)
+        matrix = as_matrix(select_columns(X, self.feature_names))
         return prediction.linear_predictor(
-            self.coef, self.intercept, X, offset, container, self._outputs
+            self.coef, self.intercept, matrix, offset, container, self._outputs
         )
 
     def _rows_first(self, by_row: AnyArray) -> AnyArray:

@@ -14,7 +14,8 @@ from jaxreg.engine.joint_lanes import by_output
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.path import HeldOut
 from jaxreg.engine.targets import Solution
-from jaxreg.inputs.request import Request, Target
+from jaxreg.inputs.request import Request
+from jaxreg.inputs.targets import Target
 from jaxreg.results import Fit
 
 

@@ -23,7 +23,9 @@ from jaxreg.engine.iterative import solve_lanes
 from jaxreg.engine.joint_lanes import as_one_vector
 from jaxreg.engine.path import Start, fit_free_columns, solve_path, stored_moments
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.request import Request, Target, to_device
+from jaxreg.inputs.placement import rows_to_device, to_device
+from jaxreg.inputs.request import Request
+from jaxreg.inputs.targets import Target
 from jaxreg.results import Fit
 from jaxreg.sweep_types import Folds, Solved
 
@@ -103,9 +105,8 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     found = solved.alphas, lanes.coef, lanes.intercept
 
     def certificate() -> Certificate:
-        return certify(
-            solved.batch, path, *found, free_columns, tol, plan.lanes_per_pass, solved.moments
-        )
+        at_once = plan.lanes_per_certificate
+        return certify(solved.batch, path, *found, free_columns, tol, at_once, solved.moments)
 
     if solved.objective is None:
         objective, residual, gap, proven = to_host(certificate())
@@ -188,11 +189,10 @@ def _times(coef: AnyArray, centre: AnyArray) -> AnyArray:
 def path_weights(request: Request, folds: Folds | None, paths: range, size: int) -> AnyArray:
     """The weight of each row in each of `paths`, with the last repeated up to `size` of them."""
     padded = [min(paths.start + i, paths[-1]) for i in range(size)]
-    rows = [
-        request.weight * (folds.training_counts(path - 1) if folds and path else 1)
-        for path in padded
-    ]
-    return to_device(pad(namespace(rows).stack(rows), request.plan.n, 0), request.container)
+    everyone = np.ones(request.shape[0], bool)
+    counts = [folds.training_counts(path - 1) if folds and path else everyone for path in padded]
+    counts = namespace(counts).stack(counts)
+    return rows_to_device(request.weight[None] * counts, request.plan.n, request.container, 0)
 
 
 def _descending_grid(

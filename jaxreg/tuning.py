@@ -1,12 +1,20 @@
 """Block sizes and budgets, which follow the platform."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.core
 
 MEGABYTE = 2**20
+
+
+def host_memory() -> int:
+    """In bytes. Where the system does not say, it is taken to be ample."""
+    if not hasattr(os, "sysconf"):
+        return 2**40
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,10 @@ class Tuning:
     threads: int  # Host threads, each driving its own share of the folds.
     steps_per_check: int  # Inner steps between tests of convergence.
     lane_bytes: int  # The budget for the state of all lanes in progress.
+    sparse_lanes: int  # Lanes that share a sweep through a sparse matrix's entries.
+    read_bytes: int  # Of a block of streamed rows, as float64.
+    read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
+    memory: int = field(default_factory=host_memory)  # Of the device.
 
 
 # Blocks stay in cache, and a fold's model is solved alone so that no fold waits for another.
@@ -27,6 +39,8 @@ CPU = Tuning(
     threads=min(os.cpu_count() or 1, 16),
     steps_per_check=1,
     lane_bytes=256 * MEGABYTE,
+    sparse_lanes=16,
+    read_bytes=32 * MEGABYTE,
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.
 ACCELERATOR = Tuning(
@@ -36,11 +50,16 @@ ACCELERATOR = Tuning(
     threads=1,
     steps_per_check=8,
     lane_bytes=4096 * MEGABYTE,
+    sparse_lanes=128,
+    read_bytes=512 * MEGABYTE,
 )
 
 
 def for_array(X: object) -> Tuning:
     """The settings for the device that holds `X`, or else for JAX's default one."""
     placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer)
-    platform = next(iter(X.devices())).platform if placed else jax.default_backend()  # pyright: ignore[reportAttributeAccessIssue]
-    return CPU if platform == "cpu" else ACCELERATOR
+    device: Any = next(iter(X.sharding.addressable_devices)) if placed else jax.local_devices()[0]  # pyright: ignore[reportAttributeAccessIssue]
+    if device.platform == "cpu":
+        return CPU
+    limit = (device.memory_stats() or {}).get("bytes_limit", ACCELERATOR.memory)
+    return replace(ACCELERATOR, memory=limit)

@@ -13,7 +13,7 @@ from support import ALPHAS
 import jaxreg
 from jaxreg import penalties, solvers, tuning
 from jaxreg.engine import rounds
-from jaxreg.inputs import request
+from jaxreg.inputs.matrices.in_memory import InMemory
 from jaxreg.selection.choice import choose_lanes
 
 RATIOS = (1.0, 0.4, 0.0)
@@ -25,8 +25,8 @@ def two_targets(model):
 
 
 def test_each_penalty_gets_its_own_grid_on_one_copy_of_x(monkeypatch):
-    copies, centred = [], request.centred
-    monkeypatch.setattr(request, "centred", lambda *given: copies.append(1) or centred(*given))
+    copies, design = [], InMemory.design
+    monkeypatch.setattr(InMemory, "design", lambda *given: copies.append(1) or design(*given))
     model = simulate()
     path = support.fit_path(model, 5, penalty=NETS)
     assert len(copies) == 1

@@ -2,30 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import dot, pytree, static
-from jaxreg.design.gram import symmetric, upper_panels
-
-T = TypeVar("T")
+from jaxreg._jax import even_share, pytree, static
+from jaxreg.design.base import Design, Storage, T, add
 
 MIN_BLOCK_ROWS = 512
-
-
-def _add(a: T, b: T) -> T:
-    return jax.tree.map(lax.add, a, b)
+MIN_TILE_ROWS, MAX_TILE_ROWS, TILES = 32, 65536, 32
 
 
 @pytree
-class Dense:
+class Dense(Design):
     values: Float[Array, "n p"]
     block_bytes: int = static()
+
+    storage: ClassVar[Storage] = Storage.DENSE
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -42,76 +38,70 @@ class Dense:
         return replace(self, values=self.values.at[rows].get(mode="promise_in_bounds"))
 
     def take_columns(self, columns: Int[Array, " k"] | None) -> Self:
-        """None takes them all."""
         if columns is None:
             return self
         return replace(self, values=self.values.at[:, columns].get(mode="promise_in_bounds"))
 
+    def to_dense(self) -> Float[Array, "n p"]:
+        return self.values
+
+    def on_rows(self, rows: Int[Array, " m"]) -> Callable[[Array], Array]:
+        return self.take_rows(rows).times
+
+    def heaviest_row(self, weights: Float[Array, " n"]) -> Float[Array, " p"]:
+        return self.values[jnp.argmax(weights)]
+
     def with_zero_column(self) -> Self:
         return replace(self, values=jnp.pad(self.values, ((0, 0), (0, 1))))
 
-    def weighted(self, weights: Float[Array, " n"], mean: Float[Array, " p"]) -> Array:
-        """The dense matrix `B` for which `B.T @ B` is `gram(weights, mean)`."""
-        return jnp.sqrt(weights)[:, None] * (self.values - mean[None])
-
-    def means_and_mean_squares(self, weights: Float[Array, "*lanes n"]) -> tuple[Array, Array]:
-        def block(part: Dense, weights: Array) -> tuple[Array, Array]:
-            # A row of weight zero may be too large to square.
-            squares = jnp.minimum(part.values**2, jnp.finfo(part.values.dtype).max)
-            return dot(weights, part.values), dot(weights, squares)
-
-        return self.sum_over_rows(block, weights, width=self.shape[1])
-
-    def mean_and_variance(self, weights: Float[Array, " n"]) -> tuple[Array, Array]:
-        """Taken about the heaviest row, so that little cancels and a constant column gives zero."""
-        anchor = lax.stop_gradient(self.values[jnp.argmax(weights)])
-
-        def block(part: Dense, weights: Array) -> tuple[Array, Array]:
-            apart = jnp.where(weights[:, None] > 0, part.values - anchor[None], 0)
-            weighted = weights[:, None] * apart
-            # As one reduction, neither operand is written out in memory.
-            zero = np.zeros((), apart.dtype)
-            return lax.reduce((weighted, weighted * apart), (zero, zero), _add, (0,))
-
-        shift, square = self.sum_over_rows(block, weights, width=self.shape[1])
-        return anchor + shift, jnp.maximum(square - shift**2, 0)
-
-    def gram(
-        self, weights: Array, mean: Array, columns: Array | None = None
-    ) -> Float[Array, "k k"]:
-        """The weighted Gram matrix of some columns, about their `mean`."""
-
-        def block(part: Dense, weights: Array) -> list[Array]:
-            return upper_panels(part.take_columns(columns).weighted(weights, mean))
-
-        return symmetric(self.sum_over_rows(block, weights, width=len(mean)))
-
-    def kernel(self, by_column: Float[Array, " p"]) -> Float[Array, "n n"]:
-        """`X @ diag(by_column) @ X.T`."""
-        return dot(self.values * by_column[None], self.values.T)
+    def condensed(self, build: Callable[..., Array], weights: Array, *by_row: Array) -> Array:
+        return build(self, weights, *by_row)
 
     def sum_over_rows(
-        self, term: Callable[..., T], weights: Array, *by_row: Array, width: int
+        self,
+        term: Callable[..., T],
+        weights: Array,
+        *by_row: Array,
+        width: int,
+        columns: Array | None = None,
     ) -> T:
-        """Add up `term(part, weights, *by_row)` over blocks of rows, to keep temporaries small.
-
-        Rows are the last axis of `weights` and `by_row`. `term` must ignore rows of weight zero,
-        and holds about `width` numbers for each row.
-        """
         n = self.shape[0]
         largest = max(MIN_BLOCK_ROWS, self.block_bytes // (width * self.values.dtype.itemsize))
-        count = -(-n // largest)
-        size = -(-n // count)
-        if count == 1:
-            return term(self, weights, *by_row)
+        size = even_share(n, largest)
+        if size == n:
+            return term(self.take_columns(columns), weights, *by_row)
 
-        def block(index: Array | int) -> T:
-            start = jnp.minimum(index * size, n - size)
+        def block(index: Array) -> T:
+            start, given = block_of_rows(index, size, weights, *by_row)
             part = replace(self, values=lax.dynamic_slice_in_dim(self.values, start, size))
-            own, *rest = (lax.dynamic_slice_in_dim(a, start, size, -1) for a in (weights, *by_row))
-            # The last block reaches back into the one before it.
-            unseen = start + jnp.arange(size) >= index * size
-            return term(part, jnp.where(jnp.broadcast_to(unseen, own.shape), own, 0), *rest)
+            return term(part.take_columns(columns), *given)
 
-        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
-        return lax.fori_loop(0, count, lambda i, total: _add(total, block(i)), zero)
+        return sum_up_to(-(-n // size), block)
+
+    def sum_over_live_rows(self, term: Callable[..., T], weights: Array, *by_row: Array) -> T:
+        n = self.shape[0]
+        size = min(max(n // TILES, MIN_TILE_ROWS), MAX_TILE_ROWS)
+        (live,), count = jnp.nonzero(weights > 0, size=n + size), jnp.sum(weights > 0)
+
+        def tile(index: Array) -> T:
+            rows = lax.dynamic_slice_in_dim(live, index * size, size)
+            own = jnp.where(index * size + jnp.arange(size) < count, weights[rows], 0)
+            return term(self.take_rows(rows), own, *(values[..., rows] for values in by_row))
+
+        return sum_up_to(-(-count // size), tile)
+
+
+def block_of_rows(
+    index: Array, size: int, weights: Array, *by_row: Array
+) -> tuple[Array, list[Array]]:
+    """Its first row, and its part of each array. The last block reaches back into the one before
+    it, and gives those rows no weight."""
+    start = jnp.minimum(index * size, weights.shape[-1] - size)
+    own, *rest = (lax.dynamic_slice_in_dim(a, start, size, -1) for a in (weights, *by_row))
+    unseen = start + jnp.arange(size) >= index * size
+    return start, [jnp.where(jnp.broadcast_to(unseen, own.shape), own, 0), *rest]
+
+
+def sum_up_to(count: Array | int, term: Callable[[Array], T]) -> T:
+    zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(term, 0))
+    return lax.fori_loop(0, count, lambda index, total: add(total, term(index)), zero)

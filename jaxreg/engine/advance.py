@@ -10,8 +10,7 @@ from jaxreg._jax import AnyArray, epsilon, program, safe_divide, select
 from jaxreg.engine.batch import Lanes, Status
 from jaxreg.engine.curvature import take
 from jaxreg.engine.line_search import best_strides, shortened
-from jaxreg.engine.moments import Moments
-from jaxreg.engine.problem import Point, Problem
+from jaxreg.engine.problem import Point, Problem, Smooth
 from jaxreg.engine.regularizer import Regularizer, over_lanes
 from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window, slide
 
@@ -44,7 +43,7 @@ class _Outcome(NamedTuple):
 
 @program(static_argnames="quadratic", donate_argnames=("window", "results"))
 def advance(
-    smooth: Problem | Moments,
+    smooth: Smooth,
     goal: Goal,
     window: Window,
     trials: list[Trial],
@@ -52,11 +51,11 @@ def advance(
     quadratic: bool,
 ) -> tuple[Window, Lanes, Pulse]:
     """`trials` are for consecutive groups of folds, the last of which may be padded."""
-    trial = jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
+    trial = _joined(window, trials)
     old, columns = window.point, trial.columns
     start = _take(old.coef, columns)
-    if goal.baseline.robust is not None and goal.regularizer.confines:
-        assert isinstance(smooth, Problem)
+    robust = goal.baseline.robust is not None and goal.regularizer.confines
+    if robust and isinstance(smooth, Problem):
         stride = best_strides(smooth, goal, window, trial, _put(old.coef, columns, trial.coef))
         trial = shortened(goal, window, trial, start, stride)
     tried = smooth.evaluate(_put(old.coef, columns, trial.coef), trial.intercept)
@@ -72,6 +71,17 @@ def advance(
     window = slide(goal, window)
     support = jnp.any(window.point.coef != 0, 1).sum(-1).max()
     return window, results, Pulse(window.cursor, support, window.age.max())
+
+
+@program()
+def trial_points(window: Window, trials: list[Trial]) -> tuple[Array, Array]:
+    """The coefficients and intercepts that `advance` will have evaluated."""
+    trial = _joined(window, trials)
+    return _put(window.point.coef, trial.columns, trial.coef), trial.intercept
+
+
+def _joined(window: Window, trials: list[Trial]) -> Trial:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
 
 
 def _take(by_column: Array, columns: Array | None) -> Array:

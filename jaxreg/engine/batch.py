@@ -9,10 +9,10 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxreg._jax import epsilon, program, pytree, safe_divide, static
-from jaxreg.design import Dense
+from jaxreg.design import Design, Storage
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.joint import JointProblem
-from jaxreg.engine.problem import Point, Problem
+from jaxreg.engine.problem import Point, Problem, RowTerms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.robust import Robustness, robustness
 from jaxreg.losses import Loss
@@ -42,7 +42,7 @@ class Lanes(NamedTuple):
 class Task:
     """What all folds of a call have in common, in the working precision."""
 
-    X: Dense
+    X: Design
     y: Float[Array, " n"]
     offset: Float[Array, " n"]
     fit_intercept: Bool[Array, ""]
@@ -90,7 +90,7 @@ class Batch(NamedTuple):
         return Batch(self.problem.only(fold), *rest)
 
 
-def column_moments(X: Dense, weights: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
+def column_moments(X: Design, weights: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
     """Each column's mean, mean square and variance, which is exactly zero if it is constant."""
     if len(weights) == 1:
         mean, variance = (moment[None] for moment in X.mean_and_variance(weights[0]))
@@ -100,7 +100,7 @@ def column_moments(X: Dense, weights: Float[Array, "folds n"]) -> tuple[Array, A
     quick = mean_square - mean**2
     variance = lax.cond(
         jnp.any(quick < epsilon(mean) ** 0.25 * mean_square),
-        lambda: lax.map(X.mean_and_variance, weights)[1],
+        lambda: X.map(X.mean_and_variance, weights)[1],
         lambda: quick,
     )
     return mean, mean_square, variance
@@ -163,21 +163,32 @@ def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
 
 
 def _null(problem: Problem, coef: Array) -> tuple[Baseline, Point, Array]:
-    X, weights = problem.X, problem.weights
-    eta = jnp.broadcast_to(problem.offset, weights.shape)
-    eta = eta + lax.cond(jnp.any(coef != 0), X.times, lambda _: jnp.zeros_like(weights), coef)
-    intercept, has_minimum = best_intercept(problem, eta)
-
-    value, slope, second = terms = problem.terms(eta + intercept[:, None])
+    X, resting = problem.X, coef[0]  # All folds have the same bounds.
+    eta = problem.offset + lax.cond(
+        jnp.any(resting != 0), X.times, lambda _: jnp.zeros_like(problem.offset), resting
+    )
+    if X.storage is Storage.STREAMED:  # With so many rows, one fold's terms are held at a time.
+        by_fold = lax.map(lambda fold: _at_rest(problem.only(fold), eta)[:3], jnp.arange(len(coef)))
+        baseline, intercept, has_minimum = jax.tree.map(lambda leaf: leaf[:, 0], by_fold)
+        return baseline, problem.evaluate(coef[:, None], intercept[:, None]), has_minimum
+    baseline, intercept, has_minimum, (value, slope, second) = _at_rest(problem, eta)
     tilt = jnp.where(problem.fit_intercept, slope.sum(-1), 0)
     gradient = X.transposed_times(slope)
     null = Point(coef, intercept, value.sum(-1), gradient, tilt, jnp.abs(second).sum(-1))
-    perfect = jnp.sum(weights * problem.loss._perfect(problem.y)[None], -1)
-    slope_size = jnp.sqrt(safe_divide(slope**2, weights).sum(-1))
-    baseline = Baseline(
-        perfect, jnp.abs(null.loss - perfect), slope_size, robustness(problem, terms)
-    )
     return baseline, jax.tree.map(lambda leaf: leaf[:, None], null), has_minimum
+
+
+def _at_rest(problem: Problem, eta: Float[Array, " n"]) -> tuple[Baseline, Array, Array, RowTerms]:
+    """The baseline, the best intercept, whether there is one, and the rows' terms there."""
+    weights = problem.weights
+    eta = jnp.broadcast_to(eta, weights.shape)
+    intercept, has_minimum = best_intercept(problem, eta)
+    terms = problem.terms(eta + intercept[:, None])
+    perfect = jnp.sum(weights * problem.loss._perfect(problem.y)[None], -1)
+    height = jnp.abs(terms.value.sum(-1) - perfect)
+    slope_size = jnp.sqrt(safe_divide(terms.slope**2, weights).sum(-1))
+    baseline = Baseline(perfect, height, slope_size, robustness(problem, terms))
+    return baseline, intercept, has_minimum, terms
 
 
 def _joint_null(

@@ -1,6 +1,7 @@
 """What can be said of a finished fit from the data alone, whichever solver found it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxreg._jax import dot, epsilon, program, safe_divide
+from jaxreg.design import Design, Storage
 from jaxreg.engine.batch import Batch, spread_of
 from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.joint_curvature import JointHessian
@@ -15,6 +17,10 @@ from jaxreg.engine.moments import Moments
 from jaxreg.engine.problem import Problem, RowTerms, row_terms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties.elastic_net import soft_threshold
+
+TYPICAL_LANES = 100
+
+_OfRows = Callable[[Problem, RowTerms], Any]
 
 
 class Certificate(NamedTuple):
@@ -86,18 +92,38 @@ class _Evidence(NamedTuple):
 def _from_rows(
     batch: Batch, free_columns: Array, regularizer: Regularizer, alpha: Array, w: Array, b: Array
 ) -> _Evidence:
-    problem = batch.problem
-    terms = row_terms(problem.loss, problem.eta(w, b), problem.y, problem.weights[0])
-    loss, gradient = terms.value.sum(), problem.X.transposed_times(terms.slope)
-    tilt = jnp.where(problem.fit_intercept, terms.slope.sum(), 0)
+    problem, total = batch.problem, _summing(batch.problem, w, b)
+
+    def primal(part: Problem, terms: RowTerms) -> tuple[Array, ...]:
+        sums = (by_row.sum() for by_row in (*terms, jnp.abs(terms.value)))
+        return part.X.transposed_times(terms.slope), *sums
+
+    gradient, loss, slope_sum, curvature_sum, loss_size = total(primal)
+    tilt = jnp.where(problem.fit_intercept, slope_sum, 0)
     if problem.loss._traits.conjugate is None:
         return _Evidence(loss, gradient, tilt, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
     inside = (w > regularizer.lower) & (w < regularizer.upper)
-    slope, dual_gradient = _balanced(batch, terms, free_columns, inside[free_columns])
+    per_curvature = jnp.where(problem.fit_intercept, safe_divide(1, curvature_sum), 0)
+    slope = _balanced(total, tilt, per_curvature, free_columns, inside[free_columns])
+    dual_gradient = total(lambda part, terms: part.X.transposed_times(slope(part, terms)))
+    dual_gradient = _zeroed(batch, dual_gradient, free_columns)
     shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
-    loss_conjugate, size = _loss_conjugate(problem, shrink * slope)
-    size += jnp.abs(terms.value).sum()
-    return _Evidence(loss, gradient, tilt, -loss_conjugate - penalty_conjugate, size)
+    conjugate, size = total(lambda part, terms: _loss_conjugate(part, shrink * slope(part, terms)))
+    return _Evidence(loss, gradient, tilt, -conjugate - penalty_conjugate, size + loss_size)
+
+
+def _summing(problem: Problem, w: Array, b: Array) -> Callable[[_OfRows], Any]:
+    """Sums a function of the rows' terms. Those of streamed rows are made anew for each sum."""
+
+    def terms_of(part: Problem) -> RowTerms:
+        return row_terms(part.loss, part.eta(w, b), part.y, part.weights[0])
+
+    if problem.X.storage is not Storage.STREAMED:
+        terms = terms_of(problem)
+        return lambda function: function(problem, terms)
+    return lambda function: problem.sum_over_rows(
+        lambda part: function(part, terms_of(part)), width=TYPICAL_LANES
+    )
 
 
 def _for_joint_model(
@@ -154,23 +180,37 @@ def _for_least_squares(
 
 
 def _balanced(
-    batch: Batch, terms: RowTerms, free_columns: Array, movable: Array
-) -> tuple[Array, Array]:
-    """The slopes after a Newton step on the intercept and unpenalized columns, and their gradient.
+    total: Callable[[_OfRows], Any],
+    tilt: Array,
+    per_curvature: Array,
+    free_columns: Array,
+    movable: Array,
+) -> _OfRows:
+    """The slopes after a Newton step on the intercept and unpenalized columns.
 
     A dual point must be orthogonal to those. Correcting each row in proportion to its curvature
     keeps it inside the domain of the conjugate.
     """
-    problem = batch.problem
-    X, weights = problem.X, terms.curvature
-    share = jnp.where(problem.fit_intercept, safe_divide(weights, weights.sum()), 0)
-    slope = terms.slope - share * terms.slope.sum()
-    if len(free_columns):
-        free = X.take_columns(free_columns)
-        mean = free.transposed_times(share)
-        step = _newton_step(free.gram(weights, mean), free.transposed_times(slope), movable)
-        slope -= weights * (free.times(step) - dot(mean, step))
-    return slope, _zeroed(batch, X.transposed_times(slope), free_columns)
+
+    def levelled(part: Problem, terms: RowTerms) -> Array:
+        return terms.slope - terms.curvature * per_curvature * tilt
+
+    if not len(free_columns):
+        return levelled
+
+    def free(part: Problem) -> Design:
+        return part.X.take_columns(free_columns)
+
+    def model(part: Problem, terms: RowTerms) -> tuple[Array, Array]:
+        gradient = free(part).transposed_times(levelled(part, terms))
+        return free(part).gram(terms.curvature, mean), gradient
+
+    mean = per_curvature * total(lambda part, terms: free(part).transposed_times(terms.curvature))
+    hessian, gradient = total(model)
+    step = _newton_step(hessian, gradient, movable)
+    return lambda part, terms: (
+        levelled(part, terms) - terms.curvature * (free(part).times(step) - dot(mean, step))
+    )
 
 
 def _newton_step(hessian: Array, gradient: Array, movable: Array) -> Array:

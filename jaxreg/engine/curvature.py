@@ -7,11 +7,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxreg._jax import AnyArray, dot, epsilon, safe_divide
-from jaxreg.design import Dense
+from jaxreg.design import Design, Root
 from jaxreg.design.gram import transposed
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.joint import JointProblem
@@ -33,7 +33,7 @@ def _submatrix(matrix: Array, columns: Array | None) -> Array:
 class RowHessian(NamedTuple):
     """`(X - mean).T @ diag(weights) @ (X - mean)` for each fold, formed only in part."""
 
-    X: Dense
+    X: Design
     weights: Float[Array, "folds n"]
     mean: Float[Array, "folds p"]
     total: AnyArray  # The intercept's own curvature.
@@ -41,8 +41,8 @@ class RowHessian(NamedTuple):
     def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
         return self.X.gram(self.weights[fold], take(self.mean[fold], columns), columns)
 
-    def root(self, fold: Array) -> Float[Array, "n p"]:
-        return self.X.weighted(self.weights[fold], self.mean[fold])
+    def root(self, fold: Array) -> Root:
+        return Root(self.X, self.weights[fold], self.mean[fold])
 
     def times(self, fold: Array, w: Float[Array, " p"]) -> Array:
         rows = self.weights[fold] * (self.X.times(w) - dot(self.mean[fold], w))
@@ -50,18 +50,18 @@ class RowHessian(NamedTuple):
 
     def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
         """The product with a vector, and the diagonal."""
-        return partial(self.times, fold), jnp.sum(self.root(fold) ** 2, 0)
+        return partial(self.times, fold), self.root(fold).column_squares()
 
 
-class SharedHessian(NamedTuple):
-    """One matrix that stands in for every fold's."""
+class StoredHessian(NamedTuple):
+    """A matrix for each fold, or one that stands in for every fold's."""
 
-    matrix: Float[Array, "p p"]
+    matrices: Float[Array, "#folds p p"]
     mean: Float[Array, "folds p"]
     total: Float[Array, " folds"]
 
     def block(self, fold: Array, columns: Array | None) -> Float[Array, "k k"]:
-        return _submatrix(self.matrix, columns)
+        return _submatrix(self.matrices[fold if len(self.matrices) > 1 else 0], columns)
 
 
 class FoldGrams(NamedTuple):
@@ -96,7 +96,8 @@ class FoldGrams(NamedTuple):
         return (whole - dot(inner, self.held_out)) / self.share[:, None, None]
 
 
-Hessian = RowHessian | SharedHessian | FoldGrams | JointHessian
+FromRows = RowHessian | JointHessian
+Hessian = FromRows | StoredHessian | FoldGrams
 
 
 class Reference(NamedTuple):
@@ -146,8 +147,33 @@ def fold_grams(
     if rows.shape[1] < p:
         held_out = jax.vmap(lambda r, v: X.take_rows(r).weighted(v, origin))(rows, weights)
         whole = X.gram(batch.problem.weights[0], origin)
-    else:
-        parts = jax.lax.map(lambda f: X.take_rows(f[0]).gram(f[1], origin), (rows[1:], weights[1:]))
-        whole, held_out = parts.sum(0), jnp.pad(parts, ((1, 0), (0, 0), (0, 0)))
-    share = 1 - weights.sum(-1)
-    return FoldGrams(whole, held_out, share, batch.mean, jnp.ones_like(share))
+        return _without(batch, whole, held_out, weights.sum(-1))
+    parts = lax.map(lambda f: X.take_rows(f[0]).gram(f[1], origin), (rows[1:], weights[1:]))
+    return _without(batch, parts.sum(0), _after_zeros(parts), weights.sum(-1))
+
+
+def fold_grams_in_one_pass(batch: Batch, partition: bool) -> FoldGrams:
+    """In a `partition`, the folds after the first hold out each row once, so it is used once."""
+    origin = jnp.zeros_like(batch.mean[0])
+
+    def sums(X: Design, weights: Array) -> tuple[Array, Array]:
+        return X.gram(weights, origin), weights.sum()
+
+    def by_fold(X: Design, weights: Array) -> tuple[Array, Array]:
+        if not partition:
+            return lax.map(partial(sums, X), weights)
+        held_out = jnp.where(weights[1:] > 0, 0, weights[:1])
+        return lax.map(partial(X.sum_over_live_rows, sums), held_out)
+
+    grams, shares = batch.problem.X.sum_over_rows(by_fold, batch.problem.weights, width=1)
+    if partition:
+        return _without(batch, grams.sum(0), _after_zeros(grams), _after_zeros(shares))
+    return _without(batch, grams[0], grams[:1] - grams, 0 * shares)
+
+
+def _without(batch: Batch, whole: Array, held_out: Array, their_share: Array) -> FoldGrams:
+    return FoldGrams(whole, held_out, 1 - their_share, batch.mean, jnp.ones_like(their_share))
+
+
+def _after_zeros(by_fold: Array) -> Array:
+    return jnp.concatenate([jnp.zeros_like(by_fold[:1]), by_fold])

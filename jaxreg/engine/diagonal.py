@@ -125,7 +125,8 @@ class ByRows(NamedTuple):
 @program()
 def kernel_of(batch: Batch, fold: int) -> Float[Array, "n n"]:
     """Of all rows, in the fold's penalty. It serves any fold that has the same penalty."""
-    return batch.problem.X.kernel(safe_divide(1, regularizer_of(batch, fold).l2))
+    softness = safe_divide(1, regularizer_of(batch, fold).l2)
+    return batch.problem.X.kernel(jnp.ones_like(batch.problem.y), 0 * softness, softness)
 
 
 @program()

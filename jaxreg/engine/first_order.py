@@ -10,8 +10,7 @@ from jax import Array
 
 from jaxreg._jax import dot, safe_divide
 from jaxreg.engine.batch import spread_of
-from jaxreg.engine.curvature import Hessian, RowHessian
-from jaxreg.engine.joint_curvature import JointHessian
+from jaxreg.engine.curvature import FromRows, Hessian
 from jaxreg.engine.model import Minimizers, Models
 from jaxreg.solvers.base import Composite, iterate
 from jaxreg.solvers.proximal_gradient import ProximalGradient, State
@@ -37,8 +36,7 @@ class FirstOrder:
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        if self.matrix_free:
-            assert isinstance(hessian, RowHessian | JointHessian)
+        if self.matrix_free and isinstance(hessian, FromRows):
             times, diagonal = hessian.operator(fold)
         else:
             H = hessian.block(fold, None)

@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve
 from jaxtyping import Bool, Float
 
 from jaxreg._jax import dot, epsilon, run_if, safe_divide
-from jaxreg.design import Dense
+from jaxreg.design import Design, Root
 from jaxreg.engine.implicit_rules import as_root
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.problem import Problem, row_terms
@@ -101,9 +101,15 @@ def _by_columns(gram: Array, moving: Array, ridge: Array, right: Array) -> Array
 
 
 def _by_rows(
-    X: Dense, curvature: Array, mean: Array, ridged: bool, moving: Array, ridge: Array, right: Array
+    X: Design,
+    curvature: Array,
+    mean: Array,
+    ridged: bool,
+    moving: Array,
+    ridge: Array,
+    right: Array,
 ) -> Array:
-    """For wide data, with no matrix larger than `X`.
+    """For wide data, with no matrix larger than `n` by `n`.
 
     A unique minimum has at most `n` moving columns without a ridge term. The `n` with the weakest
     one are solved for directly, once the Woodbury identity has eliminated the others.
@@ -117,14 +123,14 @@ def _by_rows(
         move = solve_chosen(dot(part.T * signs[None], part), right=right[chosen])
         return jnp.zeros_like(right).at[chosen].set(move)
 
-    root = X.weighted(weights, mean)
+    root = Root(X, weights, mean)
     softness = jnp.where(moving, safe_divide(1, ridge), 0).at[chosen].set(0)
-    solve_kernel = _factor(jnp.diag(signs) + dot(root * softness[None], root.T))
+    solve_kernel = _factor(jnp.diag(signs) + root.kernel(softness))
     bent_part = solve_kernel(part)
-    bent_right = solve_kernel(dot(root, softness * right)[:, None])[:, 0]
+    bent_right = solve_kernel(root.times(softness * right)[:, None])[:, 0]
     reduced = jnp.where(moving[chosen], right[chosen] - dot(bent_right, part), 0)
     move = solve_chosen(dot(part.T, bent_part), right=reduced)
-    others = softness * (right - dot(dot(bent_part, move) + bent_right, root))
+    others = softness * (right - root.transposed_times(dot(bent_part, move) + bent_right))
     return others.at[chosen].set(move)
 
 

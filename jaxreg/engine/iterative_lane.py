@@ -136,8 +136,7 @@ class Lane:
         weights, n = self.fold.weights, len(self.fold.weights)
         # Each row's squared length about the centre. No array of the size of X is made for a lane.
         X, scales = self.data.X, 1 / metric[:-1] ** 2
-        squares = X.weighted(jnp.ones(n, scales.dtype), jnp.zeros(len(scales), scales.dtype)) ** 2
-        lengths = dot(squares, scales)
+        lengths = X.squares_times(scales)
         lengths += dot(self.centre**2, scales) - 2 * X.times(self.centre * scales)
         lengths += jnp.where(self.data.fit_intercept, 1 / metric[-1] ** 2, 0)
 

@@ -5,7 +5,7 @@ that output's coefficients, and then its `eta` at the fold's centre, as an unpen
 """
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxreg._jax import dot, epsilon, pytree, safe_divide, static
-from jaxreg.design import Dense
+from jaxreg.design import Dense, Design
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.problem import Point, Problem, row_terms
 from jaxreg.losses import Loss
@@ -52,7 +52,7 @@ def joint_terms(loss: Loss, eta: Float[Array, "outputs n"], y: Array, weights: A
 class JointProblem:
     """Stands in for a `Problem`. `y` is each row's class, or `(outputs, n)`."""
 
-    X: Dense
+    X: Design
     y: Array
     offset: Float[Array, "#outputs n"]
     weights: Float[Array, "folds n"]
@@ -83,7 +83,8 @@ class JointProblem:
     def _padded(self) -> Dense | None:
         """With a column of zeros for the intercepts, if copying `X` is cheaper than the lanes."""
         n, p = self.X.shape
-        return self.X.with_zero_column() if n < min(p, FEW_ROWS) else None
+        suits = isinstance(self.X, Dense) and n < min(p, FEW_ROWS)
+        return cast(Dense, self.X).with_zero_column() if suits else None
 
     def times(self, params: Array, centre: Array) -> Float[Array, "outputs n"]:
         (coef, intercept), X = self.unpack(params, centre), self._padded
@@ -102,7 +103,7 @@ class JointProblem:
         return joint_terms(self.loss, eta, self.by_output(self.y), weights)
 
     def evaluate(self, coef: Float[Array, "folds lanes P"], intercept: Array) -> Point:
-        def block(X: Dense, weights: Array, y: Array, offset: Array) -> list[Array]:
+        def block(X: Design, weights: Array, y: Array, offset: Array) -> list[Array]:
             part = replace(self, X=X, y=y, offset=offset)
 
             def in_lane(params: Array, weights: Array, centre: Array) -> list[Array]:

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxreg._jax import dot, safe_divide
-from jaxreg.design import Dense
+from jaxreg.design import Design, Storage
 from jaxreg.design.gram import symmetric, transposed, upper_panels
 from jaxreg.engine.joint import JointProblem
 
@@ -71,25 +71,27 @@ class JointHessian(NamedTuple):
         output, column = jnp.divmod(columns, p + 1)
         inner = jnp.minimum(column, p - 1)
 
-        def scaled(part: Dense, factor: Float[Array, "outputs m"]) -> Float[Array, "m k"]:
-            values = part.take_columns(inner).weighted(jnp.ones_like(factor[0]), centre[inner])
+        def scaled(chosen: Design, factor: Float[Array, "outputs m"]) -> Float[Array, "m k"]:
+            values = chosen.weighted(jnp.ones_like(factor[0]), centre[inner])
             return jnp.where(column[None] == p, 1, values) * factor[output].T
 
         def gram(factor: Array) -> Array:
-            def of_rows(part: Dense, factor: Array) -> list[Array]:
+            def of_rows(part: Design, factor: Array) -> list[Array]:
                 return upper_panels(scaled(part, factor))
 
-            return symmetric(X.sum_over_rows(of_rows, factor, width=len(columns)))
+            return symmetric(X.sum_over_rows(of_rows, factor, width=len(columns), columns=inner))
 
-        def with_every_column(part: Dense, curvature: Array) -> Float[Array, "k p+1"]:
+        def with_every_column(part: Design, curvature: Array) -> Float[Array, "k p+1"]:
             return replace(self.problem, X=part).transposed_times(
-                transposed(scaled(part, curvature)), centre
+                transposed(scaled(part.take_columns(inner), curvature)), centre
             )
 
         across = 0 if self.coupling is None else -gram(self.coupling[fold])
         if 2 * p < len(columns):  # The outputs repeat few columns.
-            curvature = self.curvature[fold]
-            within = X.sum_over_rows(with_every_column, curvature, width=len(columns))[:, column]
+            every = jnp.arange(p) if X.storage is Storage.SPARSE else None  # In dense blocks.
+            within = X.sum_over_rows(
+                with_every_column, self.curvature[fold], width=len(columns), columns=every
+            )[:, column]
         else:
             within = gram(jnp.sqrt(self.curvature[fold]))
         H = jnp.where(output[:, None] == output[None], within, across)
@@ -115,12 +117,9 @@ class JointHessian(NamedTuple):
         return gram.at[-1].set(edge).at[:, -1].set(edge)
 
     def diagonal(self, fold: Array) -> Float[Array, "outputs p+1"]:
-        def of_rows(part: Dense, curvature: Array) -> Array:
-            values = part.weighted(jnp.sign(curvature.sum(0)), self.problem.centre[fold])
-            return jnp.column_stack([dot(curvature, values**2), curvature.sum(-1)])
-
-        X = self.problem.X
-        return X.sum_over_rows(of_rows, self.curvature[fold], width=X.shape[1])
+        curvature = self.curvature[fold]
+        squares = self.problem.X.squares_about(curvature, self.problem.centre[fold])
+        return jnp.column_stack([squares, curvature.sum(-1)])
 
     def times(self, fold: Array, move: Float[Array, " P"]) -> Array:
         problem, centre = self.problem, self.problem.centre[fold]

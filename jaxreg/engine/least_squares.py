@@ -2,11 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
 from jaxreg._jax import dot, epsilon, program, run_if, safe_divide
+from jaxreg.design import Design
 from jaxreg.engine.batch import Batch, Lanes, Status, spread_of
 
 
@@ -22,18 +23,24 @@ def solve_unpenalized(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
             batch.null.intercept[fold, 0],
         )
         varies, spread = batch.variance[fold] > 0, spread_of(batch.variance[fold])
-        design = jnp.where(varies[None], problem.X.weighted(weights, mean), 0) / spread[None]
-        response = jnp.sqrt(weights) * (problem.y - level)
+
+        def rows(X: Design, weights: Array, y: Array) -> Array:
+            scaled = jnp.where(varies[None], X.weighted(weights, mean), 0) / spread[None]
+            return jnp.column_stack([scaled, jnp.sqrt(weights) * (y - level)])
+
+        both = problem.X.condensed(rows, weights, problem.y)
+        design, response = both[:, :-1], both[:, -1]
         if len(design) > len(mean):
             # A row for each constant column holds it at zero, without the loss of rank.
             design = jnp.vstack([design, jnp.diag(~varies).astype(design.dtype)])
             response = jnp.pad(response, (0, len(mean)))
-        coef = _least_norm(design, response, spread / regularizer.scale[fold]) / spread
+        units = spread / regularizer.scale[fold]
+        coef = _least_norm(design, response, units, len(weights)) / spread
         coef = jnp.where(varies, coef, 0)
         return coef, level - dot(mean, coef)
 
     def replace_zeros() -> Lanes:
-        coef, intercept = lax.map(for_fold, jnp.arange(len(batch.mean)))
+        coef, intercept = problem.X.map(for_fold, jnp.arange(len(batch.mean)))
         status = jnp.where(jnp.isfinite(intercept), Status.CONVERGED, Status.DIVERGED)
         found = Lanes(coef, intercept, jnp.ones_like(status), status)
 
@@ -46,13 +53,13 @@ def solve_unpenalized(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
     return run_if(jnp.any(alphas == 0), replace_zeros, lanes)
 
 
-def _least_norm(design: Float[Array, "n p"], response: Array, units: Array) -> Array:
-    """Among the best fits `z`, the one with the least `|z / units|`.
+def _least_norm(design: Float[Array, "n p"], response: Array, units: Array, n_rows: int) -> Array:
+    """Among the best fits `z`, the one with the least `|z / units|`. `design` stands for `n_rows`.
 
     Rank is judged on columns of equal length, so that small units do not pass for dependence.
     """
     n, p = design.shape
-    cutoff = 4 * max(n, p) ** 0.5 * epsilon(design)
+    cutoff = 4 * max(n, p, n_rows) ** 0.5 * epsilon(design)
     if n > p:
         triangle = jnp.linalg.qr(jnp.column_stack([design, response]), mode="r")
         design, response = triangle[:p, :p], triangle[:p, p]

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from jaxreg._jax import epsilon, program
 from jaxreg.engine.batch import Batch
-from jaxreg.engine.curvature import FoldGrams, fold_grams
+from jaxreg.engine.curvature import FoldGrams, fold_grams, fold_grams_in_one_pass
 from jaxreg.engine.problem import Point
 
 
@@ -40,4 +40,10 @@ class Moments(NamedTuple):
 @program()
 def moments(batch: Batch, held_out_rows: Array, held_out_weights: Array) -> Moments:
     grams = fold_grams(batch, held_out_rows, held_out_weights)
+    return Moments(grams, batch.null, batch.problem.fit_intercept)
+
+
+@program(static_argnames="partition")
+def moments_in_one_pass(batch: Batch, partition: bool) -> Moments:
+    grams = fold_grams_in_one_pass(batch, partition)
     return Moments(grams, batch.null, batch.problem.fit_intercept)

@@ -11,10 +11,11 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxreg._jax import AnyArray, namespace, program, select, to_host
+from jaxreg.design import Storage
 from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.least_squares import solve_unpenalized
-from jaxreg.engine.moments import Moments, moments
+from jaxreg.engine.moments import Moments, moments, moments_in_one_pass
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer, over_lanes
@@ -55,7 +56,7 @@ def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
     if plan.free_columns is not None and not len(plan.free_columns):
         return batch
     alone = plan.for_free_columns()
-    goal = _goal(alone, batch, np.zeros(1), limits)._replace(
+    goal = goal_for(alone, batch, np.zeros(1), limits)._replace(
         regularizer=_pin_penalized(batch.regularizer)
     )
     window, found = Rounds(alone, batch, goal).run(batch.null, batch.has_minimum)
@@ -85,7 +86,7 @@ def solve_path(
     if xp is np and plan.solves_zero_directly and not alphas.any():
         _, lanes = open_window(batch.null, has_minimum, 1, len(alphas))
     else:
-        goal = _goal(plan, batch, penalized, limits)
+        goal = goal_for(plan, batch, penalized, limits)
         first = batch.null if start is None else _better_start(batch, goal, start)
         given, stop = (plan, batch, goal, stored), limits.stop
         rounds = Rounds(*given) if stop is None else StoppingRounds(*given, stop=stop)
@@ -95,7 +96,7 @@ def solve_path(
     return lanes
 
 
-def _goal(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal:
+def goal_for(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal:
     dtype, xp = batch.mean.dtype, namespace(alphas, limits.tol, limits.max_iter)
     alphas, tol, reach = (xp.asarray(value, dtype) for value in (alphas, limits.tol, plan.reach))
     numbers = jax.device_put((alphas, tol, xp.asarray(limits.max_iter, np.int32), reach))
@@ -126,10 +127,13 @@ def _better_start(batch: Batch, goal: Goal, start: Start) -> Point:
 
 def stored_moments(plan: Plan, batch: Batch, held_out: HeldOut | None) -> Moments | None:
     """The folds' Gram matrices, where they save time and lose no accuracy."""
-    if held_out is None or not plan.may_store_grams(*held_out.rows.shape):
+    by_rows = held_out if plan.storage is Storage.DENSE else None
+    if not plan.may_store_grams(len(batch.mean), None if by_rows is None else len(by_rows.rows[0])):
         return None
     mean, variance = to_host((batch.mean, batch.variance))
     if np.any((variance > 0) & (variance[0] + mean[0] ** 2 > MAX_CANCELLATION * variance)):
         return None
     work.count_product(plan.p, plan.n, plan.p)
-    return moments(batch, *held_out)
+    if by_rows is None:
+        return moments_in_one_pass(batch, held_out is not None)
+    return moments(batch, *by_rows)

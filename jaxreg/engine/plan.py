@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxreg._jax import is_concrete
+from jaxreg._jax import even_share, is_concrete
+from jaxreg.design import Storage
 from jaxreg.engine.active_newton import ActiveNewton
 from jaxreg.engine.first_order import FirstOrder
 from jaxreg.engine.joint_ridge import ConjugateGradients
@@ -23,6 +24,7 @@ ALWAYS_ALL_COLUMNS = 256
 TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
+MAX_SURVEYED = 2048  # Columns, as each fold then holds its whole Hessian.
 MAX_WINDOW = 128
 JOINT_WINDOW = 3  # Times the usual window: the most outputs, over all its lanes, without pivoting.
 # One Hessian and one ridge term serve alphas down to this share of the largest.
@@ -84,6 +86,8 @@ class Plan:
     outputs: int | None = None  # Of a joint model, whose `p` counts coefficients and intercepts.
     stops: bool = False  # The path may end early.
     selection: Selection | None = None
+    storage: Storage = Storage.DENSE
+    entries: int | None = None  # The stored ones of a sparse `X`.
 
     @property
     def columns(self) -> int:
@@ -105,8 +109,15 @@ class Plan:
 
     @property
     def _factors_ridge(self) -> bool:
-        small = self.outputs is None and min(self.n, self.p) <= MAX_FACTORED
+        side = self.p if self.rows_are_apart else min(self.n, self.p)
+        most = WORKING_SETS[-1] if self.storage is Storage.SPARSE else MAX_FACTORED
+        small = self.outputs is None and side <= most
         return self.kind == Kind.RIDGE and not self.bounded and small
+
+    @property
+    def rows_are_apart(self) -> bool:
+        """On disk or on several devices, so that no matrix may pair them."""
+        return self.storage in (Storage.STREAMED, Storage.SHARDED)
 
     @property
     def _iterates_ridge(self) -> bool:
@@ -119,7 +130,7 @@ class Plan:
         if self._iterates_ridge:
             return ConjugateGradients(self._steps_per_round(self.n, n_folds))
         if self._factors_ridge:
-            return Spectral(by_rows=p > max(n, ALWAYS_ALL_COLUMNS))
+            return Spectral(by_rows=p > max(n, ALWAYS_ALL_COLUMNS) and not self.rows_are_apart)
         if self.kind != Kind.CUSTOM:
             if self.traced or self.kind == Kind.RIDGE:
                 support = min(n, p) if self.kind == Kind.LASSO else p
@@ -174,33 +185,58 @@ class Plan:
         suits = self.outputs is None and not (self.least_squares or self.traced)
         return large and tall and self.n_alphas > 1 and suits
 
+    @property
+    def may_round_data(self) -> bool:
+        """Whether a copy of `X` in single precision makes its passes faster."""
+        return self.storage in (Storage.DENSE, Storage.SHARDED)
+
+    @property
+    def may_survey(self) -> bool:
+        """Whether all is summed block by block, so that a lane holds nothing for each row."""
+        return self.storage is Storage.STREAMED and self.outputs is None and self.p <= MAX_SURVEYED
+
     def fold_groups(self, n_folds: int) -> np.ndarray:
         """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
         spread = isinstance(self.method(n_folds), Pivoting | ActiveNewton) and not self.traced
+        spread &= not self.rows_are_apart  # Devices must all run their programs in one order.
         threads = self.tuning.threads if spread and self.n * self.p >= THREADED_MIN_ENTRIES else 1
         size = -(-n_folds // threads)
         return np.minimum(np.arange(-(-n_folds // size) * size), n_folds - 1).reshape(-1, size)
 
-    def may_store_grams(self, n_folds: int, held_out: int) -> bool:
-        size = 8 * self.p * (self.p + n_folds * min(held_out, self.p))
-        worthwhile = self.n * self.p >= 100_000 and self.p <= min(self.n, WORKING_SETS[-1])
-        return self.least_squares and worthwhile and size <= self.budget and not self.traced
+    def may_store_grams(self, n_folds: int, held_out: int | None) -> bool:
+        """`held_out` counts each fold's rows, if they can be picked out of a dense `X`."""
+        if self.storage is Storage.DENSE and held_out is None:
+            return False
+        size = 8 * self.p * (self.p + n_folds * min(held_out or self.p, self.p))
+        most = MAX_FACTORED if self.storage is Storage.STREAMED else WORKING_SETS[-1]
+        worthwhile = self.p <= min(self.n, most) and (
+            self.rows_are_apart or self.n * self.p >= 100_000
+        )
+        suits = self.least_squares and self.outputs is None and not self.traced
+        return suits and worthwhile and size <= self.budget
 
     @property
     def budget(self) -> int:
+        """Bytes for the state of the lanes. Batches that are too small cost passes or products."""
+        if self.storage is Storage.STREAMED:
+            return self.tuning.memory // 4
+        if self.storage is Storage.SPARSE:
+            return max(4 * self.tuning.lane_bytes, 16 * (self.entries or 0))
         return max(self.tuning.lane_bytes, 4 * self.n * self.columns)
 
     def folds_per_batch(self, n_folds: int) -> int:
         """Batches are of one size, so that they share their compiled programs."""
         if self.traced:
             return n_folds
-        numbers = ROW_ARRAYS * self._etas + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
-        n_batches = -(-n_folds // max(self.budget // (8 * numbers), 1))
-        return -(-n_folds // n_batches)
+        by_row = (2 if self.may_survey else ROW_ARRAYS) * self._etas
+        numbers = by_row + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
+        return even_share(n_folds, self.budget // (8 * numbers))
 
     @property
     def lanes_per_pass(self) -> int:
         """For passes that hold a few arrays of all rows or all columns for each lane."""
-        fitting = self.budget // (8 * 8 * (self._etas + self.p))
-        n_passes = -(-self.n_alphas // max(fitting, 1))
-        return -(-self.n_alphas // n_passes)
+        return even_share(self.n_alphas, self.budget // (8 * 8 * (self._etas + self.p)))
+
+    @property
+    def lanes_per_certificate(self) -> int:
+        return self.n_alphas if self.may_survey else self.lanes_per_pass

@@ -1,15 +1,16 @@
 """The smooth part of the objective: each fold's weighted mean loss, and its derivatives."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import epsilon, pytree, static
-from jaxreg.design import Dense
+from jaxreg._jax import T, epsilon, pytree, static
+from jaxreg.design import Design
 from jaxreg.losses import Loss
 
 
@@ -22,6 +23,15 @@ class Point(NamedTuple):
     gradient: Float[Array, "folds lanes p"]
     tilt: Float[Array, "folds lanes"]  # The intercept's gradient; zero if it is not fitted.
     curvature: Float[Array, "folds lanes"]  # The mean size of the second derivative in `eta`.
+
+
+class Smooth(Protocol):
+    """What a round needs of a `Problem`, or of whatever stands in for one."""
+
+    @property
+    def resolution(self) -> float: ...
+
+    def evaluate(self, coef: Array, intercept: Array) -> Point: ...
 
 
 class RowTerms(NamedTuple):
@@ -52,7 +62,7 @@ def row_terms(loss: Loss, eta: Array, y: Array, weights: Array) -> RowTerms:
 class Problem:
     """Centred data, and the weight that each fold gives each row. A fold's weights sum to one."""
 
-    X: Dense
+    X: Design
     y: Float[Array, " n"]
     offset: Float[Array, " n"]
     weights: Float[Array, "folds n"]
@@ -65,7 +75,8 @@ class Problem:
         return replace(self, weights=self.weights[fold][None])
 
     def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
-        return _eta(self.X, self.offset, coef, intercept)
+        product = self.X.times(coef)
+        return product + intercept[..., None] + jnp.broadcast_to(self.offset, product.shape)
 
     def terms(self, eta: Float[Array, "folds n"]) -> RowTerms:
         """For one lane of each fold."""
@@ -77,23 +88,25 @@ class Problem:
         over_folds = jax.vmap(over_lanes, (None, 0, None, 0))
         rounded = coef.astype(self.y.dtype), intercept.astype(self.y.dtype)
 
-        def block(X: Dense, weights: Array, y: Array, offset: Array) -> list[Array]:
-            value, slope, second = over_folds(self.loss, _eta(X, offset, *rounded), y, weights)
-            sums = value.sum(-1), X.transposed_times(slope), slope.sum(-1), jnp.abs(second).sum(-1)
-            return [part.astype(coef.dtype) for part in sums]
+        def block(part: Problem) -> list[Array]:
+            value, slope, second = over_folds(self.loss, part.eta(*rounded), part.y, part.weights)
+            gradient = part.X.transposed_times(slope)
+            sums = value.sum(-1), gradient, slope.sum(-1), jnp.abs(second).sum(-1)
+            return [total.astype(coef.dtype) for total in sums]
 
-        loss, gradient, tilt, curvature = self.X.sum_over_rows(
-            block, self.weights, self.y, self.offset, width=intercept.size
-        )
+        loss, gradient, tilt, curvature = self.sum_over_rows(block, width=intercept.size)
         tilt = jnp.where(self.fit_intercept, tilt, 0)
         return Point(coef, intercept, loss, gradient, tilt, curvature)
+
+    def sum_over_rows(self, term: Callable[[Self], T], width: int) -> T:
+        """Add up `term` of the problems that blocks of rows make, in one pass."""
+
+        def block(X: Design, weights: Array, y: Array, offset: Array) -> T:
+            return term(replace(self, X=X, weights=weights, y=y, offset=offset))
+
+        return self.X.sum_over_rows(block, self.weights, self.y, self.offset, width=width)
 
     @property
     def resolution(self) -> float:
         """The relative rounding error of `evaluate`."""
         return epsilon(self.y)
-
-
-def _eta(X: Dense, offset: Array, coef: Array, intercept: Array) -> Array:
-    product = X.times(coef)
-    return product + intercept[..., None] + jnp.broadcast_to(offset, product.shape)

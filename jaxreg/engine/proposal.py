@@ -13,7 +13,7 @@ from jaxreg.engine.curvature import (
     Hessian,
     Reference,
     RowHessian,
-    SharedHessian,
+    StoredHessian,
     row_hessian,
     take,
     weighted_hessian,
@@ -27,13 +27,16 @@ from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window
 from jaxreg.penalties.selective import Selective
 
 
+def hessian_lane(goal: Goal, window: Window) -> Array:
+    """Mid-window while all goes well. Else the first unfinished lane, to be sure of progress."""
+    rank = jnp.cumsum(window.active(goal), 1)
+    place = jnp.where(window.age > 0, 1, (rank[:, -1] + 1) // 2)
+    return jnp.argmax(rank >= place[:, None], 1)
+
+
 @program()
 def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Reference]:
-    """Mid-window while all goes well. Else at the first unfinished lane, to be sure of progress."""
-    active = window.active(goal)
-    rank = jnp.cumsum(active, 1)
-    place = jnp.where(window.age > 0, 1, (rank[:, -1] + 1) // 2)
-    lane = jnp.argmax(rank >= place[:, None], 1)
+    active, lane = window.active(goal), hessian_lane(goal, window)
     point, damping = jax.tree.map(
         lambda leaf: leaf[jnp.arange(len(lane)), lane], (window.point, window.damping)
     )
@@ -53,7 +56,7 @@ def _robust_hessian(batch: Batch, coef: Array, intercept: Array, damping: Array)
 
 
 @program()
-def shared_hessian(batch: Batch, window: Window) -> tuple[SharedHessian, Reference]:
+def shared_hessian(batch: Batch, window: Window) -> tuple[StoredHessian, Reference]:
     """The first fold's, in the middle of the window, for all folds and for several rounds."""
     n_folds, width = window.status.shape
     point = jax.tree.map(lambda leaf: leaf[:1, (width - 1) // 2], window.point)
@@ -61,7 +64,7 @@ def shared_hessian(batch: Batch, window: Window) -> tuple[SharedHessian, Referen
     mean, total, curvature = (
         jnp.repeat(a, n_folds, 0) for a in (own.mean, own.total, point.curvature)
     )
-    hessian = SharedHessian(own.block(jnp.array(0), None), mean, total)
+    hessian = StoredHessian(own.block(jnp.array(0), None)[None], mean, total)
     return hessian, Reference(jnp.zeros((n_folds, width), bool), curvature)
 
 

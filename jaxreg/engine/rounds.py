@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._jax import to_host
+from jaxreg.design import Storage
 from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse, advance
 from jaxreg.engine.batch import Batch, Lanes
-from jaxreg.engine.curvature import Hessian, Reference, RowHessian, constant_hessian
+from jaxreg.engine.curvature import FromRows, Hessian, Reference, RowHessian, constant_hessian
 from jaxreg.engine.first_order import FirstOrder
 from jaxreg.engine.joint_ridge import ConjugateGradients
 from jaxreg.engine.kronecker import KeptBases
@@ -23,6 +24,7 @@ from jaxreg.engine.problem import Point
 from jaxreg.engine.proposal import hessian_for, propose
 from jaxreg.engine.shortcut import Shortcut, reevaluated
 from jaxreg.engine.spectral import Spectral
+from jaxreg.engine.survey import Survey
 from jaxreg.engine.window import Goal, Trial, Window, open_window
 
 
@@ -46,13 +48,15 @@ class Rounds:
                 (window, results),
             )
 
-        shortcut = Shortcut.if_suitable(plan, self.batch, self.goal)
+        given = plan, self.batch, self.goal
+        survey = Survey.if_suitable(*given) if self.moments is None else None
+        shortcut = Shortcut.if_suitable(*given) if survey is None else None
         bases = KeptBases(self.goal) if isinstance(plan.method(1), ConjugateGradients) else None
         pulse = Pulse(0, np.count_nonzero(to_host(start.coef), -1).max(), 0)
         while pulse.cursor < plan.n_alphas:
             if shortcut is not None and shortcut.is_spent(pulse):
                 shortcut, window = None, reevaluated(self.batch.problem, window)
-            window, results, latest = self._round(window, results, pulse, shortcut, bases)
+            window, results, latest = self._round(window, results, pulse, shortcut, bases, survey)
             latest = to_host(latest)
             pulse = latest._replace(support=max(latest.support, pulse.support))
             on_progress(int(pulse.cursor))
@@ -65,10 +69,13 @@ class Rounds:
         pulse: Pulse = Pulse(0, 0, 0),  # noqa: B008
         shortcut: Shortcut | None = None,
         bases: KeptBases | None = None,
+        survey: Survey | None = None,
     ) -> tuple[Window, Lanes, Pulse]:
         plan, smooth = self.plan, self.batch.problem
         if self.moments is not None:
             smooth, hessian, reference = self.moments, self.moments.grams, None
+        elif survey is not None:
+            hessian, reference = survey.hessian(window, pulse)
         elif plan.least_squares:
             hessian, reference = constant_hessian(self.batch), None
         elif shortcut is not None:
@@ -80,12 +87,16 @@ class Rounds:
         method = plan.method(len(window.age), int(pulse.support))
         self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)
+        if survey is not None:
+            smooth = survey.evaluated(window, trials, pulse)
         return advance(smooth, self.goal, window, trials, results, plan.least_squares)
 
     def _propose(
         self, method: Method, hessian: Hessian, reference: Reference | None, window: Window
     ) -> list[Trial]:
         at_once, groups = self.plan.tuning.folds_at_once, self.plan.fold_groups(len(window.age))
+        if self.plan.storage is Storage.STREAMED and isinstance(hessian, FromRows):
+            at_once = len(window.age)  # So that the folds share their passes.
 
         def for_group(folds: np.ndarray) -> Trial:
             return propose(method, hessian, reference, self.goal, window, folds, at_once)

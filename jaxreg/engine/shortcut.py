@@ -12,7 +12,7 @@ from jaxreg._jax import program, to_host
 from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse
 from jaxreg.engine.batch import Batch
-from jaxreg.engine.curvature import Reference, SharedHessian
+from jaxreg.engine.curvature import Reference, StoredHessian
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Problem
 from jaxreg.engine.proposal import shared_hessian
@@ -28,35 +28,44 @@ class Shortcut:
     def __init__(self, plan: Plan, batch: Batch, single_precision: bool) -> None:
         self._plan, self._batch = plan, batch
         self.problem = _in_single_precision(batch.problem) if single_precision else batch.problem
-        self._hessian: tuple[SharedHessian, Reference] | None = None
+        self._hessian: tuple[StoredHessian, Reference] | None = None
         self._cursor = 0  # Where the window was when the Hessian was taken.
 
     @classmethod
     def if_suitable(cls, plan: Plan, batch: Batch, goal: Goal) -> "Shortcut | None":
-        if not plan.may_share_hessian:
+        if not (plan.may_share_hessian and folds_are_alike(batch, goal)):
             return None
-        variance, alphas, tol, loss, height = to_host(
-            (batch.variance, goal.alphas, goal.tol, batch.null.loss[:, 0], batch.baseline.height)
+        variance, tol, loss, height = to_host(
+            (batch.variance, goal.tol, batch.null.loss[:, 0], batch.baseline.height)
         )
-        # Folds differ too much if a column owes its spread to a few rows, which one of them
-        # lacks. And only a lane's own Hessian can show that an unpenalized loss has no minimum.
-        alike = np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0]))
-        if not (alike and alphas.all()):
-            return None
         sizes = np.append(variance[variance > 0], height)
         in_range = np.all((sizes > VARIANCE_RANGE[0]) & (sizes < VARIANCE_RANGE[1]))
         resolved = tol >= LEAST_TOL and np.all(np.abs(loss) <= LARGEST_LOSS_OVER_HEIGHT * height)
-        return cls(plan, batch, bool(in_range and resolved))
+        return cls(plan, batch, bool(in_range and resolved and plan.may_round_data))
 
-    def hessian(self, window: Window, pulse: Pulse) -> tuple[SharedHessian, Reference]:
-        moved_on = pulse.cursor >= self._cursor + 0.8 * self._plan.window
-        if self._hessian is None or moved_on or pulse.age >= REFRESH_AGE:
+    def hessian(self, window: Window, pulse: Pulse) -> tuple[StoredHessian, Reference]:
+        if self._hessian is None or is_stale(self._plan, self._cursor, pulse):
             self._hessian, self._cursor = shared_hessian(self._batch, window), int(pulse.cursor)
             work.count_product(self._plan.p, self._plan.n, self._plan.p)
         return self._hessian
 
     def is_spent(self, pulse: Pulse) -> bool:
         return bool(pulse.age >= PATIENCE)
+
+
+def folds_are_alike(batch: Batch, goal: Goal) -> bool:
+    """Folds differ too much if a column owes its spread to a few rows, which one of them lacks.
+
+    And only a lane's own Hessian can show that an unpenalized loss has no minimum.
+    """
+    variance, alphas = to_host((batch.variance, goal.alphas))
+    alike = np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0]))
+    return bool(alike and alphas.all())
+
+
+def is_stale(plan: Plan, cursor: int, pulse: Pulse) -> bool:
+    """Whether a shared Hessian that was taken with the window at `cursor` is due for renewal."""
+    return bool(pulse.cursor >= cursor + 0.8 * plan.window or pulse.age >= REFRESH_AGE)
 
 
 @program()

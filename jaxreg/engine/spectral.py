@@ -7,6 +7,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg.design import Root
 from jaxreg.engine.curvature import Hessian, RowHessian
 from jaxreg.engine.model import Minimizers, Models
 
@@ -31,8 +32,7 @@ class Spectral:
         gradient = jnp.where(movable[None], gradient, 0)
         if self.by_rows:
             assert isinstance(hessian, RowHessian)
-            root = jnp.where(movable[None], hessian.root(fold), 0)
-            move, bend, shortfall = _by_rows(root, l2, strength, gradient)
+            move, bend, shortfall = _by_rows(hessian.root(fold), movable, l2, strength, gradient)
         else:
             H = jnp.where(movable[None] & movable[:, None], hessian.block(fold, None), 0)
             move, bend, shortfall = _by_columns(H, l2, strength, gradient)
@@ -79,22 +79,22 @@ def _by_columns(
 
 
 def _by_rows(
-    root: Array, l2: Array, strength: Array, gradient: Array
+    root: Root, movable: Array, l2: Array, strength: Array, gradient: Array
 ) -> tuple[Array, Array, Array]:
     """The Woodbury identity, on the eigenvectors of the kernel."""
-    diagonal = jnp.sum(root**2, 0)
+    diagonal = jnp.where(movable, root.column_squares(), 0)
     largest = jnp.sum(safe_divide(diagonal, l2)) + jnp.max(strength)
     softness = jnp.where(
         l2 > 0, safe_divide(1, l2), safe_divide(FREE_COLUMN_DOMINANCE * largest, diagonal)
-    )[None]
-    softened = root * softness
-    eigenvalues, vectors = jnp.linalg.eigh(dot(softened, root.T))
+    )
+    softness = jnp.where(movable, softness, 0)
+    eigenvalues, vectors = jnp.linalg.eigh(root.kernel(softness))
     eigenvalues = jnp.maximum(eigenvalues, 0)[None]
     # A weaker ridge would amplify rounding error. Later rounds make up the difference.
-    floored = jnp.maximum(strength, epsilon(root) ** 0.75 * jnp.max(eigenvalues))
+    floored = jnp.maximum(strength, epsilon(l2) ** 0.75 * jnp.max(eigenvalues))
     floored = jnp.where(floored > 0, floored, 1)
-    fitted = dot(dot(gradient, softened.T), vectors) / (eigenvalues + floored)
-    move = (dot(dot(fitted, vectors.T), softened) - gradient * softness) / floored
+    fitted = dot(root.times(gradient * softness[None]), vectors) / (eigenvalues + floored)
+    move = (root.transposed_times(dot(fitted, vectors.T)) - gradient) * softness[None] / floored
     gain = jnp.abs(jnp.sum(gradient * move, -1))
     shortfall = gain * (safe_divide(floored, strength, jnp.inf)[:, 0] - 1)
     return move, jnp.sum(fitted**2, -1), jnp.where(gain > 0, shortfall, 0)

@@ -1,6 +1,5 @@
 """Turn array-likes into arrays of real numbers, or say what is wrong with them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -17,16 +16,17 @@ from jaxreg.inputs.columns import (
     series_numbers,
 )
 from jaxreg.inputs.frames import as_frame, as_series
+from jaxreg.inputs.sharding import ShardedRows, gather
 
 
 def as_array(name: str, value: Any) -> AnyArray:
     """A JAX array as it is, and anything else as a NumPy array of whatever dtype it has."""
     if isinstance(value, jax.Array):
-        return value
+        return value if not is_concrete(value) or value.is_fully_addressable else gather(value)
+    if isinstance(value, ShardedRows):
+        return gather(value)
     if issparse(value):
-        raise TypeError(
-            f"{name} is sparse, and only dense data is supported. Pass {name}.toarray()."
-        )
+        raise TypeError(f"{name} is sparse, but must be dense here. Pass {name}.toarray().")
     if np.ma.is_masked(value):
         where = locate(np.argwhere(np.ma.getmaskarray(value))[0])
         raise ValueError(f"{name} is masked{where}. {MISSING_REMEDY}")
@@ -79,28 +79,17 @@ def as_floats(name: str, value: Any) -> AnyArray:
     return array
 
 
-def check_finite(name: str, array: np.ndarray) -> None:
-    if (bad := first(~np.isfinite(array))) is not None:
-        found = "NaN" if np.isnan(array[bad]) else array[bad]
-        remedy = MISSING_REMEDY if array.ndim else "Give a finite number."
-        raise ValueError(f"{name} must be finite, but has {found}{locate(bad)}. {remedy}")
+def check_finite(name: str, array: np.ndarray, first_row: Any = 0) -> None:
+    """`array` may be a block of rows that starts at `first_row`."""
+    if not (finite := np.isfinite(array)).all():
+        bad = first(~finite) or ()
+        raise not_finite(name, array[bad], bad and (first_row + bad[0], *bad[1:]))
 
 
-def as_matrix(X: Any) -> AnyArray:
-    if as_series(X) is not None:
-        raise ValueError(
-            "X is a series, but must be 2-D: (rows, columns). For one column pass X.to_frame(), "
-            "and for one row a slice of its frame, such as frame[3:4]."
-        )
-    if isinstance(X, Mapping):
-        raise TypeError("X is a dict. Make a pandas or polars data frame of it.")
-    X = as_real("X", X)
-    if X.ndim != 2:
-        remedy = "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        raise ValueError(f"X has shape {X.shape}, but must be 2-D: (rows, columns). {remedy}")
-    if 0 in X.shape:
-        raise ValueError(f"X is empty, with shape {X.shape}. Give at least one row and one column.")
-    return X
+def not_finite(name: str, value: Any, index: tuple[Any, ...]) -> ValueError:
+    found = "NaN" if np.isnan(value) else value
+    remedy = MISSING_REMEDY if index else "Give a finite number."
+    return ValueError(f"{name} must be finite, but has {found}{locate(index)}. {remedy}")
 
 
 def per_row(name: str, value: Any, n_rows: int) -> AnyArray:

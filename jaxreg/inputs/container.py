@@ -7,8 +7,10 @@ from typing import Any, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxreg._jax import is_tracing, to_host
+from jaxreg.inputs.sharding import Layout, put, row_axes
 
 T = TypeVar("T")
 
@@ -18,7 +20,9 @@ class Container:
     traced: bool
     dtype: np.dtype  # Of the results.
     working_dtype: np.dtype
-    device: Any = None  # None for NumPy, and under a trace.
+    device: Any = None  # Of the work. None for NumPy, and under a trace.
+    home: Any = None  # Of the results: that device, or all that hold a part of `X`.
+    layout: Layout | None = None  # Takes the place of `device` when the work is spread.
 
     @classmethod
     def of(cls, X: object) -> Self:
@@ -30,7 +34,11 @@ class Container:
         dtype = default
         if jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4:
             dtype = np.dtype(np.float32)
-        return cls(traced, dtype, working, None if traced else min(X.devices(), key=lambda d: d.id))
+        if traced:
+            return cls(traced, dtype, working)
+        device = min(X.sharding.addressable_devices, key=lambda device: device.id)
+        home = NamedSharding(X.sharding.mesh, PartitionSpec()) if row_axes(X) else device  # pyright: ignore[reportAttributeAccessIssue]
+        return cls(traced, dtype, working, device, home)
 
     def scope(self) -> AbstractContextManager[Any]:
         """Float64 for this thread. Under a trace that is unsafe, so the user's flag stands."""
@@ -43,6 +51,6 @@ class Container:
             if self.traced:
                 return jnp.asarray(leaf, dtype)
             on_host = np.array(leaf, dtype)
-            return on_host[()] if self.device is None else jax.device_put(on_host, self.device)
+            return on_host[()] if self.home is None else put(on_host, self.home)
 
         return jax.tree.map(convert, tree if self.traced else to_host(tree))

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxreg._jax import AnyArray, namespace
-from jaxreg.engine.batch import Task
 from jaxreg.engine.joint_penalty import Flattened
 from jaxreg.engine.plan import Plan
 from jaxreg.inputs.arrays import as_floats, per_row
 from jaxreg.inputs.labels import Classes
 from jaxreg.losses import Loss
-from jaxreg.penalties import ElasticNet
+from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.multi_task import MultiTask
 
 
@@ -56,17 +55,18 @@ def joint_plan(plan: Plan, outputs: int, solver: Any) -> Plan:
     return replace(plan, p=outputs * width, outputs=outputs, least_squares=False, free_columns=free)
 
 
-def joint_task(task: Task, outputs: int) -> Task:
-    """From one whose penalty and bounds are for a single output."""
+def for_all_outputs(
+    penalty: Penalty, bounds: tuple[AnyArray, AnyArray], outputs: int, fit_intercept: bool
+) -> tuple[Penalty, tuple[AnyArray, AnyArray]]:
+    """From the penalty and bounds of a single output."""
 
     def for_all(by_column: AnyArray, for_intercept: float) -> AnyArray:
         xp = namespace(by_column)
         return xp.tile(xp.append(by_column, for_intercept), outputs)
 
-    reach, penalty = np.inf if task.fit_intercept else 0.0, task.penalty
+    reach = np.inf if fit_intercept else 0.0
     if type(penalty) is ElasticNet:
         penalty = ElasticNet(penalty.l1_ratio, for_all(penalty.factor, 0))
     else:
         penalty = Flattened(penalty, outputs)
-    lower, upper = for_all(task.lower, -reach), for_all(task.upper, reach)
-    return replace(task, penalty=penalty, lower=lower, upper=upper, outputs=outputs)
+    return penalty, (for_all(bounds[0], -reach), for_all(bounds[1], reach))

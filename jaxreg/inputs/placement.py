@@ -1,29 +1,52 @@
-"""Put arrays where the work is done, and check beforehand that the results will fit."""
+"""Put arrays where the work is done, and check beforehand that they will fit."""
 
-import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from jaxreg import tuning
+from jaxreg._jax import AnyArray
 from jaxreg.inputs.container import Container
+from jaxreg.inputs.padding import pad
+from jaxreg.inputs.sharding import put
 
 
 def to_device(tree: Any, container: Container) -> Any:
-    def convert(leaf: Any) -> Any:
-        leaf = leaf if isinstance(leaf, jax.Array) else np.array(leaf)
-        wrong = jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype != container.working_dtype
-        return leaf.astype(container.working_dtype) if wrong else leaf
+    """Copies in the working precision. If the work is spread, every device gets them whole."""
+    tree = jax.tree.map(lambda leaf: _in_precision(leaf, container, copy=True), tree)
+    if (layout := container.layout) is None:
+        return jax.device_put(tree, container.device)
+    return jax.tree.map(lambda leaf: put(leaf, layout.everywhere), tree)
 
-    return jax.device_put(jax.tree.map(convert, tree), container.device)
+
+def rows_to_device(
+    by_row: AnyArray, n_rows: int, container: Container, fill: float | None = None
+) -> Array:
+    """Beside the design's `n_rows` rows, padded as by `pad`. It may not be a copy."""
+    by_row = _in_precision(by_row, container, copy=None)
+    if container.layout is None:
+        return jax.device_put(pad(by_row, n_rows, fill), container.device)
+    return container.layout.spread(np.asarray(by_row), fill)
+
+
+def _in_precision(leaf: Any, container: Container, copy: bool | None) -> AnyArray:
+    leaf = leaf if isinstance(leaf, jax.Array) else np.array(leaf, copy=copy)
+    wrong = jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype != container.working_dtype
+    return leaf.astype(container.working_dtype) if wrong else leaf
 
 
 def check_fits_in_memory(what: str, n_numbers: int, fewer: str) -> None:
-    if hasattr(os, "sysconf"):
-        size, memory = 8 * n_numbers, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if size > memory:
-            raise ValueError(
-                f"The result is too large: {what} alone need {size / 1e9:,.1f} GB of memory, and "
-                f"this machine has {memory / 1e9:,.1f} GB. Ask for fewer {fewer}."
-            )
+    check_memory(
+        f"The result is too large: {what} alone need", n_numbers, f"Ask for fewer {fewer}."
+    )
+
+
+def check_memory(cause: str, n_numbers: int, remedy: str) -> None:
+    if (size := 8 * n_numbers) > (memory := tuning.host_memory()):
+        raise ValueError(
+            f"{cause} {size / 1e9:,.1f} GB of memory, and this machine has {memory / 1e9:,.1f} GB. "
+            + remedy
+        )

@@ -9,28 +9,26 @@ import numpy as np
 
 from jaxreg import tuning
 from jaxreg._jax import AnyArray, is_concrete, namespace
-from jaxreg.design import Dense
 from jaxreg.engine import iterative
 from jaxreg.engine.batch import Task
 from jaxreg.engine.path import Limits
 from jaxreg.engine.plan import Kind, Plan, Selection, structure_of
 from jaxreg.engine.stopping import Stop
 from jaxreg.inputs import frames, joint
-from jaxreg.inputs.arrays import as_flag, as_matrix, as_real, row_weights
-from jaxreg.inputs.centring import centre_of, centred
+from jaxreg.inputs.arrays import as_flag, as_real, row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
+from jaxreg.inputs.matrices import Matrix, as_matrix
+from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_bounds, as_loss, as_penalty, takes_any_rows
-from jaxreg.inputs.padding import pad, padded_shape
+from jaxreg.inputs.padding import pad
 from jaxreg.inputs.placement import check_fits_in_memory, to_device
 from jaxreg.inputs.response import Classes, response
-from jaxreg.inputs.targets import Responses, Target, Targets
+from jaxreg.inputs.targets import Responses, Targets
 from jaxreg.losses import Loss
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.multi_task import MultiTask
 from jaxreg.solvers import NormalEquation
-
-__all__ = ["Options", "Request", "Target", "check_fits_in_memory", "prepare", "to_device"]
 
 DEFAULT_TOL = {8: 1e-6, 4: 1e-5}  # By the bytes in a float.
 DEFAULT_MAX_ITER = 100_000
@@ -62,7 +60,7 @@ class Request:
 
     options: Options
     container: Container
-    shape: tuple[int, int]  # Of `X` as given. The plan has its shape after padding.
+    matrix: Matrix
     plan: Plan
     solver: Any  # None for the engine's own route.
     limits: Limits
@@ -81,6 +79,11 @@ class Request:
     bounds: tuple[AnyArray, AnyArray]
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """Of `X` as given. The plan has its shape after padding."""
+        return self.matrix.shape
+
+    @property
     def outputs(self) -> int | None:
         """The classes or tasks of a joint model; None for an ordinary one."""
         return self.plan.outputs
@@ -95,25 +98,27 @@ def is_penalty_list(penalty: Any) -> bool:
     return isinstance(penalty, list | tuple) and not hasattr(penalty, "prox")
 
 
-def prepare(X: Any, y: Any, grid: Grid, options: Options, container: Container) -> Request:
+def prepare(
+    X: Any, y: Any, grid: Grid, options: Options, container: Container, whole: bool = False
+) -> Request:
     """For a function that takes one penalty."""
     if is_penalty_list(options.penalty):
         raise TypeError(
             "penalty is a list, which only fit, fit_path and cross_validate take. "
             "Call this function once for each penalty."
         )
-    return prepare_each(X, y, grid, options, container)[0]
+    return prepare_each(X, y, grid, options, container, whole)[0]
 
 
 def prepare_each(
-    X: Any, y: Any, grid: Grid, options: Options, container: Container
+    X: Any, y: Any, grid: Grid, options: Options, container: Container, whole: bool = False
 ) -> list[Request]:
-    """One for each penalty, all on one copy of `X`. All is checked before anything is compiled."""
+    """One for each penalty, all on one copy of `X`, which if `whole` is on one device."""
     names = frames.column_names(X)
     frames.check_rows_agree(X, y=y, sample_weight=options.sample_weight, offset=options.offset)
     frames.check_column_options(names, options.penalty, options.bounds)
-    X = as_matrix(X)
-    n, p = X.shape
+    matrix = as_matrix(X)
+    n, p = matrix.shape
     given = _listed(options.penalty)
     loss, penalties = as_loss(options.loss, n), [as_penalty(penalty, p) for penalty in given]
     weight = row_weights(options.sample_weight, n)
@@ -132,7 +137,10 @@ def prepare_each(
     settings, least_squares = tuning.for_array(X), loss._traits.least_squares
     solver = None if isinstance(options.solver, NormalEquation) else options.solver
     whole_rows = not takes_any_rows(loss, n)
-    rows, columns = padded_shape(n, p) if solver is None and not container.traced else (n, p)
+    if whole or whole_rows or getattr(solver, "samples_rows", False):
+        matrix = matrix.whole()
+    container = matrix.housed(container)
+    rows, columns = matrix.padded_shape(rounded=solver is None and not container.traced)
     rows, columns = n if whole_rows else rows, p if Kind.CUSTOM in kinds else columns
     plans = []
     for penalty, kind, free in zip(penalties, kinds, free_columns, strict=True):
@@ -141,16 +149,18 @@ def prepare_each(
         plan = replace(
             plan, stops=options.max_features is not None, selection=Selection.of(penalty)
         )
+        plan = replace(plan, storage=matrix.storage, entries=matrix.entries)
         plans.append(plan if outputs is None else joint.joint_plan(plan, outputs, options.solver))
         _check_pairing(plans[-1], penalty, grid, options.solver)
 
     shifts = fit_intercept and (solver is None or iterative.centres_data(solver))
-    centre = centre_of(X, weight) if shifts else np.zeros(p)
+    centre = matrix.centre(weight) if shifts else np.zeros(p)
     block_bytes = WHOLE_ROWS if whole_rows else settings.block_bytes
-    design = Dense(centred(X, centre, weight, (rows, columns), container, names), block_bytes)
+    design = matrix.design(Order(centre, weight, (rows, columns), block_bytes, names), container)
     has_targets = y.ndim == 2 and outputs is None
     by_target = y.T if has_targets else y.T[None]
     responses = Responses.of(by_target, offset, weight, least_squares, shifts)
+    own_y, own_offset = responses.for_task(0, rows, container)
 
     def targets(penalty: Penalty) -> Targets:
         if columns > p:
@@ -158,16 +168,20 @@ def prepare_each(
             penalty = ElasticNet(penalty.l1_ratio, pad(penalty.factor, columns, 1))
         flags: tuple[Any, Any] = np.array(fit_intercept), np.array(standardize)
         bounds = pad(lower, columns, 0), pad(upper, columns, 0)
-        own_y, own_offset = responses.for_task(0, rows)
-        task = Task(design, own_y, own_offset, *flags, penalty, *bounds, loss)
-        task = task if outputs is None else joint.joint_task(task, outputs)
-        return Targets(responses, to_device(task, container), container)
+        if outputs is not None:
+            penalty, bounds = joint.for_all_outputs(penalty, bounds, outputs, fit_intercept)
+        model = to_device((*flags, penalty, *bounds), container)
+        return Targets(
+            responses,
+            Task(design, own_y, own_offset, *model, loss=loss, outputs=outputs),
+            container,
+        )
 
     return [
         Request(
             options=options,
             container=container,
-            shape=(n, p),
+            matrix=matrix,
             plan=plan,
             solver=solver,
             limits=limits._replace(stop=_as_stop(options.max_features, penalty, plan, p)),

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from jax import Array
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
 from jaxreg.engine.batch import Task
 from jaxreg.inputs.centring import centre_of, check_magnitudes
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.placement import rows_to_device
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ class Responses(NamedTuple):
         level = namespace(level).broadcast_to(level, (len(y), *level.shape[1:]))
         return cls(y, level if offset.ndim == 1 else level[..., None], offset, least_squares)
 
-    def for_task(self, index: int, n_rows: int) -> tuple[AnyArray, AnyArray]:
+    def for_task(self, index: int, n_rows: int, container: Container) -> list[Array]:
         """A target's `y` and offset as the engine sees them."""
         y, level, offset = self.y[index], self.level[index], self.offset
         by_row = (y - offset - level, 0 * offset) if self.least_squares else (y, offset + level)
-        return pad(by_row[0], n_rows), pad(by_row[1], n_rows)
+        return [rows_to_device(values, n_rows, container) for values in by_row]
 
     def for_block(self, targets: np.ndarray, n_rows: int) -> np.ndarray:
         """The `y` of `for_task` for many targets, under the squared loss."""
@@ -74,6 +75,6 @@ class Targets:
     def __getitem__(self, index: int) -> Target:
         task, responses = self.first_task, self.responses
         if index:
-            y, offset = to_device(responses.for_task(index, task.X.shape[0]), self.container)
+            y, offset = responses.for_task(index, task.X.shape[0], self.container)
             task = replace(task, y=y, offset=offset)
         return Target(task, responses.y[index], responses.level[index])

@@ -10,7 +10,7 @@ from jax import Array
 from matplotlib.axes import Axes
 
 from jaxreg.fitting import LASSO, fit
-from jaxreg.inputs.arrays import as_matrix
+from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_penalty
 from jaxreg.objectives import objective
 from jaxreg.penalties import Penalty

@@ -19,7 +19,8 @@ from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import select_columns
 from jaxreg.inputs.grid import Grid
-from jaxreg.inputs.request import Options, Request, prepare, to_device
+from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.request import Options, Request, prepare
 from jaxreg.objectives import objective
 from jaxreg.penalties import Penalty
 from jaxreg.results import Fit
@@ -96,7 +97,7 @@ def information_criteria(
     unused = dict.fromkeys(("solver", "init", "tol", "max_iter", "progress"))
     options = Options(**model, fit_intercept=fit_intercept, **unused)
     with container.scope():
-        request = prepare(X, y, Grid(1, np.ones(1)), options, container)
+        request = prepare(X, y, Grid(1, np.ones(1)), options, container, whole=True)
     reached = objective(path.coef, path.intercept, X, y, path.alpha, **model)
     deviance = path.error(X, y, sample_weight=sample_weight, offset=offset)
     with container.scope():

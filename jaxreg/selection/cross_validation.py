@@ -23,7 +23,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.relaxing import as_gammas
 from jaxreg.results import CrossValidation, Fit
 from jaxreg.selection.choice import choose_lanes, doubt_about, mean_and_std_error
-from jaxreg.selection.folds import Splits, as_splits
+from jaxreg.selection.folds import Splits, as_splits, is_loo
 from jaxreg.selection.leave_one_out import LeaveOneOut
 from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
 from jaxreg.sweeping import sweep, to_fit
@@ -89,7 +89,8 @@ def cross_validate(
     container = Container.of(X)
     with container.scope():
         check_rows_agree(X, y=y, folds=folds)
-        requests = prepare_each(X, y, many_alphas(alphas, alpha_ratio), options, container)
+        grid = many_alphas(alphas, alpha_ratio)
+        requests = prepare_each(X, y, grid, options, container, whole=is_loo(folds))
         request, gammas = requests[0], as_gammas(gamma, requests[0])
         axes, splits = Axes.of(request, gammas), splits_for(request, folds, seed)
         scorer = FoldScorer(splits, as_metric(metric, request.loss), as_flag("keep", keep))
@@ -141,7 +142,7 @@ def _leave_one_out(
 
 def _progress_bar(requests: list[Request], splits: Splits | None) -> Any:
     wanted = not requests[0].container.traced and requests[0].options.progress
-    return reporting.progress_bar(wanted, count_fits(requests, splits))
+    return reporting.progress_bar(wanted, count_fits(requests, splits), requests[0].matrix)
 
 
 def _summarize(request: Request, found: list[Paths], splits: Splits) -> CrossValidation:

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg._jax import AnyArray, is_concrete, namespace, to_host
 from jaxreg.engine.path import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
+from jaxreg.inputs.sharding import ShardedRows
 
 FORMS = (
     "a count, 'loo', a fold id for each row, a splitter, or an iterable of (train, test) indices"
@@ -58,13 +59,15 @@ def as_splits(
 ) -> Splits:
     """`y` has rows on its last axis. With `many_classes` it holds their numbers or shares."""
     n, y = len(weight), strata(y, many_classes)
-    if _is_loo(folds):
+    if is_loo(folds):
         return _each_row(weight)
     if is_count(folds):
         return _shuffled(int(folds), seed, y, weight, many_classes)
     if is_splitter(folds):
         # A splitter takes only the number of rows from X.
         folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
+    if isinstance(folds, jax.Array | ShardedRows):
+        folds = to_host(as_array("folds", folds))
     if not _is_collection(folds) and is_concrete(folds):
         raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
     items: Any = folds if hasattr(folds, "shape") else list(folds)
@@ -93,7 +96,7 @@ def strata(y: AnyArray, many_classes: bool) -> AnyArray:
     return y if y.ndim == 1 else y.argmax(0) if many_classes else y[0]
 
 
-def _is_loo(folds: Any) -> bool:
+def is_loo(folds: Any) -> bool:
     return isinstance(folds, str) and folds == "loo"
 
 

@@ -12,7 +12,8 @@ from jaxreg._jax import AnyArray, epsilon, namespace, program, to_host
 from jaxreg.engine.batch import Status
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.request import Request, to_device
+from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.request import Request
 from jaxreg.metrics import Metric, score
 from jaxreg.results import Fit
 from jaxreg.selection import ridge_spectrum

@@ -15,7 +15,8 @@ from jaxreg.engine.plan import Kind
 from jaxreg.engine.problem import row_terms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.request import Request, to_device
+from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.request import Request
 from jaxreg.results import Fit
 from jaxreg.sweeping import path_weights
 
@@ -99,7 +100,7 @@ def _influence(
     curvature = jnp.maximum(curvature, 0)
 
     columns = lax.top_k(moving.astype(jnp.float32), size)[1]
-    design = task.X.take_columns(columns).values
+    design = task.X.take_columns(columns).to_dense()
     design = jnp.where(moving[columns][None] & (weights > 0)[:, None], design, 0)
     # Centring by the curvature eliminates the intercept.
     by_intercept = jnp.where(task.fit_intercept, safe_divide(1, curvature.sum()), 0)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree
-from jaxreg.inputs.arrays import as_matrix, row_weights
+from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import is_count
+from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_loss, as_metric, check_classes_for
 from jaxreg.inputs.response import response
 from jaxreg.results import CrossValidation
@@ -77,7 +78,7 @@ def nested_cross_validate(
     if not is_concrete(y, given["sample_weight"]) and is_splitter(folds):
         raise TypeError("An inner splitter does not work under a trace. Pass folds as a count.")
     with container.scope():
-        n = len(as_matrix(X))
+        n = as_matrix(X).shape[0]
         weight, loss = row_weights(given["sample_weight"], n), as_loss(given["loss"], n)
         values, _ = response(y, loss, weight)
         many_classes = loss._traits.many_classes

@@ -1,7 +1,7 @@
 """Score each fold's path on the rows that it held out."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,17 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
-from jaxreg.design import Dense
+from jaxreg.design import Design
 from jaxreg.engine import work
 from jaxreg.engine.batch import Lanes, Status
 from jaxreg.engine.targets import Coordinates, Solution
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.request import Request, Target, check_fits_in_memory, to_device
-from jaxreg.metrics import Metric, Named, score
+from jaxreg.inputs.placement import check_fits_in_memory, rows_to_device, to_device
+from jaxreg.inputs.request import Request
+from jaxreg.inputs.sharding import gather
+from jaxreg.inputs.targets import Target
+from jaxreg.metrics import Metric, Named, is_mean_over_rows, score
 from jaxreg.selection.folds import Splits
 from jaxreg.sharing.route import alphas_per_pass
 from jaxreg.sweep_types import Solved
@@ -38,7 +41,7 @@ class TestRows(NamedTuple):
 
 @program(static_argnames=("metric", "keep", "whole_rows", "lanes_at_once"))
 def score_folds(
-    X: Dense,
+    X: Design,
     y: Array,
     offset: Array,
     lanes: Lanes,
@@ -52,10 +55,10 @@ def score_folds(
 
     def for_fold(fold: tuple[Array, Array, TestRows]) -> tuple[Array, Array | None]:
         coef, intercept, (rows, weights) = fold
-        part, own_offset = X.take_rows(rows), offset[..., rows]
+        times, own_offset = X.on_rows(rows), offset[..., rows]
 
         def for_lane(lane: tuple[Array, Array]) -> tuple[Array, Array | None]:
-            eta = part.times(lane[0]) + lane[1][..., None] + own_offset
+            eta = times(lane[0]) + lane[1][..., None] + own_offset
             if whole_rows:
                 all_weights = jnp.zeros(X.shape[0], y.dtype).at[rows].add(weights)
                 error = score(metric, jnp.zeros_like(y).at[..., rows].set(eta), y, all_weights)
@@ -66,6 +69,42 @@ def score_folds(
         return lax.map(for_lane, (coef, intercept), batch_size=lanes_at_once)
 
     return lax.map(for_fold, (lanes.coef, lanes.intercept, test))
+
+
+@program(static_argnames=("metric", "traced"))
+def score_in_one_pass(
+    X: Design,
+    y: Array,
+    offset: Array,
+    lanes: Lanes,
+    weight: Float[Array, " n"],
+    test_counts: Int[Array, "folds n"],
+    metric: Metric,
+    traced: bool,
+) -> Float[Array, "folds lanes"]:
+    """The errors of `score_folds`, for a metric that is a mean over rows. No row is moved."""
+
+    def for_block(part: Design, weight: Array, counts: Array, *by_row: Array) -> Any:
+        def for_fold(fold: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            coef, intercept, own = fold
+
+            def sums(rows: Design, weights: Array, y: Array, offset: Array) -> tuple[Array, Array]:
+                eta = rows.times(coef) + intercept[..., None] + offset[None]
+                errors, total = (
+                    jax.vmap(lambda eta: score(metric, eta, y, weights))(eta),
+                    weights.sum(),
+                )
+                return jnp.where(total > 0, errors * total, 0), total
+
+            if traced:  # A loop of unknown length has no reverse derivative.
+                return sums(part, weight * own, *by_row)
+            return part.sum_over_live_rows(sums, weight * own, *by_row)
+
+        return lax.map(for_fold, (lanes.coef, lanes.intercept, counts))
+
+    width = lanes.intercept[0].size
+    errors, totals = X.sum_over_rows(for_block, weight, test_counts, y, offset, width=width)
+    return errors / totals[:, None]
 
 
 @dataclass(frozen=True)
@@ -148,17 +187,26 @@ def score_batch(
     # The path on all rows and any padding are scored too, so that batches share one program.
     folds = np.clip(solved.paths.start - 1 + np.arange(len(solved.lanes.coef)), 0, len(splits) - 1)
     n_test, size = splits.test_rows.shape[1], _padded_size(request, splits)
-    weights = splits.test_weights(request.weight)[folds]
-    test = TestRows(pad(splits.test_rows[folds], size), pad(weights, size, 0))
-    y, offset = pad(target.y, plan.n), pad(target.level + request.offset, plan.n)
-
-    work.count_product(test.rows.size, plan.p, plan.n_alphas)
-    y, offset, test = to_device((y, offset, test), container)
-    settings = metric, keep, request.whole_rows, plan.lanes_per_pass
     lanes = solved.fitted._replace(history=None)  # Each length of it would compile anew.
-    errors, eta = score_folds(target.task.X, y, offset, lanes, test, *settings)
+
+    def beside_X(by_row: AnyArray, fill: float | None = None) -> Array:
+        return rows_to_device(by_row, plan.n, container, fill)
+
+    given = target.task.X, beside_X(target.y), beside_X(target.level + request.offset), lanes
+    work.count_product(len(folds) * size, plan.p, plan.n_alphas)
+    if plan.rows_are_apart and is_mean_over_rows(metric) and not keep:
+        counts = [splits.test_counts(fold, request.shape[0]) for fold in folds]
+        by_row = beside_X(request.weight, 0), beside_X(namespace(counts).stack(counts), 0)
+        errors, eta = score_in_one_pass(*given, *by_row, metric, container.traced), None
+    else:
+        rows, weights = splits.test_rows[folds], splits.test_weights(request.weight)[folds]
+        rows = rows if container.layout is None else container.layout.slots[rows]
+        test = to_device(TestRows(pad(rows, size), pad(weights, size, 0)), container)
+        errors, eta = score_folds(
+            *given, test, metric, keep, request.whole_rows, plan.lanes_per_pass
+        )
     scores = Scores(lanes.status, errors, eta)
-    scores = scores if container.traced else to_host(scores)
+    scores = scores if container.traced else jax.tree.map(gather, scores)
     wanted = slice(1 if solved.paths.start == 0 else 0, len(solved.paths))
     scores = jax.tree.map(lambda leaf: leaf[wanted][:, solved.restore], scores)
     return scores._replace(eta=None if scores.eta is None else scores.eta[..., :n_test])

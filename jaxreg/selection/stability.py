@@ -13,7 +13,8 @@ from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import listed
 from jaxreg.inputs.grid import is_count, many_alphas
-from jaxreg.inputs.request import Options, Request, check_fits_in_memory, prepare
+from jaxreg.inputs.placement import check_fits_in_memory
+from jaxreg.inputs.request import Options, Request, prepare
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.penalties import Penalty
 from jaxreg.selection.folds import as_splits, check_seed
@@ -173,7 +174,8 @@ def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np
     n_alphas, p = request.grid.size, request.shape[1]
     counts, met = np.zeros((n_alphas, p)), np.zeros((n_alphas, p))
     alphas, candidates, statuses = np.zeros(0), np.zeros(p, bool), []
-    with reporting.progress_bar(request.options.progress, (len(drawn) + 1) * n_alphas) as report:
+    n_fits = (len(drawn) + 1) * n_alphas
+    with reporting.progress_bar(request.options.progress, n_fits, request.matrix) as report:
         for solved in sweep(request, 0, drawn, report):
             if on_all_rows := solved.paths.start == 0:
                 alphas, candidates = np.asarray(solved.alphas), _candidates(request, solved)

@@ -21,7 +21,8 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import is_count, many_alphas, one_alpha
 from jaxreg.inputs.model import as_metric
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.request import Options, Request, prepare, to_device
+from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.request import Options, Request, prepare
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.penalties import Penalty
@@ -108,7 +109,7 @@ def tune(
         # Only the last fit is to warn of uneven scales.
         scaled = False if standardize is None else standardize
         options = Options(**model, penalty=penalty, standardize=scaled, progress=progress)
-        request = prepare(X, y, grid, options, container)
+        request = prepare(X, y, grid, options, container, whole=True)
         if request.outputs is not None:
             raise ValueError(
                 "tune does not take multinomial or multi-task models. Use cross_validate, "

@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 import numpy as np
 
+from jaxreg._jax import even_share
+from jaxreg.design import Storage
 from jaxreg.engine.plan import ROW_ARRAYS, WINDOW_ARRAYS, WORKING_SETS, Kind, Plan
 from jaxreg.engine.spectral import Spectral
 from jaxreg.inputs.request import Request
@@ -27,6 +29,8 @@ def route_for(request: Request) -> Route | None:
     plan, n_targets, given = request.plan, len(request.targets), request.grid.values
     if plan.traced or not plan.least_squares or plan.kind == Kind.CUSTOM or request.solver:
         return None
+    if plan.storage is not Storage.DENSE:  # Held-out rows would be made dense, on one device.
+        return None
     has_free, method = np.asarray(request.free_columns).size > 0, plan.method(1)
     tall = request.shape[1] < np.count_nonzero(request.weight) and plan.p <= WORKING_SETS[-1]
     unpenalized = given is not None and not given.any()
@@ -45,13 +49,13 @@ def route_for(request: Request) -> Route | None:
 def target_blocks(plan: Plan, n_targets: int) -> np.ndarray:
     """Rows of targets to solve side by side. The last target fills up the last row."""
     numbers = BLOCK_ARRAYS * plan.n_alphas * plan.p + ROW_ARRAYS * plan.n
-    size = _even_share(n_targets, plan.budget // (8 * numbers))
+    size = even_share(n_targets, plan.budget // (8 * numbers))
     return np.minimum(np.arange(0, n_targets, size)[:, None] + np.arange(size), n_targets - 1)
 
 
 def paths_per_batch(plan: Plan, n_paths: int) -> int:
     numbers = ROW_ARRAYS * plan.n + WINDOW_ARRAYS * plan.p
-    return _even_share(n_paths, plan.budget // (8 * numbers))
+    return even_share(n_paths, plan.budget // (8 * numbers))
 
 
 def folds_factored_at_once(plan: Plan) -> int:
@@ -63,9 +67,4 @@ def alphas_per_pass(plan: Plan, n_targets: int, width: int) -> int:
     """For a pass over a block of targets that holds `width` numbers in each array of a lane."""
     cached = max(plan.tuning.block_bytes // (8 * width), MIN_PASS_LANES)
     lanes = min(cached, plan.budget // (8 * PASS_ARRAYS * width))
-    return _even_share(plan.n_alphas, lanes // n_targets)
-
-
-def _even_share(total: int, most: int) -> int:
-    """Parts are of one size, so that they share their compiled programs."""
-    return -(-total // -(-total // max(most, 1)))
+    return even_share(plan.n_alphas, lanes // n_targets)

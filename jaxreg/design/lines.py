@@ -1,0 +1,128 @@
+"""The rows, or the columns, of a sparse matrix, cut into pieces of one length.
+
+With pieces of one length, a product is a few gathers that XLA fuses into one vectorized loop. On a
+CPU that is twice as fast as SciPy's product, and several times as fast as adding entry by entry.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Float, Int
+
+from jaxreg._jax import even_share, pytree, static
+from jaxreg.design.base import T
+
+LONGEST_PIECE = 16
+TILE_PIECES = 1024
+SIZES_PER_DOUBLING = 8  # Of the count of pieces, so that similar matrices share their programs.
+
+
+@pytree
+class Lines:
+    """A piece that a line does not fill is padded with zeros."""
+
+    values: Float[Array, "pieces length"]
+    places: Int[Array, "pieces length"]  # Of each value, along its line.
+    owners: Int[Array, " pieces"]  # The line of each piece, in order.
+    starts: Int[Array, " lines+1"]  # The first piece of each line.
+    lanes_at_once: int = static()
+
+    @classmethod
+    def of(cls, compressed: Any, lanes_at_once: int) -> Self:
+        """From a SciPy CSR array's rows, or a CSC array's columns."""
+        counts = np.diff(compressed.indptr)
+        typical = compressed.nnz // max(np.count_nonzero(counts), 1)
+        length = int(np.clip(2 ** int(typical).bit_length() // 2, 1, LONGEST_PIECE))
+        pieces = -(-counts // length)
+        starts = np.append(0, np.cumsum(pieces))
+        step = max(2 ** int(starts[-1]).bit_length() // (2 * SIZES_PER_DOUBLING), 256)
+        size = (starts[-1] // step + 1) * step
+        slots = np.repeat(starts[:-1] * length - compressed.indptr[:-1], counts)
+        slots += np.arange(compressed.nnz)
+        values, places = np.zeros((size, length)), np.zeros((size, length), np.int32)
+        values.ravel()[slots], places.ravel()[slots] = compressed.data, compressed.indices
+        owners = np.full(size, len(counts) - 1, np.int32)
+        owners[: starts[-1]] = np.repeat(np.arange(len(counts)), pieces)
+        arrays: Any = values, places, owners, starts.astype(np.int32)
+        return cls(*arrays, lanes_at_once=lanes_at_once)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def holding(self, values: Float[Array, "pieces length"]) -> Self:
+        return replace(self, values=values.astype(self.values.dtype))
+
+    def times(self, vectors: Float[Array, "*lanes across"]) -> Float[Array, "*lanes lines"]:
+        return _times(self, vectors)
+
+    def times_table(self, table: Float[Array, "across lanes"]) -> Float[Array, "lines lanes"]:
+        by_piece = sum(
+            self.values[:, slot, None] * take(table, self.places[:, slot])
+            for slot in range(self.values.shape[1])
+        )
+        return jax.ops.segment_sum(
+            by_piece, self.owners, len(self), indices_are_sorted=True, mode="promise_in_bounds"
+        )
+
+    def visit(
+        self, lines: Int[Array, " k"], update: Callable[..., T], state: T, wanted: Any = True
+    ) -> T:
+        """`state = update(state, which, places, values)`, a tile of their pieces at a time.
+
+        `which` is each piece's position in `lines`. The cost follows those lines' own entries.
+        """
+        first = take(self.starts, lines)
+        counts = jnp.where(wanted, take(self.starts, lines + 1) - first, 0)
+        ends, size = jnp.cumsum(counts, dtype=jnp.int32), min(TILE_PIECES, len(self.owners))
+
+        def for_tile(index: Array, state: T) -> T:
+            numbers = index * size + jnp.arange(size, dtype=jnp.int32)
+            which = jnp.searchsorted(ends[:-1], numbers, "right", method="scan_unrolled")
+            real = numbers < ends[-1]
+            pieces = jnp.where(real, take(first + counts - ends, which) + numbers, 0)
+            values = jnp.where(real[:, None], take(self.values, pieces), 0)
+            return update(state, which, take(self.places, pieces), values)
+
+        return lax.fori_loop(0, -(-ends[-1] // size), for_tile, state)
+
+
+def take(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _plain_times(lines: Lines, vectors: Array) -> Array:
+    """Lanes go in groups, each laid out so that a gather reads one short run of memory."""
+    flat = vectors.reshape(-1, vectors.shape[-1])
+    size = even_share(len(flat), lines.lanes_at_once)
+    groups = jnp.pad(flat, ((0, -len(flat) % size), (0, 0))).reshape(-1, size, flat.shape[1])
+    found = lax.map(lambda group: lines.times_table(lax.optimization_barrier(group.T)).T, groups)
+    return found.reshape(-1, len(lines))[: len(flat)].reshape(*vectors.shape[:-1], len(lines))
+
+
+_batched_times = custom_vmap(_plain_times)
+
+
+@_batched_times.def_vmap
+def _as_more_lanes(_: int, batched: list[Any], lines: Lines, vectors: Array) -> tuple[Array, bool]:
+    """Left to itself, `vmap` would gather each lane's numbers one at a time."""
+    if not any(jax.tree.leaves(batched[0])):
+        return _batched_times(lines, vectors), True
+    axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+    return jax.vmap(_plain_times, axes)(lines, vectors), True
+
+
+@jax.custom_jvp
+def _times(lines: Lines, vectors: Array) -> Array:
+    return _batched_times(lines, vectors)
+
+
+@_times.defjvp
+def _times_tangent(given: tuple[Lines, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
+    """`custom_vmap` has no reverse mode. The matrix itself is never differentiated."""
+    return _times(*given), _plain_times(given[0], tangents[1])

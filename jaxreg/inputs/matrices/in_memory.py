@@ -1,0 +1,66 @@
+"""A dense array that fits on one device."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._jax import AnyArray, is_concrete, program, to_host
+from jaxreg.design import Dense, Storage
+from jaxreg.inputs.arrays import check_finite
+from jaxreg.inputs.centring import centre_of, check_magnitudes
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.matrices.base import Matrix, Order
+
+ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary without a copy.
+
+
+class InMemory(Matrix):
+    storage: ClassVar[Storage] = Storage.DENSE
+
+    def centre(self, weight: AnyArray) -> AnyArray:
+        return centre_of(self.given, weight)
+
+    def design(self, order: Order, container: Container) -> Dense:
+        X, dtype, (n, p) = self.given, container.working_dtype, self.shape
+        if isinstance(X, np.ndarray) and is_concrete(order.centre):
+            padded = _aligned_zeros(order.shape)
+            with np.errstate(all="ignore"):
+                shifted = np.subtract(X, order.centre, out=padded[:n, :p], dtype=np.float64)
+                squares = np.einsum("ij,ij->j", shifted, shifted)
+            check_magnitudes("X", X, shifted, squares, order.weight, order.names)
+            shifted = padded.astype(dtype, copy=False)
+        else:
+            shifted, squares = _shift(X, order.centre.astype(dtype), order.shape)
+            if not container.traced:
+                check_magnitudes("X", X, shifted, to_host(squares), order.weight)
+        return Dense(jax.device_put(shifted, container.device), order.block_bytes)
+
+    def times(self, coef: AnyArray, container: Container) -> AnyArray:
+        X = self.given
+        if isinstance(X, np.ndarray) or not container.traced:
+            check_finite("X", np.asarray(X))
+        if container.traced or isinstance(X, Array):
+            return _product(*(jnp.asarray(a, container.working_dtype) for a in (coef, X)))
+        return coef @ X.astype(np.float64, copy=False).T
+
+
+@program()
+def _product(coef: Array, X: Array) -> Array:
+    return jnp.tensordot(coef, X, (-1, 1), precision="highest")
+
+
+@program(static_argnames="shape")
+def _shift(X: AnyArray, centre: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+    shifted = X.astype(centre.dtype) - centre[None]
+    padding = [(0, wanted - size) for wanted, size in zip(shape, X.shape, strict=True)]
+    return jnp.pad(shifted, padding), jnp.sum(shifted**2, 0)
+
+
+def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
+    size = shape[0] * shape[1]
+    buffer = np.zeros(size + ALIGNMENT // 8)
+    start = (-buffer.ctypes.data % ALIGNMENT) // 8
+    return buffer[start : start + size].reshape(shape)
