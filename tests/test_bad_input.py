@@ -68,7 +68,7 @@ FOR_ANY_CALL = [
     ({"X": X[:0], "y": Y[:0]}, "X is empty|at least one row"),
     ({"X": X[:, :0]}, "X is empty|one column"),
     ({"X": [[1, 2], [3]]}, "X is ragged|same length"),
-    ({"X": sparse.csr_array(X)}, "X is sparse|toarray"),
+    ({"y": sparse.csr_array(X[:, :1])}, "y is sparse|toarray"),
     ({"X": X * put(np.ones(P), 9, 1e200)}, "Column 9 of X|Change its units"),
     ({"X": X * put(np.ones(P), 9, 1e-200)}, "Column 9 of X|Change its units"),
     ({"y": put(Y, 6, np.nan)}, "y must be finite|NaN at row 6|Drop"),

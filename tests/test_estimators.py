@@ -258,8 +258,28 @@ def test_sparse_input_gets_the_model_of_its_dense_copy(layout):
     compare("LogisticRegression", layout(mostly_zero), TWO)
 
 
-def test_sparse_input_too_large_to_copy_is_refused():
+@pytest.mark.parametrize(
+    ("name", "response", "parameters"),
+    [
+        ("Ridge", y, {}),
+        ("LassoCV", y, {"alphas": 5}),
+        ("RidgeCV", y, {"cv": 3}),
+        ("LogisticRegression", TWO, {"solver": "liblinear"}),
+        ("GeneralizedLinearModel", y, {"alpha": 0.05}),
+    ],
+)
+def test_sparse_input_is_not_made_dense(name, response, parameters):
+    mostly_zero, kind = np.where(X > 1.5, X, 0), getattr(ours, name)
+    with config_context(working_memory=0):
+        model = kind(**parameters).fit(sparse.csr_array(mostly_zero), response)
+        predicted = model.predict(sparse.csr_array(mostly_zero))
+    of_dense = kind(**parameters).fit(mostly_zero, response)
+    np.testing.assert_allclose(model.coef_, of_dense.coef_, atol=1e-8)
+    np.testing.assert_allclose(predicted, of_dense.predict(mostly_zero), atol=1e-8)
+
+
+def test_sparse_input_too_large_for_a_model_that_needs_a_dense_copy_is_refused():
     with pytest.raises(ValueError, match=r"X is sparse.*770,569 MiB.*working_memory"):
-        ours.Lasso().fit(sparse.csr_array((101, 10**9)), y)
+        ours.LinearRegression().fit(sparse.csr_array((101, 10**9)), y)
     with config_context(working_memory=0), pytest.raises(ValueError, match="toarray"):
-        ours.Lasso().fit(sparse.csr_array(X), y)
+        ours.RidgeCV().fit(sparse.csr_array(X), y)

@@ -70,9 +70,10 @@ class JointHessian(NamedTuple):
         columns = jnp.arange(self.problem.outputs * (p + 1)) if columns is None else columns
         output, column = jnp.divmod(columns, p + 1)
         inner = jnp.minimum(column, p - 1)
+        own_centre = centre[inner]
 
         def scaled(chosen: Design, factor: Float[Array, "outputs m"]) -> Float[Array, "m k"]:
-            values = chosen.weighted(jnp.ones_like(factor[0]), centre[inner])
+            values = chosen.weighted(jnp.ones_like(factor[0]), own_centre)
             return jnp.where(column[None] == p, 1, values) * factor[output].T
 
         def gram(factor: Array) -> Array:

@@ -75,28 +75,28 @@ def fitting(estimator: Estimator) -> Iterator[None]:
 
 def training_data(
     estimator: Any, X: Any, y: Any, sample_weight: Any, **checks: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Dense `X` of floats, `y`, and float64 weights in the user's own scale."""
+) -> tuple[Any, np.ndarray, np.ndarray]:
+    """`X` of floats, dense or CSR, `y`, and float64 weights in the user's own scale."""
     floats = [np.float64, np.float32]
     X, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=floats, **checks)
-    X, y = dense("X", X), dense("y", y)
+    y = dense("y", y)
     y = y.astype(np.float64) if checks.get("y_numeric") else y
     weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
-    row_weights(weight, len(X))  # Refuses negative ones before their sum is relied on.
+    row_weights(weight, len(y))  # Refuses negative ones before their sum is relied on.
     return X, y, weight
 
 
 def dense(name: str, array: Any) -> np.ndarray:
-    """The engine has no sparse route, but a one-hot encoder's output is seldom large."""
+    """For the few steps that have no sparse form. A one-hot encoder's output is seldom large."""
     if not sparse.issparse(array):
         return array
     size, limit = 8 * math.prod(array.shape) / 2**20, get_config()["working_memory"]
     if size > limit:
         raise ValueError(
-            f"{name} is sparse, and jaxreg fits a dense copy, which would take {size:,.0f} MiB. "
+            f"{name} is sparse, but this model needs a dense copy, of {size:,.0f} MiB. "
             f"If there is room for twice that, pass {name}.toarray() or raise the limit of "
-            f"{limit:,} MiB with sklearn.set_config(working_memory=...). Otherwise use "
-            "sklearn.linear_model for this data."
+            f"{limit:,} MiB with sklearn.set_config(working_memory=...). Otherwise give "
+            "the model a penalty and any cv a count of folds, as in Ridge, RidgeCV(cv=5) or Lasso."
         )
     return array.toarray()
 

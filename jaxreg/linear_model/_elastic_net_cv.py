@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import linear_model as theirs
 
 from jaxreg import penalties
@@ -76,7 +77,8 @@ class _AlongPath(CrossValidated, SparseRegressor):
             )
         share = weight / weight.sum()
         if self.fit_intercept:
-            X, y = X - share @ X, y - share @ y
+            # With `y` centred, centring `X` changes only the rounding.
+            X, y = X if sparse.issparse(X) else X - share @ X, y - share @ y
         slope = (share * y) @ X
         tops = np.max(slope if self.positive else np.abs(slope), initial=0) / ratios
         flat = np.full(self.alphas, LEAST_ALPHA)

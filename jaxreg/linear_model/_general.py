@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg import losses, penalties
 from jaxreg.fitting import fit
-from jaxreg.linear_model._base import Estimator, dense, fitting, parameters, training_data
+from jaxreg.linear_model._base import Estimator, fitting, parameters, training_data
 from jaxreg.linear_model._logistic import log_probabilities
 from jaxreg.linear_model._splitting import CrossValidated
 from jaxreg.results import Fit
@@ -83,9 +83,9 @@ class _AnyModel(Estimator):
             tags.target_tags.positive_only = traits.domain[0] >= 0
         return tags
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "coef_")
-        return dense("X", validate_data(self, X, reset=False, accept_sparse="csr"))
+        return validate_data(self, X, reset=False, accept_sparse="csr")
 
     def _call(
         self, X: Any, y: Any, sample_weight: Any, offset: Any

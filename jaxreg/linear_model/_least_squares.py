@@ -15,6 +15,7 @@ from jaxreg.fitting import fit
 from jaxreg.linear_model._base import (
     TOL,
     Regressor,
+    dense,
     fitting,
     keywords,
     parameters,
@@ -49,6 +50,7 @@ class LinearRegression(MultiOutputMixin, Regressor):
         """`y` is `(rows,)` or `(rows, targets)`."""
         with fitting(self):
             X, y, weight = training_data(self, X, y, sample_weight, **MANY_TARGETS)
+            X = X if self.positive else dense("X", X)
             kept = None if self.positive else self._kept_directions(X, weight)
             design = X if kept is None else X @ kept.T
             found = fit(design, y, 0.0, sample_weight=weight, **keywords(self, tol=TOL))

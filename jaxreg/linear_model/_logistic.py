@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 from sklearn import linear_model as theirs
 from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
 from sklearn.utils import Tags, compute_class_weight
@@ -15,6 +15,7 @@ from jaxreg import penalties, reporting
 from jaxreg.fitting import fit_path
 from jaxreg.linear_model._base import (
     Estimator,
+    dense,
     fitting,
     keywords,
     parameters,
@@ -30,7 +31,7 @@ TRACE = 1e-12
 
 
 class Labelled(NamedTuple):
-    X: np.ndarray  # As it is fitted: for liblinear, with a last column for the intercept.
+    X: Any  # As it is fitted: for liblinear, with a last column for the intercept.
     codes: np.ndarray  # Places in `classes_`.
     weight: np.ndarray  # Of the row times that of its class.
 
@@ -71,7 +72,7 @@ class Classifier(LinearClassifierMixin, SparseCoefMixin, Estimator):
     def _penalizes_intercept(self) -> bool:
         return self.solver == "liblinear" and self.fit_intercept
 
-    def _labelled(self, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Labelled:
+    def _labelled(self, X: Any, y: np.ndarray, weight: np.ndarray) -> Labelled:
         """Sets `classes_`."""
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
@@ -93,7 +94,8 @@ class Classifier(LinearClassifierMixin, SparseCoefMixin, Estimator):
                 "Include rows of at least two classes."
             )
         if self._penalizes_intercept:
-            X = np.column_stack([X, np.full(len(X), self.intercept_scaling, np.float64)])
+            constant = np.full((len(y), 1), self.intercept_scaling, np.float64)
+            X = sparse.hstack([X, constant], "csr") if sparse.issparse(X) else np.c_[X, constant]
         self.classes_ = classes
         return Labelled(X, codes, weight)
 
@@ -134,9 +136,10 @@ def _least_norm(table: np.ndarray, data: Labelled) -> np.ndarray:
     if table.shape[1] > 1:
         table = table - table.mean(1, keepdims=True)
     X = data.X[data.weight > 0]
-    design = np.column_stack([X, np.ones(len(X))])[:, : table.shape[-1]]
-    if len(design) < design.shape[1]:  # Such classes are separable, so there is no minimum.
+    if X.shape[0] < table.shape[-1]:  # Such classes are separable, so there is no minimum.
         return table
+    X = dense("X", X)
+    design = np.column_stack([X, np.ones(len(X))])[:, : table.shape[-1]]
     # On columns of one length, small units do not pass for dependence.
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1

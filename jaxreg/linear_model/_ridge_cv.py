@@ -13,7 +13,7 @@ from sklearn.metrics import get_scorer
 from jaxreg import penalties
 from jaxreg.fitting import fit_path
 from jaxreg.inputs.grid import as_alphas
-from jaxreg.linear_model._base import Regressor, fitting, keywords, parameters, training_data
+from jaxreg.linear_model._base import Regressor, dense, fitting, keywords, parameters, training_data
 from jaxreg.linear_model._least_squares import MANY_TARGETS, Ridge, fit_ridge, weighted_design
 from jaxreg.linear_model._splitting import CrossValidated, Fold, first_best
 
@@ -95,7 +95,7 @@ class RidgeCV(CrossValidated, MultiOutputMixin, Regressor):
         for_scorer: dict[str, Any],
     ) -> np.ndarray:
         """For each alpha, and with `alpha_per_target` for each of several targets."""
-        Y, scorer = y.reshape(len(y), -1), self._scorer()
+        X, Y, scorer = dense("X", X), y.reshape(len(y), -1), self._scorer()
         apart = self.alpha_per_target and Y.shape[1] > 1
         scores, stored = [], []
         for residual in leave_one_out_residuals(X, Y, alphas, weight, self.fit_intercept):

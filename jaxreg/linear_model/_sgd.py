@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn import linear_model as theirs
 from sklearn.linear_model._base import SparseCoefMixin
 
-from jaxreg.linear_model._base import Regressor, fitting, parameters, training_data
+from jaxreg.linear_model._base import Regressor, dense, fitting, parameters, training_data
 from jaxreg.linear_model._sgd_descent import Descent, Point, Reached
 from jaxreg.linear_model._sgd_pass import Rows
 
@@ -86,7 +86,8 @@ class SGDRegressor(SparseCoefMixin, Regressor):
             )
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio. Give a number in [0, 1].")
-        return Rows(*training_data(self, X, y, sample_weight, y_numeric=True, reset=reset))
+        X, y, weight = training_data(self, X, y, sample_weight, y_numeric=True, reset=reset)
+        return Rows(dense("X", X), y, weight)
 
     def _keep_descent(self, descent: Descent, reached: Reached, time: float) -> Self:
         X, (coef, intercept) = descent.data.X, reached.answer

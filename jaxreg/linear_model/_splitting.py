@@ -72,9 +72,9 @@ class CrossValidated:
     def _folds(
         self, X: np.ndarray, y: np.ndarray, weight: np.ndarray, metadata: Metadata
     ) -> list[Fold]:
-        rows, folds = np.arange(len(X)), []
+        rows, folds = np.arange(len(y)), []
         for train, test in self._pairs(X, y, metadata):
-            train_weight = weight * np.bincount(rows[train], minlength=len(X))
+            train_weight = weight * np.bincount(rows[train], minlength=len(y))
             if not train_weight.any():
                 raise ValueError(
                     f"cv leaves fold {len(folds)} no training row of positive weight. "
