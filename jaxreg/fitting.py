@@ -9,6 +9,7 @@ from jaxreg.axes import Axes, stack_fits
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, many_alphas, one_alpha
 from jaxreg.inputs.request import Options, prepare_each
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.paths import count_fits, solve_paths
 from jaxreg.penalties import L1, Penalty
@@ -18,6 +19,7 @@ from jaxreg.results import Fit
 LASSO = L1()
 
 
+@on_any_mesh
 def fit(
     X: Any,
     y: Any,
@@ -80,6 +82,7 @@ def fit(
     return _fit_grid(X, y, one_alpha(alpha), options, gamma, single=True)
 
 
+@on_any_mesh
 def fit_path(
     X: Any,
     y: Any,

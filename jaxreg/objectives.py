@@ -22,11 +22,13 @@ from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_bounds, as_loss, as_penalty
 from jaxreg.inputs.placement import rows_to_device, to_device
 from jaxreg.inputs.response import response
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import indicators
 from jaxreg.penalties import MultiTask, Penalty
 
 
+@on_any_mesh
 def objective(
     coef: Any,
     intercept: Any,

@@ -20,6 +20,7 @@ from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad, padded_shape
 from jaxreg.inputs.response import response
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss
 from jaxreg.metrics import Metric
 
@@ -78,6 +79,7 @@ class Fit:
         used = np.asarray(self.coef) != 0
         return used.any(-2) if self._outputs else used
 
+    @on_any_mesh
     def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
         """`X @ w + b + offset`, of shape `(penalties, alphas, rows, targets)` less absent axes.
 
@@ -87,6 +89,7 @@ class Fit:
         with container.scope():
             return container.deliver(self._rows_first(self._eta(X, offset, container)))
 
+    @on_any_mesh
     def predict(self, X: Any, offset: Any = None) -> AnyArray:
         """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
         if self.loss.mean is None:
@@ -105,6 +108,7 @@ class Fit:
             mean = self._rows_first(np.asarray(self.loss.mean(padded)))[..., :n_rows]
             return container.deliver(self._rows_first(mean))
 
+    @on_any_mesh
     def classify(self, X: Any, offset: Any = None) -> AnyArray:
         """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
         traits = self.loss._traits
@@ -120,6 +124,7 @@ class Fit:
             return jnp.asarray(labels.tolist())[places]
         return labels[np.asarray(places)]
 
+    @on_any_mesh
     def error(
         self,
         X: Any,

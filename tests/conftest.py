@@ -6,6 +6,8 @@ import pytest
 
 # The tests' data is tiny, so nearly all their time would go into optimizing compiled code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Work goes to the first of them, unless a test shards it.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
 SHARED = Path(os.environ.get("JAXREG_SHARED", Path(__file__).parents[2] / "shared"))
 

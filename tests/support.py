@@ -1,5 +1,6 @@
 """Sizes and tools that the tests share. Fits of one size share their compiled programs."""
 
+import sys
 import warnings
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 import jaxreg
+from jaxreg._jax import is_tracing
 
 ALPHAS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
 N_FOLDS = 4
@@ -36,6 +38,24 @@ def cross_validate(model, alphas=ALPHAS, **keywords):
 def assert_same(first, second):
     """Two results agree in their structure and in every bit."""
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), first, second)
+
+
+def watch_programs(monkeypatch, record):
+    """Call `record(name, traced)` for each block run from the host. `traced()` traces it."""
+
+    def spy_on(block):
+        def spied(*args, **kwargs):
+            if not is_tracing():
+                record(block.__name__, lambda: block.nested.trace(*args, **kwargs))
+            return block(*args, **kwargs)
+
+        return spied
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("jaxreg."):
+            for attribute, value in list(vars(module).items()):
+                if callable(value) and hasattr(value, "nested"):
+                    monkeypatch.setattr(module, attribute, spy_on(value))
 
 
 @contextmanager

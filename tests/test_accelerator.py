@@ -1,14 +1,13 @@
 """What can be checked of the GPU route on a CPU: its settings, and its programs as lowered."""
 
-import sys
-
 import jax
 import numpy as np
 import pytest
 from reference import Model, respond
+from support import watch_programs
 
 import jaxreg
-from jaxreg import _jax, penalties, tuning
+from jaxreg import penalties, tuning
 
 ALPHAS = np.geomspace(0.3, 0.003, 5)
 
@@ -29,21 +28,11 @@ def lowered(monkeypatch):
     """The CUDA text of each block that a call runs from the host, by name."""
     texts = {}
 
-    def spy_on(block):
-        def spied(*args, **kwargs):
-            if block.__name__ not in texts and not _jax.is_tracing():
-                traced = block.nested.trace(*args, **kwargs)
-                # A host callback would make this lowering raise.
-                texts[block.__name__] = traced.lower(lowering_platforms=("cuda",)).as_text()
-            return block(*args, **kwargs)
+    def record(name, traced):
+        if name not in texts:  # A host callback would make this lowering raise.
+            texts[name] = traced().lower(lowering_platforms=("cuda",)).as_text()
 
-        return spied
-
-    for name, module in list(sys.modules.items()):
-        if name.startswith("jaxreg."):
-            for attribute, value in list(vars(module).items()):
-                if callable(value) and hasattr(value, "nested"):
-                    monkeypatch.setattr(module, attribute, spy_on(value))
+    watch_programs(monkeypatch, record)
     return texts
 
 

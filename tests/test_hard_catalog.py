@@ -42,14 +42,17 @@ def faults_of(catalog, case):
     return [] if reported and isinstance(case.expect, catalog.Reports) else ["it is not reported"]
 
 
-def test_every_dense_case(catalog):
+def test_every_case(catalog):
+    def contents(case):
+        X = [case.X.data, case.X.indices, case.X.indptr] if issparse(case.X) else case.X
+        return vars(model_of(case).but(X=X))
+
     faults = {}
     for name, build in catalog.CASES.items():
         case, untouched = build(), build()
-        if not issparse(case.X):
-            faults[name] = faults_of(catalog, case)
-            np.testing.assert_equal(vars(model_of(case)), vars(model_of(untouched)))
-    assert len(faults) >= 29
+        faults[name] = faults_of(catalog, case)
+        np.testing.assert_equal(contents(case), contents(untouched))
+    assert len(faults) >= 30
     assert not {name: found for name, found in faults.items() if found}
 
 

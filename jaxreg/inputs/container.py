@@ -1,13 +1,14 @@
 """`X` decides the kind of array that results come back in, and the precision of the work."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh
 
 from jaxreg._jax import is_tracing, to_host
 from jaxreg.inputs.sharding import Layout, put, row_axes
@@ -40,9 +41,15 @@ class Container:
         home = NamedSharding(X.sharding.mesh, PartitionSpec()) if row_axes(X) else device  # pyright: ignore[reportAttributeAccessIssue]
         return cls(traced, dtype, working, device, home)
 
-    def scope(self) -> AbstractContextManager[Any]:
-        """Float64 for this thread. Under a trace that is unsafe, so the user's flag stands."""
-        return nullcontext() if self.traced else jax.enable_x64(True)
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Float64 and no mesh, for this thread. Under a trace that is unsafe, so nothing is set."""
+        with ExitStack() as stack:
+            if not self.traced:
+                stack.enter_context(jax.enable_x64(True))
+                if not get_abstract_mesh().empty:
+                    stack.enter_context(jax.set_mesh(None))  # pyright: ignore[reportArgumentType]
+            yield
 
     def deliver(self, tree: T) -> T:
         def convert(leaf: Any) -> Any:

@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import wraps
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import (
+    AxisType,
+    Mesh,
+    NamedSharding,
+    PartitionSpec,
+    auto_axes,
+    get_abstract_mesh,
+    use_abstract_mesh,
+)
 
-from jaxreg._jax import is_concrete, to_host
+from jaxreg._jax import F, is_concrete, is_tracing, to_host
 
 
 def row_axes(X: object) -> tuple[str, ...]:
@@ -24,9 +33,36 @@ def row_axes(X: object) -> tuple[str, ...]:
     mesh, split = sharding.mesh, sharding.spec[0] if len(sharding.spec) else None
     if not is_concrete(X):
         # A trace does not tell how an array lies on the mesh, so its rows are split over all of it.
-        split = mesh.axis_names if mesh.are_all_axes_auto and len(X) % mesh.size == 0 else None
+        # Under `vmap`, it is more likely the data sets that are spread.
+        spread = mesh.are_all_axes_auto and not hasattr(X, "batch_dim")
+        split = mesh.axis_names if spread and len(X) % mesh.size == 0 else None
     axes = () if split is None else (split,) if isinstance(split, str) else tuple(split)
     return axes if prod(mesh.shape[axis] for axis in axes) > 1 else ()
+
+
+def on_any_mesh(function: F) -> F:
+    """Let a public function be traced on a mesh of explicit axes, by leaving them to XLA."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not is_tracing():
+            return function(*args, **kwargs)
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        traced = {place: leaf for place, leaf in enumerate(leaves) if not is_concrete(leaf)}
+        meshes: Any = [jax.typeof(leaf).sharding.mesh for leaf in traced.values()]
+        mesh = next((m for m in [*meshes, get_abstract_mesh()] if m.explicit_axes), None)
+        if mesh is None:
+            return function(*args, **kwargs)
+
+        def of_traced(traced: dict[int, Array]) -> Any:
+            given = [traced.get(place, leaf) for place, leaf in enumerate(leaves)]
+            args, kwargs = structure.unflatten(given)
+            return function(*args, **kwargs)
+
+        with use_abstract_mesh(mesh):
+            return auto_axes(of_traced, out_sharding=PartitionSpec())(traced)
+
+    return cast(F, call)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from jaxreg.inputs.frames import select_columns
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.placement import to_device
 from jaxreg.inputs.request import Options, Request, prepare
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.objectives import objective
 from jaxreg.penalties import Penalty
 from jaxreg.results import Fit
@@ -49,6 +50,7 @@ class Criteria:
     bic: AnyArray
 
 
+@on_any_mesh
 def information_criteria(
     path: Fit,
     X: Any,

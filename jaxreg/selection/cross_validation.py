@@ -1,5 +1,6 @@
 """Cross-validate a path: every alpha of every fold, and of the whole data, in one sweep."""
 
+import inspect
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import many_alphas
 from jaxreg.inputs.model import as_metric
 from jaxreg.inputs.request import Options, Request, prepare, prepare_each
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.paths import Paths, count_fits, solve_paths
@@ -29,6 +31,7 @@ from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
 from jaxreg.sweeping import sweep, to_fit
 
 
+@on_any_mesh
 def cross_validate(
     X: Any,
     y: Any,
@@ -215,7 +218,7 @@ def fit_folds(X: Any, y: Any, alphas: Any, *, folds: Any, seed: int = 0, **keywo
 
     Not public: the tests and the benchmark use it to hold the folds to the accuracy rule.
     """
-    defaults = cross_validate.__kwdefaults__ or {}
+    defaults = inspect.unwrap(cross_validate).__kwdefaults__ or {}
     options = Options(**{name: defaults[name] for name in Options.__annotations__} | keywords)
     container = Container.of(X)
     with container.scope():

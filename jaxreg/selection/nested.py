@@ -13,6 +13,7 @@ from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_loss, as_metric, check_classes_for
 from jaxreg.inputs.response import response
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.results import CrossValidation
 from jaxreg.selection.choice import mean_and_std_error
 from jaxreg.selection.cross_validation import cross_validate
@@ -44,6 +45,7 @@ class NestedCrossValidation:
         )
 
 
+@on_any_mesh
 def nested_cross_validate(
     X: Any,
     y: Any,
