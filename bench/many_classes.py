@@ -7,12 +7,9 @@ tolerance that finished, and its `excess` shows the shortfall.
 
 import argparse
 import json
-import resource
 import subprocess
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +23,7 @@ from bench.classes import ClassJob, embeddings
 from bench.job import Record
 from bench.machine import describe_hardware
 from bench.peers import GLMNET_DEFAULT_THRESH
+from bench.stopwatch import time_jaxreg, timed
 
 GLMNET = Path(__file__).parent / "runners" / "glmnet_classes.R"
 SETS = ("khan_srbct", "zip_digits")
@@ -34,21 +32,6 @@ PROBE_MODEL: Any = {"loss": "multinomial", "penalty": jaxreg.penalties.L2()}
 N_FOLDS = 10
 # Any point gives a valid lower bound on the minimum, but only a tight fit gives a close one.
 PROBE_FLOOR_TOL, LASSO_FLOOR_TOL = 1e-10, 1e-13
-
-
-def timed(call: Callable[[], Any]) -> tuple[Any, Record]:
-    started, cpu = time.perf_counter(), time.process_time()
-    result = call()
-    seconds = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu}
-    return result, seconds
-
-
-def time_jaxreg(call: Callable[[], Any]) -> tuple[Any, Record]:
-    """A call of minutes is timed once, compiling included."""
-    result, first = timed(call)
-    result, warm = timed(call) if first["seconds"] < 60 else (result, first)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return result, warm | {"first_seconds": first["seconds"], "peak_mb": peak}
 
 
 def lasso_floor(job: ClassJob, model: Any) -> np.ndarray:

@@ -24,12 +24,13 @@ def awkward(loss="squared", n=N, p=P, **options):
 def assert_matches_the_reference(model, stored):
     cv = support.cross_validate(model.but(X=stored), tol=1e-10)
     errors = model.fold_errors(support.ALPHAS, pairs_of(support.fold_ids(len(model.y))))
+    offset = 0 if model.offset is None else model.offset
     assert cv.fold_converged.all()
     assert_allclose(cv.fold_errors, errors, rtol=1e-4)
     assert_optimal(model, cv.path, tol=1e-10)
     assert_allclose(
         cv.path.linear_predictor(stored, model.offset),
-        [model.eta(fit.coef, fit.intercept) for fit in cv.path],
+        cv.path.coef @ model.X.T + cv.path.intercept[:, None] + offset,
         atol=1e-9,
     )
 

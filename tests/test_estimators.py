@@ -272,10 +272,11 @@ def test_sparse_input_is_not_made_dense(name, response, parameters):
     mostly_zero, kind = np.where(X > 1.5, X, 0), getattr(ours, name)
     with config_context(working_memory=0):
         model = kind(**parameters).fit(sparse.csr_array(mostly_zero), response)
-        predicted = model.predict(sparse.csr_array(mostly_zero))
+        predict = "predict_proba" if hasattr(model, "classes_") else "predict"
+        predicted = getattr(model, predict)(sparse.csr_array(mostly_zero))
     of_dense = kind(**parameters).fit(mostly_zero, response)
     np.testing.assert_allclose(model.coef_, of_dense.coef_, atol=1e-8)
-    np.testing.assert_allclose(predicted, of_dense.predict(mostly_zero), atol=1e-8)
+    np.testing.assert_allclose(predicted, getattr(of_dense, predict)(mostly_zero), atol=1e-8)
 
 
 def test_sparse_input_too_large_for_a_model_that_needs_a_dense_copy_is_refused():

@@ -56,7 +56,8 @@ def test_other_losses_take_one_pass_a_round_for_all_lanes(monkeypatch):
     X = Sliced(model.X)
     support.watch_programs(monkeypatch, lambda name, _: programs.append(name))
     assert support.cross_validate(model.but(X=X)).fold_converged.all()
-    assert programs.count("advance") < X.passes < programs.count("advance") + 6.1
+    # Two to set up, one for the first Hessian, three for the certificate and one to score.
+    assert round(X.passes) == programs.count("advance") + 7
 
 
 def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(monkeypatch):

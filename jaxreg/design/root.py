@@ -22,7 +22,7 @@ class Root(NamedTuple):
 
     def transposed_times(self, rows: Float[Array, "*lanes n"]) -> Float[Array, "*lanes p"]:
         rows = self._scaled(rows)
-        return self.X.transposed_times(rows) - jnp.tensordot(rows.sum(-1), self.mean, 0)
+        return self.X.transposed_times(rows) - dot(rows.sum(-1)[..., None], self.mean[None])
 
     def kernel(self, by_column: Float[Array, " p"]) -> Float[Array, "n n"]:
         return self.X.kernel(self.weights, self.mean, by_column)

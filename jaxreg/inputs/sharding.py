@@ -135,8 +135,10 @@ class Layout:
         return gather(by_slot)[..., self.slots]
 
 
-def gather(array: "Array | ShardedRows") -> np.ndarray:
+def gather(array: "Array | np.ndarray | ShardedRows") -> np.ndarray:
     """All of an array, on every host. All hosts must call this together."""
+    if isinstance(array, np.ndarray):
+        return array
     with jax.enable_x64(True):
         if isinstance(array, Array):
             on_hand = array.is_fully_addressable or array.is_fully_replicated
