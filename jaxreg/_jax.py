@@ -109,6 +109,13 @@ def epsilon(array: AnyArray) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
+def single_precision(tree: T) -> T:
+    def rounded(leaf: Array) -> Array:
+        return leaf.astype(jnp.float32) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(rounded, tree)
+
+
 def safe_divide(top: Array | float, bottom: Array, otherwise: float = 0.0) -> Array:
     """`top / bottom` where `bottom` is positive, with no NaN in the value or its gradient."""
     positive = bottom > 0

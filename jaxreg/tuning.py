@@ -39,7 +39,7 @@ CPU = Tuning(
     threads=min(os.cpu_count() or 1, 16),
     steps_per_check=1,
     lane_bytes=256 * MEGABYTE,
-    sparse_lanes=16,
+    sparse_lanes=8,
     read_bytes=32 * MEGABYTE,
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.

@@ -14,13 +14,15 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Float, Int
+from scipy.sparse import csr_array
 
-from jaxreg._jax import even_share, pytree, static
+from jaxreg._jax import pytree, static
 from jaxreg.design.base import T
 
 LONGEST_PIECE = 16
 TILE_PIECES = 1024
 SIZES_PER_DOUBLING = 8  # Of the count of pieces, so that similar matrices share their programs.
+STEP_WHEN_SMALL = 256, 16384
 
 
 @pytree
@@ -41,7 +43,8 @@ class Lines:
         length = int(np.clip(2 ** int(typical).bit_length() // 2, 1, LONGEST_PIECE))
         pieces = -(-counts // length)
         starts = np.append(0, np.cumsum(pieces))
-        step = max(2 ** int(starts[-1]).bit_length() // (2 * SIZES_PER_DOUBLING), 256)
+        ceiling = 2 ** int(starts[-1]).bit_length()
+        step = max(ceiling // (2 * SIZES_PER_DOUBLING), int(np.clip(ceiling, *STEP_WHEN_SMALL)))
         size = (starts[-1] // step + 1) * step
         slots = np.repeat(starts[:-1] * length - compressed.indptr[:-1], counts)
         slots += np.arange(compressed.nnz)
@@ -51,6 +54,12 @@ class Lines:
         owners[: starts[-1]] = np.repeat(np.arange(len(counts)), pieces)
         arrays: Any = values, places, owners, starts.astype(np.int32)
         return cls(*arrays, lanes_at_once=lanes_at_once)
+
+    def to_compressed(self, across: int) -> Any:
+        """A SciPy CSR array with these rows, whose padding is stored as zeros."""
+        values, places, starts = jax.device_get((self.values, self.places, self.starts))
+        arrays = values.ravel(), places.ravel(), starts.astype(np.int64) * values.shape[1]
+        return csr_array(arrays, (len(self), across))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -99,9 +108,14 @@ def take(array: Array, index: Array) -> Array:
 def _plain_times(lines: Lines, vectors: Array) -> Array:
     """Lanes go in groups, each laid out so that a gather reads one short run of memory."""
     flat = vectors.reshape(-1, vectors.shape[-1])
-    size = even_share(len(flat), lines.lanes_at_once)
+    size = min(len(flat), lines.lanes_at_once)
     groups = jnp.pad(flat, ((0, -len(flat) % size), (0, 0))).reshape(-1, size, flat.shape[1])
-    found = lax.map(lambda group: lines.times_table(lax.optimization_barrier(group.T)).T, groups)
+
+    def for_group(group: Array) -> Array:
+        # XLA would only relabel the axes of a matrix, but a vector it must write out.
+        return lines.times_table(lax.optimization_barrier(group.T.ravel()).reshape(-1, size)).T
+
+    found = lax.map(for_group, groups)
     return found.reshape(-1, len(lines))[: len(flat)].reshape(*vectors.shape[:-1], len(lines))
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
@@ -39,6 +41,13 @@ class Sparse(Design):
 
     def take_columns(self, columns: Int[Array, " k"] | None) -> Design:
         return self if columns is None else _DenseBlocks(self, columns)
+
+    def narrowed(self, columns: np.ndarray) -> "Sparse":
+        """A sparse matrix of its own, made on the host, whose products cost only its entries."""
+        kept = self.columns.to_compressed(self.shape[0])[columns]
+        kept.eliminate_zeros()
+        lines = (Lines.of(part, self.rows.lanes_at_once) for part in (kept.tocsc(), kept))
+        return Sparse(*jax.device_put(tuple(lines)), self.block_bytes)
 
     def take_rows(self, rows: Int[Array, " m"]) -> Dense:
         return _DenseBlocks(self, None).take_rows(rows)

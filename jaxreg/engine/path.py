@@ -20,6 +20,7 @@ from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer, over_lanes
 from jaxreg.engine.rounds import Rounds
+from jaxreg.engine.screening import Screening
 from jaxreg.engine.stopping import Stop, StoppingRounds
 from jaxreg.engine.window import Goal, open_window
 
@@ -89,8 +90,11 @@ def solve_path(
         goal = goal_for(plan, batch, penalized, limits)
         first = batch.null if start is None else _better_start(batch, goal, start)
         given, stop = (plan, batch, goal, stored), limits.stop
-        rounds = Rounds(*given) if stop is None else StoppingRounds(*given, stop=stop)
-        _, lanes = rounds.run(first, has_minimum, on_progress)
+        if plan.screens and stored is None:
+            lanes = Screening(plan, batch, goal, stop).run(first, has_minimum, on_progress)
+        else:
+            rounds = Rounds(*given) if stop is None else StoppingRounds(*given, stop=stop)
+            _, lanes = rounds.run(first, has_minimum, on_progress)
     if plan.solves_zero_directly and (xp is jnp or not alphas.all()):
         lanes = solve_unpenalized(batch, alphas, lanes)
     return lanes

@@ -1,5 +1,6 @@
 """Choose a method, a window and a batch size from the shape of the problem and its penalty."""
 
+import os
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple, Self
@@ -25,6 +26,7 @@ TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
 MAX_SURVEYED = 2048  # Columns, as each fold then holds its whole Hessian.
+FEWEST_SCREENED = 128  # Columns that are kept of a wide sparse matrix.
 MAX_WINDOW = 128
 JOINT_WINDOW = 3  # Times the usual window: the most outputs, over all its lanes, without pivoting.
 # One Hessian and one ridge term serve alphas down to this share of the largest.
@@ -33,6 +35,7 @@ ROUND_FLOPS = 2e10  # In the inner steps of one round, so that Ctrl-C is heard s
 SHARED_HESSIAN_ROWS_PER_COLUMN = 50
 SHARED_HESSIAN_MIN_ENTRIES = 500_000
 THREADED_MIN_ENTRIES = 4096
+SPARSE_ENTRY_COST = 10  # In entries of a dense product.
 # Copies that a round holds at once: of a fold's row weights, and of its window's coefficients.
 ROW_ARRAYS, WINDOW_ARRAYS = 6, 10
 
@@ -143,21 +146,26 @@ class Plan:
             if size := self._working_set(support + block - 1):
                 return ActiveNewton(size if size < p else None)
         matrix_free = p > max(min(n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
-        matrix_free |= self.outputs is not None
+        matrix_free |= self.outputs is not None or self.storage is Storage.SPARSE
         steps = self._steps_per_round(self.n if matrix_free else p, n_folds)
         return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
 
     def _working_set(self, support: int) -> int | None:
         """Its size, which may be all the columns; None if the support is too large for any."""
         n, p = self._etas, self.p
-        whole = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS
+        whole, ample = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS, min(self.n, 150)
+        sizes = WORKING_SETS
+        if self.storage is Storage.SPARSE:  # Its Hessians are dear, and its products cheap.
+            whole, ample = WORKING_SETS[0], 0
+            sizes = [s for s in sizes if s <= int(os.environ.get("K", 512))]
         if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
             return p
-        needed = min(1.2 * max(support, min(self.n, 150)) + 20, p)
-        return next((min(size, p) for size in WORKING_SETS if size >= needed), None)
+        needed = min(1.2 * max(support, ample) + 20, p)
+        return next((min(size, p) for size in sizes if size >= needed), None)
 
     def _steps_per_round(self, rows: int, n_folds: int) -> int:
-        step_flops = 8 * rows * self.p * n_folds * min(self.n_alphas, self.tuning.window)
+        step_flops = 8 * (SPARSE_ENTRY_COST * self.entries if self.entries else rows * self.p)
+        step_flops *= n_folds * min(self.n_alphas, self.tuning.window)
         return int(np.clip(ROUND_FLOPS // step_flops, 100, 2000))
 
     @property
@@ -169,7 +177,13 @@ class Plan:
             return min(self.n_alphas, self.tuning.window, max(lanes, 1))
         all_columns = self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
         exact = self.least_squares and (all_columns or self._factors_ridge)
-        return min(self.n_alphas, MAX_WINDOW if exact and not self.stops else self.tuning.window)
+        return min(self.n_alphas, MAX_WINDOW if exact and not self.stops else self._usual_window)
+
+    @property
+    def _usual_window(self) -> int:
+        """A fold's lanes should share one sweep through a sparse matrix."""
+        sparse = self.storage is Storage.SPARSE
+        return min(self.tuning.window, self.tuning.sparse_lanes) if sparse else self.tuning.window
 
     @property
     def reach(self) -> float:
@@ -191,14 +205,34 @@ class Plan:
         return self.storage in (Storage.DENSE, Storage.SHARDED)
 
     @property
+    def may_hurry(self) -> bool:
+        """Whether FISTA may start out `hasty`, as only it can solve so large a sparse model."""
+        large = self.storage is Storage.SPARSE and self.p > WORKING_SETS[-1]
+        return large and self.kind != Kind.CUSTOM and self.outputs is None and not self.traced
+
+    @property
     def may_survey(self) -> bool:
         """Whether all is summed block by block, so that a lane holds nothing for each row."""
         return self.storage is Storage.STREAMED and self.outputs is None and self.p <= MAX_SURVEYED
 
+    @property
+    def screens(self) -> bool:
+        """Whether columns are left out of the rounds, and checked afterwards."""
+        selects = self.kind in (Kind.LASSO, Kind.ELASTIC_NET) and self.outputs is None
+        wide = self.storage is Storage.SPARSE and self.p > TALL_ALL_COLUMNS
+        return selects and wide and not self.traced
+
+    @property
+    def stretch(self) -> int:
+        """The alphas that are solved between two such checks."""
+        return min(self.n_alphas, self._usual_window)
+
     def fold_groups(self, n_folds: int) -> np.ndarray:
         """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
-        spread = isinstance(self.method(n_folds), Pivoting | ActiveNewton) and not self.traced
-        spread &= not self.rows_are_apart  # Devices must all run their programs in one order.
+        spread = isinstance(self.method(n_folds), Pivoting | ActiveNewton)
+        spread |= self.storage is Storage.SPARSE
+        # Devices must all run their programs in one order.
+        spread &= not (self.traced or self.rows_are_apart)
         threads = self.tuning.threads if spread and self.n * self.p >= THREADED_MIN_ENTRIES else 1
         size = -(-n_folds // threads)
         return np.minimum(np.arange(-(-n_folds // size) * size), n_folds - 1).reshape(-1, size)
@@ -235,7 +269,10 @@ class Plan:
     @property
     def lanes_per_pass(self) -> int:
         """For passes that hold a few arrays of all rows or all columns for each lane."""
-        return even_share(self.n_alphas, self.budget // (8 * 8 * (self._etas + self.p)))
+        most = self.budget // (8 * 8 * (self._etas + self.p))
+        if self.storage is Storage.SPARSE and most >= self.tuning.sparse_lanes:
+            return min(self.n_alphas, self.tuning.sparse_lanes)
+        return even_share(self.n_alphas, most)
 
     @property
     def lanes_per_certificate(self) -> int:

@@ -151,9 +151,7 @@ def _working_set(
         pressure = jax.vmap(penalty._pressure)(coef * scale, gradient / scale, alphas)
         urgency = jnp.max(pressure, 0, where=active[:, None] & (gradient != 0), initial=0)
     else:
-        rising = jnp.where((regularizer.upper > 0)[None], -gradient, 0)
-        falling = jnp.where((regularizer.lower < 0)[None], gradient, 0)
-        by_lane = jnp.where(active[:, None], jnp.maximum(jnp.maximum(rising, falling), 0), 0)
+        by_lane = jnp.where(active[:, None], jax.vmap(regularizer.push)(gradient), 0)
         push = reduce(jnp.maximum, by_lane)  # On a CPU, `max` over so few rows is far slower.
         urgency = safe_divide(push, regularizer.l1, jnp.inf)
     in_use = jnp.any((coef != 0) & active[:, None], 0)

@@ -83,6 +83,11 @@ class Regularizer:
         """An elastic net's rates of descent as each coefficient rises, and as it falls."""
         return pull(w, -gradient - alpha * self.l2 * w, alpha * self.l1, self.lower, self.upper)
 
+    def push(self, gradient: Array) -> Array:
+        """How hard the loss drives each coefficient from zero, in a direction that it may take."""
+        rising, falling = jnp.where(self.upper > 0, -gradient, 0), jnp.where(self.lower < 0, gradient, 0)
+        return jnp.maximum(jnp.maximum(rising, falling), 0)
+
     def violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
         """By how much each column misses its optimality condition."""
         if isinstance(self.penalty, Selective):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from jaxreg.engine.moments import Moments
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.proposal import hessian_for, propose
-from jaxreg.engine.shortcut import Shortcut, reevaluated
+from jaxreg.engine.shortcut import PATIENCE, Shortcut, reevaluated, suits_single_precision
 from jaxreg.engine.spectral import Spectral
 from jaxreg.engine.survey import Survey
 from jaxreg.engine.window import Goal, Trial, Window, open_window
@@ -85,6 +85,8 @@ class Rounds:
         if bases is not None:
             hessian = bases.added_to(hessian, pulse)
         method = plan.method(len(window.age), int(pulse.support))
+        if isinstance(method, FirstOrder) and plan.may_hurry and pulse.age < PATIENCE:
+            method = replace(method, hasty=suits_single_precision(self.batch, self.goal))
         self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)
         if survey is not None:

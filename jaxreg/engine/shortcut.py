@@ -4,11 +4,9 @@ Both only steer the steps and blur the gradient by far less than the tolerance. 
 for good as soon as a lane is slow to converge.
 """
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg._jax import program, to_host
+from jaxreg._jax import program, single_precision, to_host
 from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse
 from jaxreg.engine.batch import Batch
@@ -25,9 +23,9 @@ LEAST_TOL, VARIANCE_RANGE, LARGEST_LOSS_OVER_HEIGHT = 1e-7, (1e-12, 1e12), 4
 
 
 class Shortcut:
-    def __init__(self, plan: Plan, batch: Batch, single_precision: bool) -> None:
+    def __init__(self, plan: Plan, batch: Batch, rounded: bool) -> None:
         self._plan, self._batch = plan, batch
-        self.problem = _in_single_precision(batch.problem) if single_precision else batch.problem
+        self.problem = _in_single_precision(batch.problem) if rounded else batch.problem
         self._hessian: tuple[StoredHessian, Reference] | None = None
         self._cursor = 0  # Where the window was when the Hessian was taken.
 
@@ -35,13 +33,7 @@ class Shortcut:
     def if_suitable(cls, plan: Plan, batch: Batch, goal: Goal) -> "Shortcut | None":
         if not (plan.may_share_hessian and folds_are_alike(batch, goal)):
             return None
-        variance, tol, loss, height = to_host(
-            (batch.variance, goal.tol, batch.null.loss[:, 0], batch.baseline.height)
-        )
-        sizes = np.append(variance[variance > 0], height)
-        in_range = np.all((sizes > VARIANCE_RANGE[0]) & (sizes < VARIANCE_RANGE[1]))
-        resolved = tol >= LEAST_TOL and np.all(np.abs(loss) <= LARGEST_LOSS_OVER_HEIGHT * height)
-        return cls(plan, batch, bool(in_range and resolved and plan.may_round_data))
+        return cls(plan, batch, plan.may_round_data and suits_single_precision(batch, goal))
 
     def hessian(self, window: Window, pulse: Pulse) -> tuple[StoredHessian, Reference]:
         if self._hessian is None or is_stale(self._plan, self._cursor, pulse):
@@ -51,6 +43,16 @@ class Shortcut:
 
     def is_spent(self, pulse: Pulse) -> bool:
         return bool(pulse.age >= PATIENCE)
+
+
+def suits_single_precision(batch: Batch, goal: Goal) -> bool:
+    variance, tol, loss, height = to_host(
+        (batch.variance, goal.tol, batch.null.loss[:, 0], batch.baseline.height)
+    )
+    sizes = np.append(variance[variance > 0], height)
+    in_range = np.all((sizes > VARIANCE_RANGE[0]) & (sizes < VARIANCE_RANGE[1]))
+    resolved = tol >= LEAST_TOL and np.all(np.abs(loss) <= LARGEST_LOSS_OVER_HEIGHT * height)
+    return bool(in_range and resolved)
 
 
 def folds_are_alike(batch: Batch, goal: Goal) -> bool:
@@ -70,7 +72,7 @@ def is_stale(plan: Plan, cursor: int, pulse: Pulse) -> bool:
 
 @program()
 def _in_single_precision(problem: Problem) -> Problem:
-    return jax.tree.map(lambda a: a if a.dtype == bool else a.astype(jnp.float32), problem)
+    return single_precision(problem)
 
 
 @program()

@@ -18,6 +18,7 @@ class State(NamedTuple):
     ahead: Array  # Where the next step starts, which momentum puts beyond `params`.
     momentum: Array
     rate: Array
+    gradients: tuple[Array, Array] | None = None  # At `params` and `ahead`, of a quadratic.
 
 
 @pytree
@@ -44,27 +45,30 @@ class ProximalGradient(Solver):
 
     def init(self, problem: Composite, params: Array) -> State:
         rate = jnp.asarray(1 if self.learning_rate is None else self.learning_rate, params.dtype)
-        return State(params, jnp.full_like(params, jnp.inf), params, jnp.ones_like(rate), rate)
+        gradients = (jax.grad(problem.smooth)(params),) * 2 if problem.quadratic else None
+        unknown = jnp.full_like(params, jnp.inf)
+        return State(params, unknown, params, jnp.ones_like(rate), rate, gradients)
 
     def step(self, problem: Composite, state: State) -> State:
-        steps = state.rate / problem.metric**2
-        gradient = jax.grad(problem.smooth)(state.ahead)
+        steps, slope_at = state.rate / problem.metric**2, jax.grad(problem.smooth)
+        gradient = slope_at(state.ahead) if state.gradients is None else state.gradients[1]
         params = problem.prox(state.ahead - steps * gradient, steps)
-        move = params - state.ahead
-        gradient_change = jax.grad(problem.smooth)(params) - gradient
-        moved = self._with_momentum(problem, state, params, gradient_change - move / steps)
+        move, reached = params - state.ahead, slope_at(params)
+        momentum, overshoot = self._momentum(problem, state, params)
+
+        def beyond(new: Array, old: Array) -> Array:
+            return new + overshoot * (new - old) if self.accelerated else new
+
+        gradients = state.gradients and (reached, beyond(reached, state.gradients[0]))
+        optimality, ahead = reached - gradient - move / steps, beyond(params, state.params)
+        moved = State(params, optimality, ahead, momentum, state.rate, gradients)
         if self.learning_rate is not None:
             return moved
-        return backtrack(state, moved, move, steps, gradient, gradient_change)
+        return backtrack(state, moved, move, steps, gradient, reached - gradient)
 
-    def _with_momentum(
-        self, problem: Composite, state: State, params: Array, optimality: Array
-    ) -> State:
-        if not self.accelerated:
-            return state._replace(params=params, optimality=optimality, ahead=params)
-        progress = params - state.params
-        uphill = jnp.sum((state.ahead - params) * progress * problem.metric**2) > 0
+    def _momentum(self, problem: Composite, state: State, params: Array) -> tuple[Array, Array]:
+        """Its new value, and the share of the last move by which the next step starts ahead."""
+        uphill = jnp.sum((state.ahead - params) * (params - state.params) * problem.metric**2) > 0
         previous = jnp.where(uphill, 1, state.momentum)
         momentum = (1 + jnp.sqrt(1 + 4 * previous**2)) / 2
-        ahead = params + (previous - 1) / momentum * progress
-        return State(params, optimality, ahead, momentum, state.rate)
+        return momentum, (previous - 1) / momentum

@@ -1,0 +1,145 @@
+"""Solve a path on the likely columns of a wide sparse matrix, and check it on all of them.
+
+A round costs several numbers for every column of every lane, which would dwarf the products. So
+the grid is taken in stretches, each through the usual rounds on a narrower matrix. A stretch is
+solved again if any column that was left out should have come into use.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxreg._jax import AnyArray, program, safe_divide, to_host
+from jaxreg.design import Sparse
+from jaxreg.engine.batch import Batch, Lanes, Status
+from jaxreg.engine.plan import FEWEST_SCREENED, Plan
+from jaxreg.engine.problem import Point
+from jaxreg.engine.regularizer import Regularizer
+from jaxreg.engine.rounds import Rounds
+from jaxreg.engine.stopping import Stop
+from jaxreg.engine.window import Goal, open_window
+
+MARGIN = 0.8  # A column is kept if it would come into use at this share of the least alpha.
+# Each width compiles its own rounds, so widths double only once products are what costs.
+DOUBLING_FROM = 8192
+
+
+class Narrowed(NamedTuple):
+    columns: np.ndarray
+    batch: Batch
+
+
+@dataclass(frozen=True)
+class Screening:
+    plan: Plan
+    batch: Batch
+    goal: Goal
+    stop: Stop | None
+
+    def run(self, start: Point, has_minimum: Array, on_progress: Callable[[int], None]) -> Lanes:
+        plan, alphas = self.plan, to_host(self.goal.alphas)
+        _, results = open_window(start, has_minimum, 1, len(alphas))
+        thresholds = to_host(_thresholds_at(self.batch.regularizer, start))
+        narrowed, done, missed = None, 0, np.zeros(plan.p, bool)
+        coef, intercept = to_host((start.coef, start.intercept))
+        while done < len(alphas) and not self._has_stopped(results, done):
+            own = alphas[np.minimum(done + np.arange(plan.stretch), len(alphas) - 1)]
+            needed = missed | coef.any((0, 1))
+            narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own[-1])
+            found = self._solve(narrowed, own, coef, intercept, has_minimum)
+            results, thresholds, wanted = _check(
+                self.batch, own, narrowed.columns, found, results, done
+            )
+            thresholds, wanted, found = to_host((thresholds, wanted, found))
+            missed |= wanted
+            lane = 0 if wanted.any() else len(own) - 1
+            coef, intercept = np.zeros_like(coef), found.intercept[:, [lane]]
+            coef[..., narrowed.columns] = found.coef[:, [lane]]
+            has_minimum = jax.device_put(found.status[:, lane] != Status.NO_MINIMUM)
+            done += 0 if wanted.any() else len(own)
+            on_progress(min(done, len(alphas)))
+        return results
+
+    def _narrowed(self, last: Narrowed | None, thresholds: np.ndarray, alpha: float) -> Narrowed:
+        """The last one, if it still has every likely column."""
+        likely, p = np.flatnonzero(~(thresholds < MARGIN * alpha)), self.plan.p
+        if last is not None and np.isin(likely, last.columns).all():
+            return last
+        width = FEWEST_SCREENED if last is None else len(last.columns)
+        while width < len(likely):
+            width *= 4 if width < DOUBLING_FROM else 2
+        if 3 * width > 2 * p:
+            return Narrowed(np.arange(p), self.batch)
+        columns = np.sort(np.argpartition(thresholds, -width)[-width:])
+        problem = self.batch.problem
+        assert isinstance(problem.X, Sparse)
+        problem = replace(problem, X=problem.X.narrowed(columns))
+        return Narrowed(columns, Batch(problem, *_on_columns(self.batch[1:], columns)))
+
+    def _solve(
+        self, on: Narrowed, alphas: np.ndarray, coef: np.ndarray, intercept: AnyArray, exists: Array
+    ) -> Lanes:
+        plan = replace(self.plan, p=len(on.columns), n_alphas=len(alphas))
+        goal = self.goal._replace(regularizer=on.batch.regularizer, alphas=jax.device_put(alphas))
+        start = _evaluate(on.batch, coef[..., on.columns], intercept)
+        return Rounds(plan, on.batch, goal).run(start, exists)[1]
+
+    def _has_stopped(self, results: Lanes, done: int) -> bool:
+        if self.stop is None:
+            return False
+        return self.stop.length <= done or self.stop.n_within(to_host(results.coef)[0]) < done
+
+
+def _thresholds(regularizer: Regularizer, gradient: Array) -> Float[Array, "lanes p"]:
+    """The alpha below which each column would leave zero, if its gradient stayed as it is."""
+    push = jax.vmap(regularizer.push)(gradient)
+    return jnp.where(push > 0, push * safe_divide(1, regularizer.l1, jnp.inf)[None], 0)
+
+
+@program()
+def _thresholds_at(regularizer: Regularizer, point: Point) -> Float[Array, " p"]:
+    return jax.vmap(_thresholds)(regularizer, point.gradient).max((0, 1))
+
+
+@program()
+def _on_columns(rest: tuple, columns: AnyArray) -> tuple:
+    """All of a batch but its problem."""
+    regularizer, mean, variance, baseline, null, has_minimum = rest
+    null = null._replace(coef=null.coef[..., columns], gradient=null.gradient[..., columns])
+    regularizer = jax.vmap(lambda own: own.take(columns))(regularizer)
+    return regularizer, mean[:, columns], variance[:, columns], baseline, null, has_minimum
+
+
+@program()
+def _evaluate(batch: Batch, coef: AnyArray, intercept: AnyArray) -> Point:
+    return batch.problem.evaluate(coef, intercept)
+
+
+@program(donate_argnames="results")
+def _check(
+    batch: Batch, alphas: AnyArray, columns: AnyArray, found: Lanes, results: Lanes, first: int
+) -> tuple[Lanes, Array, Array]:
+    """Store the lanes. Also gives the thresholds at the last alpha, and the columns missed."""
+    p, places = batch.mean.shape[1], first + jnp.arange(len(alphas))
+
+    def for_fold(fold: Array, state: tuple[Lanes, Array, Array]) -> tuple[Lanes, Array, Array]:
+        results, thresholds, missed = state
+        own, regularizer = jax.tree.map(lambda leaf: leaf[fold], (found, batch.regularizer))
+        own = own._replace(coef=jnp.zeros((len(alphas), p), own.coef.dtype).at[:, columns].set(own.coef))
+        results = jax.tree.map(lambda a, new: a.at[fold, places].set(new, mode="drop"), results, own)
+        if len(columns) == p:
+            return results, thresholds, missed
+        point = batch.problem.only(fold).evaluate(own.coef[None], own.intercept[None])
+        by_lane = _thresholds(regularizer, point.gradient[0])
+        exceeds = (by_lane > alphas[:, None]) & (own.status == Status.CONVERGED)[:, None]
+        return results, jnp.fmax(thresholds, by_lane[-1]), missed | exceeds.any(0)
+
+    empty = results, jnp.zeros_like(batch.mean[0]), jnp.zeros(p, bool)
+    results, thresholds, missed = lax.fori_loop(0, len(found.status), for_fold, empty)
+    return results, thresholds, missed.at[columns].set(False)
