@@ -84,6 +84,7 @@ def _solve_target(
         if solved.paths.start == 0:
             on_all_rows = [(*to_fit(request, target, blend), solved.stopped) for blend in blends]
         scores.append([scorer and scorer.of_batch(request, target, blend) for blend in blends])
+        del solved, blends
     scores = jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *scores)
     return [Paths(*found, own) for found, own in zip(on_all_rows, scores, strict=True)]
 

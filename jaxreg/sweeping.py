@@ -73,6 +73,7 @@ def sweep(
                 limits = limits._replace(stop=stop._replace(max_features=plan.p, length=n_within))
             solved = _cut(request, index, solved, n_within)
         yield solved
+        del solved, lanes  # Or two batches would be held at once.
 
 
 def _cut(request: Request, index: int, solved: Solved, n_within: AnyArray) -> Solved:

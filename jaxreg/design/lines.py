@@ -79,6 +79,13 @@ class Lines:
             by_piece, self.owners, len(self), indices_are_sorted=True, mode="promise_in_bounds"
         )
 
+    def only(self, lines: Int[Array, " k"], size: int) -> tuple[Self, Array]:
+        """Those lines in `size` pieces, and whether that was room enough."""
+        shifts, ends = self._extents(lines, True)
+        which, places, values = self._pieces(shifts, ends, jnp.arange(size, dtype=jnp.int32))
+        starts = jnp.append(jnp.int32(0), ends)
+        return type(self)(values, places, which, starts, self.lanes_at_once), ends[-1] <= size
+
     def visit(
         self, lines: Int[Array, " k"], update: Callable[..., T], state: T, wanted: Any = True
     ) -> T:
@@ -86,19 +93,27 @@ class Lines:
 
         `which` is each piece's position in `lines`. The cost follows those lines' own entries.
         """
-        first = take(self.starts, lines)
-        counts = jnp.where(wanted, take(self.starts, lines + 1) - first, 0)
-        ends, size = jnp.cumsum(counts, dtype=jnp.int32), min(TILE_PIECES, len(self.owners))
+        (shifts, ends), size = self._extents(lines, wanted), min(TILE_PIECES, len(self.owners))
 
         def for_tile(index: Array, state: T) -> T:
             numbers = index * size + jnp.arange(size, dtype=jnp.int32)
-            which = jnp.searchsorted(ends[:-1], numbers, "right", method="scan_unrolled")
-            real = numbers < ends[-1]
-            pieces = jnp.where(real, take(first + counts - ends, which) + numbers, 0)
-            values = jnp.where(real[:, None], take(self.values, pieces), 0)
-            return update(state, which, take(self.places, pieces), values)
+            return update(state, *self._pieces(shifts, ends, numbers))
 
         return lax.fori_loop(0, -(-ends[-1] // size), for_tile, state)
+
+    def _extents(self, lines: Array, wanted: Any) -> tuple[Array, Array]:
+        """With their pieces laid end to end: how far each line has moved, and where it ends."""
+        first = take(self.starts, lines)
+        counts = jnp.where(wanted, take(self.starts, lines + 1) - first, 0)
+        ends = jnp.cumsum(counts, dtype=jnp.int32)
+        return first + counts - ends, ends
+
+    def _pieces(self, shifts: Array, ends: Array, numbers: Array) -> tuple[Array, Array, Array]:
+        which = jnp.searchsorted(ends[:-1], numbers, "right", method="scan_unrolled")
+        real = numbers < ends[-1]
+        pieces = jnp.where(real, take(shifts, which) + numbers, 0)
+        values = jnp.where(real[:, None], take(self.values, pieces), 0)
+        return which, take(self.places, pieces), values
 
 
 def take(array: Array, index: Array) -> Array:

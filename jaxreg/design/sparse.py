@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Self
 
 import jax
@@ -41,6 +42,11 @@ class Sparse(Design):
 
     def take_columns(self, columns: Int[Array, " k"] | None) -> Design:
         return self if columns is None else _DenseBlocks(self, columns)
+
+    def on_rows(self, rows: Int[Array, " m"]) -> Callable[[Array], Array]:
+        their_share = len(self.rows.owners) * len(rows) // self.shape[0]
+        part, fits = self.rows.only(rows, their_share + their_share // 4 + 1)
+        return partial(lax.cond, fits, part.times, Design.on_rows(self, rows))
 
     def narrowed(self, columns: np.ndarray) -> "Sparse":
         """A sparse matrix of its own, made on the host, whose products cost only its entries."""

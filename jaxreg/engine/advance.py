@@ -41,7 +41,7 @@ class _Outcome(NamedTuple):
     anywhere: Array  # And on what all columns could.
 
 
-@program(static_argnames="quadratic", donate_argnames=("window", "results"))
+@program(static_argnames=("quadratic", "hasty"), donate_argnames=("window", "results"))
 def advance(
     smooth: Smooth,
     goal: Goal,
@@ -49,6 +49,7 @@ def advance(
     trials: list[Trial],
     results: Lanes,
     quadratic: bool,
+    hasty: bool,
 ) -> tuple[Window, Lanes, Pulse]:
     """`trials` are for consecutive groups of folds, the last of which may be padded."""
     trial = _joined(window, trials)
@@ -60,6 +61,11 @@ def advance(
         trial = shortened(goal, window, trial, start, stride)
     tried = smooth.evaluate(_put(old.coef, columns, trial.coef), trial.intercept)
     outcome = _measure(goal, window, trial, start, tried, smooth.resolution, quadratic)
+    if quadratic and hasty:  # The model is the objective, so no second round need confirm it.
+        full_step = window.damping == 1
+        outcome = outcome._replace(
+            remaining=jnp.where(full_step, trial.shortfall, outcome.remaining)
+        )
     # Refused steps are undone in the trial's array, so that no second one is needed.
     kept = _put(tried.coef, columns, select(outcome.accepted, trial.coef, start))
     point = select(outcome.accepted, tried, old)._replace(coef=kept)

@@ -10,14 +10,13 @@ from jax import Array
 
 from jaxreg._jax import dot, safe_divide, single_precision
 from jaxreg.engine.batch import spread_of
-from jaxreg.engine.curvature import FromRows, Hessian, RowHessian
+from jaxreg.engine.curvature import FromRows, Hessian
 from jaxreg.engine.model import Minimizers, Models
 from jaxreg.solvers.base import Composite, iterate
 from jaxreg.solvers.proximal_gradient import ProximalGradient, State
 
 # A hasty solve takes no direction to curve by less than this share of the last step's.
 FLATTEST = 1e-3
-SINGLE_PRECISION_FLOOR = 1e-6  # Of the subgradient, as a share of the distance moved.
 
 
 def excess_estimate(params: Array, subgradient: Array, metric: Array, height: Array) -> Array:
@@ -35,15 +34,22 @@ class FirstOrder:
     matrix_free: bool
     steps_per_round: int
     steps_per_check: int
-    hasty: bool = False  # Products are in single precision, and curvature may end the steps.
+    hasty: bool = False  # Steps are in single precision, and their curvature may end them.
     working_set: None = None
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
+        if not self.hasty:
+            return self._solve_lanes(models, hessian, fold)
+        found = self._solve_lanes(*single_precision((models, hessian)), fold)
+        dtype = models.coef.dtype
+        coef, bend, shortfall = (a.astype(dtype) for a in (found.coef, found.bend, found.shortfall))
+        return Minimizers(coef, bend, found.n_steps, shortfall)
+
+    def _solve_lanes(self, models: Models, hessian: Hessian, fold: Array) -> Minimizers:
         if self.matrix_free and isinstance(hessian, FromRows):
             times, diagonal = hessian.operator(fold)
-            times = _in_single_precision(hessian, fold) if self.hasty else times
         else:
             H = hessian.block(fold, None)
             times, diagonal = partial(dot, H), jnp.diagonal(H)
@@ -55,12 +61,12 @@ class FirstOrder:
         self, models: Models, times: Callable[[Array], Array], spread: Array, i: Array, limit: Array
     ) -> Minimizers:
         regularizer, start, alpha = models.regularizer, models.coef[i], models.alphas[i]
-        stiffness = models.stiffness[i]
+        gradient, stiffness = models.gradient[i], models.stiffness[i]
 
         def smooth(w: Array) -> Array:
             # Only its gradient is used, which this way costs one product and not two.
             bent = jax.lax.stop_gradient(stiffness * times(w - start))
-            return jnp.sum((models.gradient[i] + bent) * (w - start))
+            return jnp.sum((gradient + bent) * (w - start))
 
         def shortfall(state: State) -> Array:
             estimate = excess_estimate(state.params, state.optimality, metric, models.height)
@@ -71,26 +77,20 @@ class FirstOrder:
             by_ridge = safe_divide(state.optimality**2, 2 * alpha * regularizer.l2, jnp.inf)
             return jnp.fmin(estimate, jnp.sum(by_ridge))
 
-        def finished(state: State) -> Array:
-            near = shortfall(state) <= models.target[i] / 2
-            if not self.hasty:
-                return near
-            noise = SINGLE_PRECISION_FLOOR * jnp.linalg.norm((state.params - start) * metric)
-            return near | (jnp.linalg.norm(state.optimality / metric) < noise)
-
         metric = regularizer.metric(spread * jnp.sqrt(stiffness))
-        problem = Composite(smooth, partial(regularizer.prox, alpha=alpha), metric, quadratic=True)
+        problem = Composite(smooth, partial(regularizer.prox, alpha=alpha), metric)
         solver = ProximalGradient()
-        first = solver.init(problem, start)
-        state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
-        move = state.params - start
-        return Minimizers(state.params, jnp.sum(move * times(move)), n_steps, shortfall(state))
-
-
-def _in_single_precision(hessian: FromRows, fold: Array) -> Callable[[Array], Array]:
-    assert isinstance(hessian, RowHessian)
-    rounded = single_precision(hessian)
-    return lambda w: rounded.times(fold, w.astype(jnp.float32)).astype(w.dtype)
+        state, n_steps = iterate(
+            solver,
+            problem,
+            solver.init(problem, start)._replace(gradients=(gradient, gradient)),
+            lambda state: shortfall(state) <= models.target[i] / 2,
+            limit,
+            self.steps_per_check,
+        )
+        assert state.gradients is not None
+        bend = jnp.sum((state.params - start) * (state.gradients[0] - gradient)) / stiffness
+        return Minimizers(state.params, jnp.maximum(bend, 0), n_steps, shortfall(state))
 
 
 def _excess_by_curvature(state: State, metric: Array) -> Array:

@@ -27,7 +27,8 @@ class Pivoting:
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        H, regularizer = hessian.block(fold, columns), models.regularizer
+        regularizer, idle = models.regularizer, jnp.diag(jnp.ones_like(models.coef[0]))
+        H = lax.cond(models.active.any(), lambda: hessian.block(fold, columns), lambda: idle)
         # The tableau holds a middling ridge term, and refinement makes up each lane's difference.
         strength = models.alphas / models.stiffness
         strongest = jnp.max(strength, where=models.active, initial=0)

@@ -1,6 +1,5 @@
 """Choose a method, a window and a batch size from the shape of the problem and its penalty."""
 
-import os
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple, Self
@@ -24,6 +23,7 @@ WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 ALWAYS_ALL_COLUMNS = 256
 TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
+LARGEST_SPARSE_SET = 512
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
 MAX_SURVEYED = 2048  # Columns, as each fold then holds its whole Hessian.
 FEWEST_SCREENED = 128  # Columns that are kept of a wide sparse matrix.
@@ -157,7 +157,7 @@ class Plan:
         sizes = WORKING_SETS
         if self.storage is Storage.SPARSE:  # Its Hessians are dear, and its products cheap.
             whole, ample = WORKING_SETS[0], 0
-            sizes = [s for s in sizes if s <= int(os.environ.get("K", 512))]
+            sizes = [size for size in sizes if size <= LARGEST_SPARSE_SET]
         if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
             return p
         needed = min(1.2 * max(support, ample) + 20, p)
@@ -208,7 +208,9 @@ class Plan:
     def may_hurry(self) -> bool:
         """Whether FISTA may start out `hasty`, as only it can solve so large a sparse model."""
         large = self.storage is Storage.SPARSE and self.p > WORKING_SETS[-1]
-        return large and self.kind != Kind.CUSTOM and self.outputs is None and not self.traced
+        # Single precision can neither land on a bound nor polish a lone fit.
+        plain = self.kind != Kind.CUSTOM and self.outputs is None and not self.bounded
+        return large and plain and self.n_alphas > 1 and not self.traced
 
     @property
     def may_survey(self) -> bool:
@@ -225,7 +227,7 @@ class Plan:
     @property
     def stretch(self) -> int:
         """The alphas that are solved between two such checks."""
-        return min(self.n_alphas, self._usual_window)
+        return min(self.n_alphas, self._usual_window * (1 if self.least_squares else 2))
 
     def fold_groups(self, n_folds: int) -> np.ndarray:
         """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
@@ -255,7 +257,7 @@ class Plan:
         if self.storage is Storage.STREAMED:
             return self.tuning.memory // 4
         if self.storage is Storage.SPARSE:
-            return max(4 * self.tuning.lane_bytes, 16 * (self.entries or 0))
+            return max(4 * self.tuning.lane_bytes, 32 * (self.entries or 0))
         return max(self.tuning.lane_bytes, 4 * self.n * self.columns)
 
     def folds_per_batch(self, n_folds: int) -> int:
@@ -264,6 +266,7 @@ class Plan:
             return n_folds
         by_row = (2 if self.may_survey else ROW_ARRAYS) * self._etas
         numbers = by_row + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
+        numbers += self.entries or 0  # A fold may square or round those of a sparse `X`.
         return even_share(n_folds, self.budget // (8 * numbers))
 
     @property

@@ -85,7 +85,10 @@ class Regularizer:
 
     def push(self, gradient: Array) -> Array:
         """How hard the loss drives each coefficient from zero, in a direction that it may take."""
-        rising, falling = jnp.where(self.upper > 0, -gradient, 0), jnp.where(self.lower < 0, gradient, 0)
+        rising, falling = (
+            jnp.where(self.upper > 0, -gradient, 0),
+            jnp.where(self.lower < 0, gradient, 0),
+        )
         return jnp.maximum(jnp.maximum(rising, falling), 0)
 
     def violation(self, w: Array, gradient: Array, alpha: Array) -> Array:

@@ -85,13 +85,18 @@ class Rounds:
         if bases is not None:
             hessian = bases.added_to(hessian, pulse)
         method = plan.method(len(window.age), int(pulse.support))
-        if isinstance(method, FirstOrder) and plan.may_hurry and pulse.age < PATIENCE:
-            method = replace(method, hasty=suits_single_precision(self.batch, self.goal))
+        hasty = isinstance(method, FirstOrder) and self._may_hurry(pulse)
+        method = replace(method, hasty=True) if hasty else method
         self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)
         if survey is not None:
             smooth = survey.evaluated(window, trials, pulse)
-        return advance(smooth, self.goal, window, trials, results, plan.least_squares)
+        return advance(smooth, self.goal, window, trials, results, plan.least_squares, hasty)
+
+    def _may_hurry(self, pulse: Pulse) -> bool:
+        if not self.plan.may_hurry or pulse.age >= PATIENCE:
+            return False
+        return to_host(self.goal.alphas).all() and suits_single_precision(self.batch, self.goal)
 
     def _propose(
         self, method: Method, hessian: Hessian, reference: Reference | None, window: Window

@@ -7,6 +7,7 @@ solved again if any column that was left out should have come into use.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -46,24 +47,24 @@ class Screening:
         plan, alphas = self.plan, to_host(self.goal.alphas)
         _, results = open_window(start, has_minimum, 1, len(alphas))
         thresholds = to_host(_thresholds_at(self.batch.regularizer, start))
-        narrowed, done, missed = None, 0, np.zeros(plan.p, bool)
-        coef, intercept = to_host((start.coef, start.intercept))
+        status = np.where(to_host(has_minimum), Status.RUNNING, Status.NO_MINIMUM)[:, None]
+        last = Lanes(*to_host((start.coef, start.intercept)), 0 * status, status)
+        narrowed, missed = None, np.zeros(plan.p, bool)
+        # The first stretch is the short one, as its idle lanes cost least.
+        done = -(-len(alphas) % plan.stretch)
         while done < len(alphas) and not self._has_stopped(results, done):
-            own = alphas[np.minimum(done + np.arange(plan.stretch), len(alphas) - 1)]
-            needed = missed | coef.any((0, 1))
+            own = alphas[np.maximum(done + np.arange(plan.stretch), 0)]
+            needed = missed | last.coef.any((0, 1))
             narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own[-1])
-            found = self._solve(narrowed, own, coef, intercept, has_minimum)
-            results, thresholds, wanted = _check(
-                self.batch, own, narrowed.columns, found, results, done
-            )
-            thresholds, wanted, found = to_host((thresholds, wanted, found))
+            found = self._solve(narrowed, own, last)
+            results, *checked = _check(self.batch, own, narrowed, found, results, done)
+            thresholds, wanted = to_host(checked)
             missed |= wanted
-            lane = 0 if wanted.any() else len(own) - 1
-            coef, intercept = np.zeros_like(coef), found.intercept[:, [lane]]
-            coef[..., narrowed.columns] = found.coef[:, [lane]]
-            has_minimum = jax.device_put(found.status[:, lane] != Status.NO_MINIMUM)
-            done += 0 if wanted.any() else len(own)
-            on_progress(min(done, len(alphas)))
+            if wanted.any():
+                last = _widened(found, narrowed, plan.p, slice(plan.window))
+            else:
+                last, done = _widened(found, narrowed, plan.p, slice(-1, None)), done + len(own)
+                on_progress(done)
         return results
 
     def _narrowed(self, last: Narrowed | None, thresholds: np.ndarray, alpha: float) -> Narrowed:
@@ -82,18 +83,25 @@ class Screening:
         problem = replace(problem, X=problem.X.narrowed(columns))
         return Narrowed(columns, Batch(problem, *_on_columns(self.batch[1:], columns)))
 
-    def _solve(
-        self, on: Narrowed, alphas: np.ndarray, coef: np.ndarray, intercept: AnyArray, exists: Array
-    ) -> Lanes:
+    def _solve(self, on: Narrowed, alphas: np.ndarray, last: Lanes) -> Lanes:
         plan = replace(self.plan, p=len(on.columns), n_alphas=len(alphas))
         goal = self.goal._replace(regularizer=on.batch.regularizer, alphas=jax.device_put(alphas))
-        start = _evaluate(on.batch, coef[..., on.columns], intercept)
-        return Rounds(plan, on.batch, goal).run(start, exists)[1]
+        start = _evaluate(on.batch, last.coef[..., on.columns], last.intercept)
+        has_minimum = jax.device_put(last.status[:, 0] != Status.NO_MINIMUM)
+        return Rounds(plan, on.batch, goal).run(start, has_minimum)[1]
 
     def _has_stopped(self, results: Lanes, done: int) -> bool:
         if self.stop is None:
             return False
         return self.stop.length <= done or self.stop.n_within(to_host(results.coef)[0]) < done
+
+
+def _widened(found: Lanes, on: Narrowed, p: int, lanes: slice) -> Lanes:
+    """Some of the lanes, on the host and on all `p` columns."""
+    found = jax.tree.map(lambda leaf: leaf[:, lanes], to_host(found))
+    coef = np.zeros((*found.status.shape, p))
+    coef[..., on.columns] = found.coef
+    return found._replace(coef=coef)
 
 
 def _thresholds(regularizer: Regularizer, gradient: Array) -> Float[Array, "lanes p"]:
@@ -123,20 +131,26 @@ def _evaluate(batch: Batch, coef: AnyArray, intercept: AnyArray) -> Point:
 
 @program(donate_argnames="results")
 def _check(
-    batch: Batch, alphas: AnyArray, columns: AnyArray, found: Lanes, results: Lanes, first: int
+    batch: Batch, alphas: AnyArray, on: Narrowed, found: Lanes, results: Lanes, first: int
 ) -> tuple[Lanes, Array, Array]:
     """Store the lanes. Also gives the thresholds at the last alpha, and the columns missed."""
-    p, places = batch.mean.shape[1], first + jnp.arange(len(alphas))
+    p, columns = batch.mean.shape[1], on.columns
+    places = first + jnp.arange(len(alphas))
+
+    def store(fold: Array, into: Array, new: Array) -> Array:
+        return into.at[fold, places].set(new, mode="drop", wrap_negative_indices=False)
 
     def for_fold(fold: Array, state: tuple[Lanes, Array, Array]) -> tuple[Lanes, Array, Array]:
         results, thresholds, missed = state
         own, regularizer = jax.tree.map(lambda leaf: leaf[fold], (found, batch.regularizer))
-        own = own._replace(coef=jnp.zeros((len(alphas), p), own.coef.dtype).at[:, columns].set(own.coef))
-        results = jax.tree.map(lambda a, new: a.at[fold, places].set(new, mode="drop"), results, own)
+        coef = jnp.zeros((len(alphas), p), own.coef.dtype).at[:, columns].set(own.coef)
+        widened = own._replace(coef=coef)
+        results = jax.tree.map(partial(store, fold), results, widened)
         if len(columns) == p:
             return results, thresholds, missed
-        point = batch.problem.only(fold).evaluate(own.coef[None], own.intercept[None])
-        by_lane = _thresholds(regularizer, point.gradient[0])
+        problem = on.batch.problem.only(fold)
+        terms = jax.vmap(problem.terms)(problem.eta(own.coef, own.intercept)[:, None])
+        by_lane = _thresholds(regularizer, batch.problem.X.transposed_times(terms.slope[:, 0]))
         exceeds = (by_lane > alphas[:, None]) & (own.status == Status.CONVERGED)[:, None]
         return results, jnp.fmax(thresholds, by_lane[-1]), missed | exceeds.any(0)
 

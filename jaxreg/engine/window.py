@@ -78,8 +78,10 @@ class Trial(NamedTuple):
 
 @program(static_argnames=("width", "grid"))
 def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tuple[Window, Lanes]:
-    """The first window, with every lane at `start`, and room for the results."""
-    point = jax.tree.map(lambda leaf: jnp.repeat(leaf, width, 1), start)
+    """The first window, and room for the results. `start` is for all lanes, or for each."""
+    point = start
+    if start.loss.shape[1] != width:
+        point = jax.tree.map(lambda leaf: jnp.repeat(leaf[:, :1], width, 1), start)
     status = jnp.where(has_minimum, Status.RUNNING, Status.NO_MINIMUM).astype(jnp.int32)
     status = jnp.repeat(status[:, None], width, 1)
     zeros = jnp.zeros_like(status)

@@ -32,7 +32,6 @@ class Composite:
     metric: Array  # Each coordinate's scale: its step is the learning rate over this squared.
     penalty: Callable[[Array], Array] = lambda params: jnp.zeros((), params.dtype)
     rows: Rows | None = None
-    quadratic: bool = False  # Then gradients at two points give those on the line through them.
 
     def objective(self, params: Array) -> Array:
         return self.smooth(params) + self.penalty(params)

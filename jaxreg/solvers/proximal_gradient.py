@@ -18,7 +18,8 @@ class State(NamedTuple):
     ahead: Array  # Where the next step starts, which momentum puts beyond `params`.
     momentum: Array
     rate: Array
-    gradients: tuple[Array, Array] | None = None  # At `params` and `ahead`, of a quadratic.
+    # At `params` and at `ahead`. Only for a quadratic, where the second is then found for free.
+    gradients: tuple[Array, Array] | None = None
 
 
 @pytree
@@ -45,9 +46,7 @@ class ProximalGradient(Solver):
 
     def init(self, problem: Composite, params: Array) -> State:
         rate = jnp.asarray(1 if self.learning_rate is None else self.learning_rate, params.dtype)
-        gradients = (jax.grad(problem.smooth)(params),) * 2 if problem.quadratic else None
-        unknown = jnp.full_like(params, jnp.inf)
-        return State(params, unknown, params, jnp.ones_like(rate), rate, gradients)
+        return State(params, jnp.full_like(params, jnp.inf), params, jnp.ones_like(rate), rate)
 
     def step(self, problem: Composite, state: State) -> State:
         steps, slope_at = state.rate / problem.metric**2, jax.grad(problem.smooth)
