@@ -67,7 +67,7 @@ def generated(side: int) -> tuple[Any, np.ndarray, str]:
 def compare(job: SparseJob, rscript: str) -> Record:
     folds = np.random.default_rng(0).permutation(len(job.y)) % N_FOLDS
     model: Any = {"loss": job.loss, "standardize": job.standardize, "alpha_ratio": ALPHA_RATIO}
-    cv, ours = time_jaxreg(lambda: jaxreg.cross_validate(job.X, job.y, folds=folds, **model))
+    cv, ours = time_jaxreg(lambda: jaxreg.cross_validate(job.X, job.y, folds=folds, **model), 600)
     alphas, columns = cv.path.alpha, job.X.tocsc()
     arrays = {name: getattr(columns, name) for name in ("data", "indices", "indptr")}
     with tempfile.TemporaryDirectory() as folder:

@@ -15,9 +15,9 @@ def timed(call: Callable[[], Any]) -> tuple[Any, Record]:
     return result, seconds
 
 
-def time_jaxreg(call: Callable[[], Any]) -> tuple[Any, Record]:
-    """A call of minutes is timed once, compiling included."""
+def time_jaxreg(call: Callable[[], Any], once_above: float = 60) -> tuple[Any, Record]:
+    """A call of more than `once_above` seconds is timed once, compiling included."""
     result, first = timed(call)
-    result, warm = timed(call) if first["seconds"] < 60 else (result, first)
+    result, warm = timed(call) if first["seconds"] < once_above else (result, first)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return result, warm | {"first_seconds": first["seconds"], "peak_mb": peak}

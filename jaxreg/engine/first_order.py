@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._jax import dot, safe_divide, single_precision
+from jaxreg._jax import dot, epsilon, safe_divide, single_precision
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.curvature import FromRows, Hessian
 from jaxreg.engine.model import Minimizers, Models
+from jaxreg.engine.window import SAFETY
 from jaxreg.solvers.base import Composite, iterate
 from jaxreg.solvers.proximal_gradient import ProximalGradient, State
 
@@ -34,7 +35,7 @@ class FirstOrder:
     matrix_free: bool
     steps_per_round: int
     steps_per_check: int
-    hasty: bool = False  # Steps are in single precision, and their curvature may end them.
+    hasty: bool = False  # Steps are in single precision, and end on a sharper estimate.
     working_set: None = None
 
     def minimize(
@@ -71,31 +72,38 @@ class FirstOrder:
         def shortfall(state: State) -> Array:
             estimate = excess_estimate(state.params, state.optimality, metric, models.height)
             if self.hasty:
-                estimate = jnp.fmin(estimate, _excess_by_curvature(state, metric))
+                estimate = jnp.fmin(estimate, _sharper_estimate(state, metric))
             if not regularizer.is_elastic_net:
                 return estimate
             by_ridge = safe_divide(state.optimality**2, 2 * alpha * regularizer.l2, jnp.inf)
             return jnp.fmin(estimate, jnp.sum(by_ridge))
 
+        def finished(state: State) -> Array:
+            near = shortfall(state) <= models.target[i] / 2
+            if not self.hasty:
+                return near
+            rounding = 2 * epsilon(start) * jnp.linalg.norm(state.params * metric)
+            return near | (jnp.linalg.norm(state.optimality / metric) < rounding)
+
         metric = regularizer.metric(spread * jnp.sqrt(stiffness))
         problem = Composite(smooth, partial(regularizer.prox, alpha=alpha), metric)
         solver = ProximalGradient()
-        state, n_steps = iterate(
-            solver,
-            problem,
-            solver.init(problem, start)._replace(gradients=(gradient, gradient)),
-            lambda state: shortfall(state) <= models.target[i] / 2,
-            limit,
-            self.steps_per_check,
-        )
+        first = solver.init(problem, start)._replace(gradients=(gradient, gradient))
+        state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
         assert state.gradients is not None
         bend = jnp.sum((state.params - start) * (state.gradients[0] - gradient)) / stiffness
         return Minimizers(state.params, jnp.maximum(bend, 0), n_steps, shortfall(state))
 
 
-def _excess_by_curvature(state: State, metric: Array) -> Array:
-    """As if the model were strongly convex. Momentum gathers along its flattest directions."""
+def _sharper_estimate(state: State, metric: Array) -> Array:
+    """The excess of a strongly convex model, unless shifting weight between twins could gain more.
+
+    Curvature is read along the momentum, which gathers in the flattest directions. Twin columns
+    leave one with none, but along it no coefficient can give up more than itself.
+    """
     assert state.gradients is not None
     step, change = state.ahead - state.params, state.gradients[1] - state.gradients[0]
-    curvature = safe_divide(jnp.sum(step * change), jnp.sum((step * metric) ** 2))
-    return safe_divide(jnp.sum((state.optimality / metric) ** 2), 2 * FLATTEST * curvature, jnp.inf)
+    curvature = FLATTEST * safe_divide(jnp.sum(step * change), jnp.sum((step * metric) ** 2))
+    curved = safe_divide(jnp.sum((state.optimality / metric) ** 2), 2 * curvature, jnp.inf)
+    # The second is a worst case, so it needs no margin of safety.
+    return jnp.maximum(curved, SAFETY * jnp.sum(jnp.abs(state.optimality * state.params)))

@@ -23,7 +23,7 @@ WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 ALWAYS_ALL_COLUMNS = 256
 TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
-LARGEST_SPARSE_SET = 512
+LARGEST_SPARSE_SET = 512  # Until FISTA proves slow.
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
 MAX_SURVEYED = 2048  # Columns, as each fold then holds its whole Hessian.
 FEWEST_SCREENED = 128  # Columns that are kept of a wide sparse matrix.
@@ -127,7 +127,7 @@ class Plan:
         large = self.outputs is not None and self.p > ALWAYS_ALL_COLUMNS
         return self.kind == Kind.RIDGE and not self.bounded and large
 
-    def method(self, n_folds: int, support: int = 0) -> Method:
+    def method(self, n_folds: int, support: int = 0, slow: bool = False) -> Method:
         """For lanes that use `support` columns. Under a trace that is unknown, so be generous."""
         n, p = self._etas, self.p
         if self._iterates_ridge:
@@ -137,27 +137,27 @@ class Plan:
         if self.kind != Kind.CUSTOM:
             if self.traced or self.kind == Kind.RIDGE:
                 support = min(n, p) if self.kind == Kind.LASSO else p
-            if size := self._working_set(support):
+            if size := self._working_set(support, slow):
                 return Pivoting(size if size < p else None)
         elif self.selection is not None and self.outputs is None:
             block = self.selection.largest_block
             support = min(n * block, p) if self.traced else support
             # There must be room for a whole block to come into use.
-            if size := self._working_set(support + block - 1):
+            if size := self._working_set(support + block - 1, slow):
                 return ActiveNewton(size if size < p else None)
         matrix_free = p > max(min(n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
         matrix_free |= self.outputs is not None or self.storage is Storage.SPARSE
         steps = self._steps_per_round(self.n if matrix_free else p, n_folds)
         return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
 
-    def _working_set(self, support: int) -> int | None:
+    def _working_set(self, support: int, slow: bool) -> int | None:
         """Its size, which may be all the columns; None if the support is too large for any."""
         n, p = self._etas, self.p
         whole, ample = TALL_ALL_COLUMNS if n >= p else ALWAYS_ALL_COLUMNS, min(self.n, 150)
         sizes = WORKING_SETS
         if self.storage is Storage.SPARSE:  # Its Hessians are dear, and its products cheap.
             whole, ample = WORKING_SETS[0], 0
-            sizes = [size for size in sizes if size <= LARGEST_SPARSE_SET]
+            sizes = [size for size in sizes if size <= LARGEST_SPARSE_SET or slow]
         if p <= (TRACED_ALL_COLUMNS if self.traced else whole):
             return p
         needed = min(1.2 * max(support, ample) + 20, p)

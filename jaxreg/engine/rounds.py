@@ -84,7 +84,7 @@ class Rounds:
             hessian, reference = hessian_for(self.batch, self.goal, window)
         if bases is not None:
             hessian = bases.added_to(hessian, pulse)
-        method = plan.method(len(window.age), int(pulse.support))
+        method = plan.method(len(window.age), int(pulse.support), bool(pulse.age >= PATIENCE))
         hasty = isinstance(method, FirstOrder) and self._may_hurry(pulse)
         method = replace(method, hasty=True) if hasty else method
         self._count_products(hessian, method, len(window.age))

@@ -1,0 +1,80 @@
+"""Wide sparse data is solved on its likely columns, and must be right on all of them."""
+
+import numpy as np
+import pytest
+import support
+from numpy.testing import assert_allclose
+from reference import Model, assert_optimal, respond
+from scipy import sparse
+from sklearn.linear_model import Lasso
+
+import jaxreg
+
+P = 900
+ALPHAS = np.geomspace(2, 0.03, 19)
+
+
+def with_a_hidden_column(loss="squared", **options):
+    """The last column says nothing of `y` until the first is in use, and then cancels its noise."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((120, P)) * (rng.random((120, P)) < 0.1)
+    y = respond(loss, 3 * (signal := rng.standard_normal(120)), rng)
+    noise, known = rng.standard_normal(120), np.c_[np.ones(120), y]
+    X[:, -1] = noise - known @ np.linalg.lstsq(known, noise)[0]
+    X[:, 0] = signal + X[:, -1]
+    return Model(X, y, loss, **options)
+
+
+def stored(model):
+    return model.but(X=sparse.csr_array(model.X))
+
+
+def test_a_column_that_was_left_out_is_found():
+    model = with_a_hidden_column()
+    path = support.fit_path(stored(model), ALPHAS)
+    assert path.coef[-1, -1] < -1
+    assert_optimal(model, path[::6])
+    assert_allclose(path.coef, support.fit_path(model, ALPHAS).coef, atol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_folds_bounds_and_free_columns_give_the_dense_result(loss):
+    limits = {"lower": np.r_[-9, 0.1, np.full(P - 2, -9)], "factor": np.r_[1, 1, 0, np.ones(P - 3)]}
+    model = with_a_hidden_column(loss, l1_ratio=0.8, standardize=True, **limits)
+    found, dense = (support.cross_validate(m, ALPHAS, tol=1e-10) for m in (stored(model), model))
+    assert found.fold_converged.all()
+    assert_optimal(model, found.path[::9])
+    assert_allclose(found.path.coef, dense.path.coef, atol=1e-4)
+    assert_allclose(found.fold_errors, dense.fold_errors, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_max_features_ends_the_path_where_it_ends_the_dense_one():
+    model = with_a_hidden_column()
+    found, dense = (support.fit_path(m, ALPHAS, max_features=1) for m in (stored(model), model))
+    assert 0 < len(found) < len(ALPHAS)
+    assert_allclose(found.coef, dense.coef, atol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shrink", "within_reach"), [(0.3, True), (1e-3, True), (1e-5, False), (0.0, True)]
+)
+def test_convergence_is_reported_truly_for_a_large_support_of_twin_columns(shrink, within_reach):
+    """A smaller copy of a column is of no use, but weight leaves it only along a flat direction."""
+    n, rng = 4000, np.random.default_rng(0)
+    half = sparse.random_array((n, 2500), density=0.004, rng=rng, data_sampler=rng.standard_normal)
+    y = half @ rng.standard_normal(2500) + rng.standard_normal(n)
+    alphas = np.abs((y - y.mean()) @ half).max() / n * np.geomspace(0.1, 0.03, 8)
+    X = sparse.hstack([half, (1 - shrink) * half])
+    last = jaxreg.fit_path(X, y, alphas, standardize=False, max_iter=3000)[-1]
+
+    def objective(predicted, coef):
+        return np.mean((y - predicted) ** 2) / 2 + alphas[-1] * np.abs(coef).sum()
+
+    peer = Lasso(alphas[-1], tol=1e-10, max_iter=20_000).fit(half, y)
+    least = objective(peer.predict(half), peer.coef_)
+    excess = objective(X @ last.coef + last.intercept, last.coef) / least - 1
+    assert np.count_nonzero(last.coef) > 1000
+    assert last.converged == (abs(excess) <= 1e-6) == within_reach
