@@ -10,12 +10,12 @@ from jaxreg.minimizing import Minimum, minimize
 from jaxreg.objectives import objective
 from jaxreg.reporting import ConvergenceWarning
 from jaxreg.results import CrossValidation, Fit
+from jaxreg.saving import load
 from jaxreg.selection.criteria import Criteria, information_criteria
 from jaxreg.selection.cross_validation import cross_validate
 from jaxreg.selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxreg.selection.stability import Stability, stability_selection
 from jaxreg.selection.tuning import Tuned, tune
-from jaxreg.storage import load
 
 __all__ = [
     "ConvergenceWarning",

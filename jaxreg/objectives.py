@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import prediction, tuning
+from jaxreg import hardware, prediction
 from jaxreg._jax import AnyArray, namespace, program, to_host
 from jaxreg.design import Design
 from jaxreg.engine.batch import spread_of
@@ -81,7 +81,7 @@ def objective(
 
 
 def _column_spreads(matrix: Matrix, weight: AnyArray, container: Container) -> AnyArray:
-    shape, block_bytes = matrix.padded_shape(rounded=False), tuning.for_array(None).block_bytes
+    shape, block_bytes = matrix.padded_shape(rounded=False), hardware.for_array(None).block_bytes
     design = matrix.design(Order(matrix.centre(weight), weight, shape, block_bytes), container)
     return to_host(_spreads(design, rows_to_device(weight, shape[0], container, 0)))
 

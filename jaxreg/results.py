@@ -265,6 +265,6 @@ class CrossValidation:
 
 
 def _save(result: Fit | CrossValidation, path: PathLike) -> None:
-    from jaxreg import storage  # It builds these types, and so imports this module.
+    from jaxreg import saving  # It builds these types, and so imports this module.
 
-    storage.save(result, path)
+    saving.save(result, path)

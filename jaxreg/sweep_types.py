@@ -13,10 +13,10 @@ from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.joint_lanes import by_output
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.path import HeldOut
-from jaxreg.engine.targets import Solution
 from jaxreg.inputs.request import Request
 from jaxreg.inputs.targets import Target
 from jaxreg.results import Fit
+from jaxreg.sharing.targets import Solution
 
 
 class Folds(Protocol):

@@ -7,7 +7,7 @@ import support
 from numpy.testing import assert_allclose
 from reference import Model, assert_optimal, pairs_of, respond
 
-from jaxreg import tuning
+from jaxreg import hardware
 
 N, P = 203, 12  # The rows divide evenly into neither blocks nor devices.
 WEIGHT = np.r_[0, 0, np.random.default_rng(1).uniform(0.2, 3, N - 2)]
@@ -36,8 +36,8 @@ def assert_matches_the_reference(model, stored):
 
 
 def stream_in_blocks_of(rows, monkeypatch, columns=P):
-    small = replace(tuning.CPU, read_whole_bytes=0, read_bytes=8 * columns * rows)
-    monkeypatch.setattr(tuning, "CPU", small)
+    small = replace(hardware.CPU, read_whole_bytes=0, read_bytes=8 * columns * rows)
+    monkeypatch.setattr(hardware, "CPU", small)
 
 
 class Sliced:

@@ -7,7 +7,7 @@ from reference import Model, respond
 from support import watch_programs
 
 import jaxreg
-from jaxreg import penalties, tuning
+from jaxreg import hardware, penalties
 
 ALPHAS = np.geomspace(0.3, 0.003, 5)
 
@@ -20,7 +20,7 @@ def draw(loss, n, p):
 
 @pytest.fixture
 def accelerator_settings(monkeypatch):
-    monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)
+    monkeypatch.setattr(hardware, "CPU", hardware.ACCELERATOR)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from reference import assert_optimal, pairs_of, simulate
 from support import ALPHAS
 
 import jaxreg
-from jaxreg import penalties, solvers, tuning
+from jaxreg import hardware, penalties, solvers
 from jaxreg.engine import rounds
 from jaxreg.inputs.matrices.in_memory import InMemory
 from jaxreg.selection.choice import choose_lanes
@@ -143,12 +143,12 @@ def test_the_limit_stops_the_work(monkeypatch):
 
     monkeypatch.setattr(rounds, "advance", watched)
     path = support.fit_path(simulate(p=12), 100, max_features=3)
-    assert max(cursors) <= len(np.unique(path.alpha)) + tuning.CPU.window < 50
+    assert max(cursors) <= len(np.unique(path.alpha)) + hardware.CPU.window < 50
 
 
-@pytest.mark.parametrize("lane_bytes", [tuning.CPU.lane_bytes, 1], ids=["one batch", "many"])
+@pytest.mark.parametrize("lane_bytes", [hardware.CPU.lane_bytes, 1], ids=["one batch", "many"])
 def test_the_limit_bounds_the_choice_without_a_warning(monkeypatch, lane_bytes):
-    monkeypatch.setattr(tuning, "CPU", replace(tuning.CPU, lane_bytes=lane_bytes))
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
     model, ids = simulate(p=12), support.fold_ids(60)
     alphas = 3 * ALPHAS
     cv = jaxreg.cross_validate(model.X, model.y, alphas, folds=ids, max_features=3)

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, simulate
 
 import jaxreg
-from jaxreg import _compiled, paths, tuning
+from jaxreg import _compiled, hardware, paths
 
 
 @pytest.mark.parametrize(("loss", "lane_bytes"), [("squared", 1), ("logistic", 30_000)])
@@ -32,7 +32,7 @@ def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss
             yield solved
 
     monkeypatch.setattr(paths, "sweep", watched_sweep)
-    monkeypatch.setattr(tuning, "CPU", replace(tuning.CPU, lane_bytes=lane_bytes))
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
     in_batches = support.cross_validate(model, 5, keep=True, tol=1e-10)
     assert len(batches) >= 3
     assert in_batches.fold_converged.all()

@@ -113,3 +113,24 @@ def test_two_processes_get_the_answer_of_one_device():
     assert_allclose(found["mean_error"], alone.mean_error, rtol=1e-10)
     assert_allclose(found["error"], alone.best.error(X, y), rtol=1e-10)
     assert_allclose(found["coef"], Model(X, y).solve(found["alpha"])[0], atol=1e-8)
+
+
+@pytest.mark.slow
+def test_leave_one_out_gathers_rows_from_an_explicit_mesh():
+    model, ridge = awkward(n=204), {"penalty": jaxreg.penalties.L2(), "folds": "loo"}
+    with jax.enable_x64(True):
+        _, *spread = on_mesh(AxisType.Explicit, model.X, model.y)
+        found = jaxreg.cross_validate(*spread, 3, **ridge)
+    assert_allclose(
+        found.mean_error, jaxreg.cross_validate(model.X, model.y, 3, **ridge).mean_error
+    )
+
+
+@pytest.mark.slow
+def test_nested_cross_validation_takes_sharded_fold_ids():
+    model, ids = awkward(), support.fold_ids(N)
+    found, plain = (
+        jaxreg.nested_cross_validate(model.X, model.y, 3, outer_folds=2, folds=folds)
+        for folds in (jaxreg.shard_rows(ids), ids)
+    )
+    assert_allclose(found.fold_errors, plain.fold_errors)

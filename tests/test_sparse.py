@@ -72,3 +72,11 @@ def test_gradients_go_through_a_fit_to_a_matrix_that_is_closed_over():
     with jax.enable_x64(True):
         slope = jax.jit(jax.grad(lambda a: jaxreg.fit(X, model.y, a).predict(X)[0]))(alpha)
     assert float(slope) == pytest.approx((above - below) / (2 * step), rel=1e-4)
+
+
+def test_a_dense_copy_that_cannot_fit_is_refused_with_a_remedy():
+    X, y = sparse.eye_array(10**6), np.arange(1e6)
+    with pytest.raises(ValueError, match=r"X is sparse.*GB.*positive alphas"):
+        jaxreg.fit(X, y, 0.0)
+    with pytest.raises(ValueError, match=r"X is sparse.*GB.*count of folds"):
+        jaxreg.cross_validate(X, y, [1.0], penalty=penalties.L2(), folds="loo")

@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from reference import simulate
 
 import jaxreg
-from jaxreg import losses, storage
+from jaxreg import losses, saving
 
 rng = np.random.default_rng(0)
 
@@ -178,9 +178,9 @@ def test_files_of_version_1_stay_readable():
 
 
 def test_the_format_covers_every_field():
-    statics = {"loss", "classes", "feature_names", *(f"_{flag}" for flag in storage.FLAGS)}
-    assert {field.name for field in fields(jaxreg.Fit)} == {*storage.FIT_ARRAYS, *statics}
-    stored = {*storage.CV_ARRAYS, *storage.CV_FITS} - {"best_penalty_index"}
+    statics = {"loss", "classes", "feature_names", *(f"_{flag}" for flag in saving.FLAGS)}
+    assert {field.name for field in fields(jaxreg.Fit)} == {*saving.FIT_ARRAYS, *statics}
+    stored = {*saving.CV_ARRAYS, *saving.CV_FITS} - {"best_penalty_index"}
     assert {field.name for field in fields(jaxreg.CrossValidation)} == stored
 
 

@@ -11,7 +11,7 @@ from reference import assert_optimal
 from storages import N, P, Sliced, assert_matches_the_reference, awkward, stream_in_blocks_of
 
 import jaxreg
-from jaxreg import tuning
+from jaxreg import hardware
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{support.GRID_END}")
 BLOCK = 60
@@ -62,15 +62,15 @@ def test_other_losses_take_one_pass_a_round_for_all_lanes(monkeypatch):
 
 def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(monkeypatch):
     model, programs = awkward("logistic"), []
-    small = replace(tuning.ACCELERATOR, memory=model.X.nbytes, read_bytes=8 * P * BLOCK)
-    monkeypatch.setattr(tuning, "CPU", small)
+    small = replace(hardware.ACCELERATOR, memory=model.X.nbytes, read_bytes=8 * P * BLOCK)
+    monkeypatch.setattr(hardware, "CPU", small)
     support.watch_programs(monkeypatch, lambda name, _: programs.append(name))
     assert_matches_the_reference(model, model.X)
     assert "_survey" in programs
 
 
 def test_a_small_file_is_read_once(monkeypatch):
-    monkeypatch.setattr(tuning, "CPU", replace(tuning.CPU, read_whole_bytes=2**20))
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, read_whole_bytes=2**20))
     model = awkward()
     X = Sliced(model.X)
     assert_optimal(model, support.fit_path(model.but(X=X)))
@@ -107,6 +107,6 @@ def test_an_array_shorter_than_its_shape_is_refused():
 
 def test_a_call_that_needs_all_rows_in_memory_says_so(monkeypatch):
     model = awkward()
-    monkeypatch.setattr(tuning, "host_memory", lambda: model.X.nbytes // 2)
+    monkeypatch.setattr(hardware, "host_memory", lambda: model.X.nbytes // 2)
     with pytest.raises(ValueError, match=r"reads X into memory.*folds that are refitted"):
         support.cross_validate(model.but(X=Sliced(model.X)), folds="loo")

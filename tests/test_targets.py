@@ -11,9 +11,8 @@ from reference import pairs_of, simulate
 from support import ALPHAS
 
 import jaxreg
-from jaxreg import paths, tuning
-from jaxreg.engine import splitting
-from jaxreg.sharing import route
+from jaxreg import hardware, paths
+from jaxreg.sharing import route, splitting
 
 N_TARGETS = 5
 RNG = np.random.default_rng(1)
@@ -215,7 +214,7 @@ def test_awkward_data_is_solved_by_one_route_or_the_other(trouble, l1_ratio):
 @pytest.mark.slow
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
 def test_a_small_budget_splits_targets_and_folds(monkeypatch, l1_ratio, alone):
-    monkeypatch.setattr(tuning, "CPU", replace(tuning.CPU, lane_bytes=20_000))
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=20_000))
     model = with_targets(simulate(l1_ratio=l1_ratio))
     pairs = [(np.arange(end), np.arange(end + 2, end + 10)) for end in (20, 30, 40, 50)]
     cv = support.cross_validate(model, 5, folds=pairs)

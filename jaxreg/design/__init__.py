@@ -1,4 +1,4 @@
-"""`X` as an operator. Nothing outside this package knows how it is stored."""
+"""`X` as an operator. However it is stored, the engine asks the same things of it."""
 
 from jaxreg.design.base import Design, Storage
 from jaxreg.design.dense import Dense

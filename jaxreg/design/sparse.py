@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import ClassVar, Self
 
 import jax
@@ -46,7 +45,7 @@ class Sparse(Design):
     def on_rows(self, rows: Int[Array, " m"]) -> Callable[[Array], Array]:
         their_share = len(self.rows.owners) * len(rows) // self.shape[0]
         part, fits = self.rows.only(rows, their_share + their_share // 4 + 1)
-        return partial(lax.cond, fits, part.times, Design.on_rows(self, rows))
+        return lambda coef: lax.cond(fits, part.times, Design.on_rows(self, rows), coef)
 
     def narrowed(self, columns: np.ndarray) -> "Sparse":
         """A sparse matrix of its own, made on the host, whose products cost only its entries."""
@@ -74,7 +73,9 @@ class Sparse(Design):
         return _DenseBlocks(self, columns).sum_over_rows(term, weights, *by_row, width=width)
 
     def condensed(self, build: Callable[..., Array], weights: Array, *by_row: Array) -> Array:
-        return _DenseBlocks(self, None).condensed(build, weights, *by_row)
+        # Each block is factored along with a triangle of all columns, so it should be no smaller.
+        roomy = replace(self, block_bytes=max(self.block_bytes, 8 * self.shape[1] ** 2))
+        return _DenseBlocks(roomy, None).condensed(build, weights, *by_row)
 
     def squares_times(self, by_column: Float[Array, " p"]) -> Float[Array, " n"]:
         return self.rows.holding(finite_square(self.rows.values)).times(by_column)

@@ -14,16 +14,16 @@ from jaxreg.engine.joint_ridge import ConjugateGradients
 from jaxreg.engine.model import Method
 from jaxreg.engine.pivoting import Pivoting
 from jaxreg.engine.spectral import Spectral
+from jaxreg.hardware import Tuning
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.selective import Selective
-from jaxreg.tuning import Tuning
 
 # Each size compiles once, so there are few of them.
 WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 ALWAYS_ALL_COLUMNS = 256
 TALL_ALL_COLUMNS = 512
 TRACED_ALL_COLUMNS = 1024
-LARGEST_SPARSE_SET = 512  # Until FISTA proves slow.
+LARGEST_SPARSE_SET = 512  # Larger ones serve only lanes on which FISTA is slow.
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized.
 MAX_SURVEYED = 2048  # Columns, as each fold then holds its whole Hessian.
 FEWEST_SCREENED = 128  # Columns that are kept of a wide sparse matrix.

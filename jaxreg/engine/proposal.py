@@ -1,6 +1,7 @@
 """Propose each lane's next point: the minimum of its quadratic model, over a working set."""
 
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxreg._jax import AnyArray, dot, program, safe_divide
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.curvature import (
     FULL_LIFT,
+    FromRows,
     Hessian,
     Reference,
     RowHessian,
@@ -34,8 +36,20 @@ def hessian_lane(goal: Goal, window: Window) -> Array:
     return jnp.argmax(rank >= place[:, None], 1)
 
 
-@program()
 def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Reference]:
+    hessian, reference = _hessian_without_data(batch, goal, window)
+    return _holding(hessian, batch.problem), reference
+
+
+def _holding(hessian: FromRows, problem: Any) -> FromRows:
+    if isinstance(hessian, JointHessian):
+        return hessian._replace(problem=problem)
+    return hessian._replace(X=problem and problem.X)
+
+
+@program()
+def _hessian_without_data(batch: Batch, goal: Goal, window: Window) -> tuple[FromRows, Reference]:
+    """A program copies whatever it returns."""
     active, lane = window.active(goal), hessian_lane(goal, window)
     point, damping = jax.tree.map(
         lambda leaf: leaf[jnp.arange(len(lane)), lane], (window.point, window.damping)
@@ -46,7 +60,7 @@ def hessian_for(batch: Batch, goal: Goal, window: Window) -> tuple[Hessian, Refe
     if isinstance(hessian, JointHessian) and hessian.coupling is not None:
         largest = jnp.max(window.alphas(goal)[None] * active, 1)
         hessian = hessian._replace(shiftable=jax.vmap(costless)(goal.regularizer, largest))
-    return hessian, Reference(is_own, point.curvature)
+    return _holding(hessian, None), Reference(is_own, point.curvature)
 
 
 def _robust_hessian(batch: Batch, coef: Array, intercept: Array, damping: Array) -> RowHessian:

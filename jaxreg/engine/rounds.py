@@ -85,8 +85,9 @@ class Rounds:
         if bases is not None:
             hessian = bases.added_to(hessian, pulse)
         method = plan.method(len(window.age), int(pulse.support), bool(pulse.age >= PATIENCE))
-        hasty = isinstance(method, FirstOrder) and self._may_hurry(pulse)
-        method = replace(method, hasty=True) if hasty else method
+        hasty = False
+        if isinstance(method, FirstOrder):
+            method = replace(method, hasty=(hasty := self._may_hurry(pulse)))
         self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)
         if survey is not None:
@@ -96,7 +97,8 @@ class Rounds:
     def _may_hurry(self, pulse: Pulse) -> bool:
         if not self.plan.may_hurry or pulse.age >= PATIENCE:
             return False
-        return to_host(self.goal.alphas).all() and suits_single_precision(self.batch, self.goal)
+        penalized = bool(to_host(self.goal.alphas).all())
+        return penalized and suits_single_precision(self.batch, self.goal)
 
     def _propose(
         self, method: Method, hessian: Hessian, reference: Reference | None, window: Window

@@ -44,12 +44,14 @@ class Screening:
     stop: Stop | None
 
     def run(self, start: Point, has_minimum: Array, on_progress: Callable[[int], None]) -> Lanes:
-        plan, alphas = self.plan, to_host(self.goal.alphas)
+        plan, alphas = self.plan, np.asarray(self.goal.alphas)
         _, results = open_window(start, has_minimum, 1, len(alphas))
         thresholds = to_host(_thresholds_at(self.batch.regularizer, start))
-        status = np.where(to_host(has_minimum), Status.RUNNING, Status.NO_MINIMUM)[:, None]
-        last = Lanes(*to_host((start.coef, start.intercept)), 0 * status, status)
-        narrowed, missed = None, np.zeros(plan.p, bool)
+        status: AnyArray = np.where(to_host(has_minimum), Status.RUNNING, Status.NO_MINIMUM)[
+            :, None
+        ]
+        last = Lanes(*to_host((start.coef, start.intercept, 0 * status, status)))
+        narrowed, missed, spent = None, np.zeros(plan.p, bool), np.int32(0)
         # The first stretch is the short one, as its idle lanes cost least.
         done = -(-len(alphas) % plan.stretch)
         while done < len(alphas) and not self._has_stopped(results, done):
@@ -57,9 +59,11 @@ class Screening:
             needed = missed | last.coef.any((0, 1))
             narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own[-1])
             found = self._solve(narrowed, own, last)
+            found = found._replace(n_iter=to_host(found.n_iter) + spent)
             results, *checked = _check(self.batch, own, narrowed, found, results, done)
             thresholds, wanted = to_host(checked)
             missed |= wanted
+            spent = found.n_iter * wanted.any()
             if wanted.any():
                 last = _widened(found, narrowed, plan.p, slice(plan.window))
             else:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import tuning
+from jaxreg import hardware
 from jaxreg._jax import AnyArray
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.padding import pad
@@ -45,7 +45,7 @@ def check_fits_in_memory(what: str, n_numbers: int, fewer: str) -> None:
 
 
 def check_memory(cause: str, n_numbers: int, remedy: str) -> None:
-    if (size := 8 * n_numbers) > (memory := tuning.host_memory()):
+    if (size := 8 * n_numbers) > (memory := hardware.host_memory()):
         raise ValueError(
             f"{cause} {size / 1e9:,.1f} GB of memory, and this machine has {memory / 1e9:,.1f} GB. "
             + remedy

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg import tuning
+from jaxreg import hardware
 from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg.design import Storage
 from jaxreg.engine import iterative
 from jaxreg.engine.batch import Task
 from jaxreg.engine.path import Limits
@@ -22,7 +23,7 @@ from jaxreg.inputs.matrices import Matrix, as_matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_bounds, as_loss, as_penalty, takes_any_rows
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.placement import check_fits_in_memory, to_device
+from jaxreg.inputs.placement import check_fits_in_memory, check_memory, to_device
 from jaxreg.inputs.response import Classes, response
 from jaxreg.inputs.targets import Responses, Targets
 from jaxreg.losses import Loss
@@ -134,7 +135,7 @@ def prepare_each(
 
     bounded = not is_concrete(lower, upper) or bool(np.isfinite([lower, upper]).any())
     kinds, free_columns = zip(*(structure_of(each, p) for each in penalties), strict=True)
-    settings, least_squares = tuning.for_array(X), loss._traits.least_squares
+    settings, least_squares = hardware.for_array(X), loss._traits.least_squares
     solver = None if isinstance(options.solver, NormalEquation) else options.solver
     whole_rows = not takes_any_rows(loss, n)
     if whole or whole_rows or getattr(solver, "samples_rows", False):
@@ -151,6 +152,7 @@ def prepare_each(
         )
         plan = replace(plan, storage=matrix.storage, entries=matrix.entries)
         plans.append(plan if outputs is None else joint.joint_plan(plan, outputs, options.solver))
+        _check_dense_copy(plans[-1], grid, whole)
         _check_pairing(plans[-1], penalty, grid, options.solver)
 
     shifts = fit_intercept and (solver is None or iterative.centres_data(solver))
@@ -245,6 +247,17 @@ def _as_limits(options: Options, container: Container) -> Limits:
     if most is not None and is_concrete(most) and (not is_count(most) or most < 0):
         raise ValueError(f"max_features is {most!r}. Give a whole number of columns, or None.")
     return Limits(tol, max_iter)
+
+
+def _check_dense_copy(plan: Plan, grid: Grid, whole: bool) -> None:
+    if plan.storage is not Storage.SPARSE:
+        return
+    cause = "X is sparse, but this call needs dense matrices that take"
+    if whole and plan.kind == Kind.RIDGE and plan.least_squares:
+        check_memory(cause, plan.n * plan.p, "Cross-validate ridge with a count of folds instead.")
+    has_zero = grid.values is not None and is_concrete(grid.values) and not grid.values.all()
+    if has_zero and plan.solves_zero_directly:
+        check_memory(cause, 3 * min(plan.n, plan.p) * plan.p, "Give only positive alphas.")
 
 
 def _check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any) -> None:

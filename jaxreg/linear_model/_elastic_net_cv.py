@@ -11,7 +11,7 @@ from jaxreg import penalties
 from jaxreg.fitting import fit
 from jaxreg.inputs.grid import as_alphas, is_count
 from jaxreg.linear_model._base import fitting, keywords, parameters, training_data
-from jaxreg.linear_model._least_squares import SparseRegressor
+from jaxreg.linear_model._least_squares import L1Regressor
 from jaxreg.linear_model._splitting import CrossValidated
 from jaxreg.selection.cross_validation import cross_validate
 
@@ -19,7 +19,7 @@ LEAST_ALPHA = np.finfo(np.float64).resolution
 
 
 @parameters
-class _AlongPath(CrossValidated, SparseRegressor):
+class _AlongPath(CrossValidated, L1Regressor):
     _: KW_ONLY
     eps: float = 1e-3
     alphas: Any = 100

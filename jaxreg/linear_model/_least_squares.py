@@ -141,7 +141,7 @@ def fit_ridge(
     return jax.tree.map(lambda *parts: np.concatenate(parts)[place], *fits)
 
 
-class SparseRegressor(Regressor):
+class L1Regressor(Regressor):
     """A regressor with an L1 term, and the attributes that scikit-learn gives one."""
 
     def _keep_fit(self, found: Fit, dtype: np.dtype) -> None:
@@ -151,7 +151,7 @@ class SparseRegressor(Regressor):
 
 
 @parameters
-class _AtOneAlpha(MultiOutputMixin, SparseRegressor):
+class _AtOneAlpha(MultiOutputMixin, L1Regressor):
     alpha: float = 1.0
     _: KW_ONLY
     fit_intercept: bool = True

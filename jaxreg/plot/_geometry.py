@@ -8,8 +8,10 @@ import jax
 import numpy as np
 from jax import Array
 from matplotlib.axes import Axes
+from scipy.sparse import issparse
 
 from jaxreg.fitting import LASSO, fit
+from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_penalty
 from jaxreg.objectives import objective
@@ -68,11 +70,12 @@ def contours(
     middle = (shown.min(0) + shown.max(0)) / 2
     points = _grid(middle - half, middle + half)
 
-    centre = np.mean(np.asarray(X, float), 0) * fit_intercept
+    values = np.asarray(as_real("X", X.toarray() if issparse(X) else X), float)
+    centre = np.mean(values, 0) * fit_intercept
 
     def mean_loss(coef: np.ndarray) -> np.ndarray:
         intercept = float(found.intercept) + (best - coef) @ centre
-        return np.asarray(objective(coef, intercept, np.asarray(X, float), y, 0.0, loss=loss))
+        return np.asarray(objective(coef, intercept, values, y, 0.0, loss=loss))
 
     # In blocks of one size, as each point holds a value for every row of X.
     listed = np.vstack([best, points.reshape(-1, 2)])

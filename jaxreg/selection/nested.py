@@ -13,7 +13,7 @@ from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_loss, as_metric, check_classes_for
 from jaxreg.inputs.response import response
-from jaxreg.inputs.sharding import on_any_mesh
+from jaxreg.inputs.sharding import ShardedRows, gather, on_any_mesh
 from jaxreg.results import CrossValidation
 from jaxreg.selection.choice import mean_and_std_error
 from jaxreg.selection.cross_validation import cross_validate
@@ -79,6 +79,7 @@ def nested_cross_validate(
     check_rows_agree(X, **by_row, folds=folds, outer_folds=outer_folds)
     if not is_concrete(y, given["sample_weight"]) and is_splitter(folds):
         raise TypeError("An inner splitter does not work under a trace. Pass folds as a count.")
+    folds = gather(folds) if isinstance(folds, ShardedRows) else folds
     with container.scope():
         n = as_matrix(X).shape[0]
         weight, loss = row_weights(given["sample_weight"], n), as_loss(given["loss"], n)

@@ -13,7 +13,6 @@ from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
 from jaxreg.engine import work
 from jaxreg.engine.batch import Lanes, Status
-from jaxreg.engine.targets import Coordinates, Solution
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.placement import check_fits_in_memory, rows_to_device, to_device
@@ -23,6 +22,7 @@ from jaxreg.inputs.targets import Target
 from jaxreg.metrics import Metric, Named, is_mean_over_rows, score
 from jaxreg.selection.folds import Splits
 from jaxreg.sharing.route import alphas_per_pass
+from jaxreg.sharing.targets import Coordinates, Solution
 from jaxreg.sweep_types import Solved
 
 

@@ -8,17 +8,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.engine import diagonal, work
+from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, set_up
 from jaxreg.engine.curvature import Hessian, constant_hessian
 from jaxreg.engine.path import stored_moments
-from jaxreg.engine.splitting import Splitting
-from jaxreg.engine.targets import (
+from jaxreg.inputs.request import Request
+from jaxreg.sharing import diagonal
+from jaxreg.sharing.route import Route, folds_factored_at_once, paths_per_batch
+from jaxreg.sharing.splitting import Splitting
+from jaxreg.sharing.targets import (
     FoldSolver,
     fold_hessian,
 )
-from jaxreg.inputs.request import Request
-from jaxreg.sharing.route import Route, folds_factored_at_once, paths_per_batch
 from jaxreg.sweep_types import Folds
 from jaxreg.sweeping import path_weights
 

@@ -13,17 +13,17 @@ from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.curvature import Hessian
 from jaxreg.engine.grid import grid_ends
-from jaxreg.engine.targets import (
+from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.request import Request
+from jaxreg.sharing.factors import Factor, batches, factors
+from jaxreg.sharing.route import Route, alphas_per_pass, route_for, target_blocks
+from jaxreg.sharing.targets import (
     Block,
     Solution,
     certify_targets,
     fold_hessian,
     target_grid_ends,
 )
-from jaxreg.inputs.placement import to_device
-from jaxreg.inputs.request import Request
-from jaxreg.sharing.factors import Factor, batches, factors
-from jaxreg.sharing.route import Route, alphas_per_pass, route_for, target_blocks
 from jaxreg.sweep_types import Folds, Paths, Scorer
 from jaxreg.sweeping import as_fit, warn_of_scales
 

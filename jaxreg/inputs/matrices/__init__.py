@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg import tuning
+from jaxreg import hardware
 from jaxreg._jax import is_tracing
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.frames import as_frame, as_series
@@ -22,7 +22,7 @@ __all__ = ["Matrix", "as_matrix"]
 
 
 def as_matrix(X: Any) -> Matrix:
-    """Nothing large is read or copied yet, unless `X` is a data frame."""
+    """A large file is not read yet."""
     if as_series(X) is not None:
         raise ValueError(
             "X is a series, but must be 2-D: (rows, columns). For one column pass X.to_frame(), "
@@ -43,7 +43,7 @@ def _of_its_kind(X: Any) -> Matrix:
         return OnDevices(X).unless_traced()
     if isinstance(X, jax.Array):
         return InMemory(X)
-    settings, size = tuning.for_array(X), 8 * int(X.shape[0]) * int(X.shape[1])
+    settings, size = hardware.for_array(X), 8 * int(X.shape[0]) * int(X.shape[1])
     if not _is_sliceable(X):
         return OnDisk(X) if size > settings.memory // 2 and not is_tracing() else InMemory(X)
     return OnDisk(X) if size > settings.read_whole_bytes and not is_tracing() else OnDisk(X).whole()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg import tuning
+from jaxreg import hardware
 from jaxreg._jax import AnyArray, is_concrete, is_tracing, program
 from jaxreg.design import Sharded, Storage
 from jaxreg.inputs.arrays import as_real, check_finite
@@ -17,7 +17,7 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.matrices.base import Matrix, Order
 from jaxreg.inputs.matrices.in_memory import InMemory
 from jaxreg.inputs.placement import rows_to_device, to_device
-from jaxreg.inputs.sharding import Layout, ShardedRows
+from jaxreg.inputs.sharding import Layout, ShardedRows, gather
 
 
 class OnDevices(Matrix):
@@ -33,7 +33,7 @@ class OnDevices(Matrix):
         return self.whole() if is_tracing() and is_concrete(self.given) else self
 
     def whole(self) -> InMemory:
-        return InMemory(as_real("X", self.given))
+        return InMemory(as_real("X", gather(self.given) if is_concrete(self.given) else self.given))
 
     def housed(self, container: Container) -> Container:
         return container if container.traced else replace(container, layout=self._layout)
@@ -43,7 +43,7 @@ class OnDevices(Matrix):
 
     @cached_property
     def _stored(self) -> Sharded:
-        layout, block_bytes = self._layout, tuning.for_array(self.given).block_bytes
+        layout, block_bytes = self._layout, hardware.for_array(self.given).block_bytes
         return Sharded(layout.adopt(self.given), layout.mesh, layout.axes, block_bytes)
 
     def centre(self, weight: AnyArray) -> AnyArray:

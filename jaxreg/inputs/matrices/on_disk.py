@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg import tuning
+from jaxreg import hardware
 from jaxreg._feeding import Supplier
 from jaxreg._jax import AnyArray, even_share
 from jaxreg.design import Storage, Streamed
@@ -82,7 +82,7 @@ class OnDisk(Matrix):
     def _block_rows(self) -> int:
         """Whole chunks of the file where they are small enough, so that none is decoded twice."""
         n, p = self.shape
-        most = max(tuning.for_array(None).read_bytes // (8 * p), 1)
+        most = max(hardware.for_array(None).read_bytes // (8 * p), 1)
         chunks = getattr(self.given, "chunks", None)
         chunk = chunks[0] if isinstance(chunks, tuple) and isinstance(chunks[0], int) else 1
         chunk = chunk if chunk <= 4 * most else 1

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxreg import tuning
+from jaxreg import hardware
 from jaxreg._jax import AnyArray, is_concrete
 from jaxreg.design import Sparse, Storage
 from jaxreg.design.lines import Lines
@@ -61,4 +61,4 @@ class SparseMatrix(Matrix):
 
 
 def _lines(compressed: Any, container: Container) -> Lines:
-    return to_device(Lines.of(compressed, tuning.for_array(None).sparse_lanes), container)
+    return to_device(Lines.of(compressed, hardware.for_array(None).sparse_lanes), container)

@@ -13,7 +13,7 @@ from jaxreg.engine import work
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.regularizer import Regularizer
-from jaxreg.engine.splitting_steps import (
+from jaxreg.sharing.splitting_steps import (
     Curvature,
     Form,
     State,
@@ -22,7 +22,7 @@ from jaxreg.engine.splitting_steps import (
     extrapolate,
     shifted_inverse,
 )
-from jaxreg.engine.targets import (
+from jaxreg.sharing.targets import (
     Block,
     Coordinates,
     Solution,

@@ -14,7 +14,8 @@ from jaxtyping import Float
 from jaxreg._jax import AnyArray, dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.spectral import common_basis
-from jaxreg.engine.targets import (
+from jaxreg.engine.window import SAFETY
+from jaxreg.sharing.targets import (
     Block,
     Coordinates,
     Nulls,
@@ -24,7 +25,6 @@ from jaxreg.engine.targets import (
     null_models,
     regularizer_of,
 )
-from jaxreg.engine.window import SAFETY
 
 # An unpenalized fit is left to QR unless this few of its digits are at risk.
 MAX_UNPENALIZED_ERROR = 1e-9

@@ -16,10 +16,10 @@ from jaxreg._jax import AnyArray, dot, epsilon, program
 from jaxreg.design.gram import symmetric, upper_panels
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.regularizer import Regularizer, pull
-from jaxreg.engine.targets import (
+from jaxreg.penalties.elastic_net import soft_threshold
+from jaxreg.sharing.targets import (
     Nulls,
 )
-from jaxreg.penalties.elastic_net import soft_threshold
 
 RELAXATION = 1.85
 LEAST_RHO = 1e-3
