@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from scipy.sparse import csr_array
 
 import jaxreg
 from jaxreg import penalties, plot
@@ -158,9 +159,11 @@ def test_convergence_curves_end_where_each_fit_stopped(ax):
     assert legend(ax) == AWKWARD[:2] and ax.get_yscale() == "log"
 
 
-@pytest.mark.parametrize(("penalty", "order"), [(penalties.L1(), 1), (penalties.L2(), 2)])
-def test_the_contour_touches_the_ball_at_the_fit(ax, penalty, order):
-    assert plot.contours(X, Y, 1.0, penalty=penalty, names=AWKWARD[:2], ax=ax) is ax
+@pytest.mark.parametrize(
+    ("penalty", "order", "store"), [(penalties.L1(), 1, np.asarray), (penalties.L2(), 2, csr_array)]
+)
+def test_the_contour_touches_the_ball_at_the_fit(ax, penalty, order, store):
+    assert plot.contours(store(X), Y, 1.0, penalty=penalty, names=AWKWARD[:2], ax=ax) is ax
     best, unpenalized = (line.get_xydata()[0] for line in ax.lines[-2:])
     centred, y = X - X.mean(0), Y - Y.mean()
     np.testing.assert_allclose(unpenalized, np.linalg.lstsq(centred, y)[0])

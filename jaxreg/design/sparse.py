@@ -45,14 +45,15 @@ class Sparse(Design):
     def on_rows(self, rows: Int[Array, " m"]) -> Callable[[Array], Array]:
         their_share = len(self.rows.owners) * len(rows) // self.shape[0]
         part, fits = self.rows.only(rows, their_share + their_share // 4 + 1)
-        return lambda coef: lax.cond(fits, part.times, Design.on_rows(self, rows), coef)
+        of_all = Design.on_rows(self, rows)
+        return lambda coef: lax.cond(fits, lambda: part.times(coef), lambda: of_all(coef))
 
     def narrowed(self, columns: np.ndarray) -> "Sparse":
         """A sparse matrix of its own, made on the host, whose products cost only its entries."""
         kept = self.columns.to_compressed(self.shape[0])[columns]
         kept.eliminate_zeros()
-        lines = (Lines.of(part, self.rows.lanes_at_once) for part in (kept.tocsc(), kept))
-        return Sparse(*jax.device_put(tuple(lines)), self.block_bytes)
+        by_row, by_column = (Lines.of(m, self.rows.lanes_at_once) for m in (kept.tocsc(), kept))
+        return jax.device_put(Sparse(by_row, by_column, self.block_bytes))
 
     def take_rows(self, rows: Int[Array, " m"]) -> Dense:
         return _DenseBlocks(self, None).take_rows(rows)
