@@ -1,5 +1,7 @@
 """Wide sparse data is solved on its likely columns, and must be right on all of them."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import support
@@ -53,7 +55,7 @@ def test_folds_bounds_and_free_columns_give_the_dense_result(loss):
 def test_max_features_ends_the_path_where_it_ends_the_dense_one():
     model = with_a_hidden_column()
     found, dense = (support.fit_path(m, ALPHAS, max_features=1) for m in (stored(model), model))
-    assert 0 < len(found) < len(ALPHAS)
+    assert ALPHAS[-1] < found.alpha[-1] == dense.alpha[-1] < ALPHAS[0]
     assert_allclose(found.coef, dense.coef, atol=1e-7)
 
 
@@ -68,7 +70,8 @@ def test_convergence_is_reported_truly_for_a_large_support_of_twin_columns(shrin
     y = half @ rng.standard_normal(2500) + rng.standard_normal(n)
     alphas = np.abs((y - y.mean()) @ half).max() / n * np.geomspace(0.1, 0.03, 8)
     X = sparse.hstack([half, (1 - shrink) * half])
-    last = jaxreg.fit_path(X, y, alphas, standardize=False, max_iter=3000)[-1]
+    with nullcontext() if within_reach else pytest.warns(jaxreg.ConvergenceWarning):
+        last = jaxreg.fit_path(X, y, alphas, standardize=False, max_iter=3000)[-1]
 
     def objective(predicted, coef):
         return np.mean((y - predicted) ** 2) / 2 + alphas[-1] * np.abs(coef).sum()
