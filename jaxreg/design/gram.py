@@ -8,6 +8,8 @@ from jaxreg._jax import dot
 
 MAX_PANELS = 4
 MIN_PANEL_COLUMNS = 120
+MAX_NARROW_COLUMNS = 64  # With so few, writing out the transpose costs more than it saves.
+MAX_FUSED_COLUMNS = 32  # With so few, one fused float32 sum beats a product, and stores no `B`.
 
 
 def transposed(matrix: Array) -> Array:
@@ -16,7 +18,12 @@ def transposed(matrix: Array) -> Array:
 
 
 def upper_panels(root: Float[Array, "n k"]) -> list[Array]:
-    k, left = root.shape[1], transposed(root)
+    k = root.shape[1]
+    if k <= MAX_FUSED_COLUMNS and root.dtype == jnp.float32:
+        return [jnp.sum(root[:, :, None] * root[:, None, :], 0)]
+    if k <= MAX_NARROW_COLUMNS:
+        return [dot(root.T, root)]
+    left = transposed(root)
     count = min(max(k // MIN_PANEL_COLUMNS, 1), MAX_PANELS)
     height = -(-k // count)
     return [dot(left[start : start + height], left[start:].T) for start in range(0, k, height)]
