@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -12,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxreg._threads import in_threads
 
 T = TypeVar("T")
 
@@ -70,22 +71,13 @@ def run_fed(run: Callable[[], T], arguments: Any) -> T:
     suppliers = [_suppliers[int(leaf.number)] for leaf in leaves if isinstance(leaf, Feed)]
     if not suppliers:
         return run()
-    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
-
-    def in_thread() -> T:
-        with jax.enable_x64(True), jax.default_device(device):
-            return jax.block_until_ready(run())
-
-    # Such a program holds the thread that calls it, which would then be deaf to signals.
-    pool = ThreadPoolExecutor(1)
     try:
-        result = pool.submit(in_thread).result()
+        # Such a program holds the thread that calls it, which would then be deaf to signals.
+        (result,) = in_threads(lambda job: job(), [run])
     except BaseException as error:
         for supplier in suppliers:
             supplier.failure = error
         raise
-    finally:
-        pool.shutdown(wait=False)
     for supplier in suppliers:
         if supplier.failure is not None:
             raise supplier.failure

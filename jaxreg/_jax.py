@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxreg._compiled import bounded_jit, make_room
 from jaxreg._feeding import run_fed
+from jaxreg._threads import end_if_abandoned
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,6 +76,7 @@ def program(**jit_options: Any) -> Callable[[F], F]:
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            end_if_abandoned()
             make_room()
             if is_tracing():
                 return nested(*args, **kwargs)

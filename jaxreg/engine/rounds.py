@@ -1,14 +1,13 @@
 """Run rounds until the window has passed the end of the grid: from the host, or in a trace."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._jax import to_host
+from jaxreg._threads import side_by_side
 from jaxreg.design import Storage
 from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse, advance
@@ -110,14 +109,7 @@ class Rounds:
         def for_group(folds: np.ndarray) -> Trial:
             return propose(method, hessian, reference, self.goal, window, folds, at_once)
 
-        def in_thread(folds: np.ndarray) -> Trial:
-            with jax.enable_x64(True):
-                return for_group(folds)
-
-        if len(groups) == 1:
-            return [for_group(groups[0])]
-        with ThreadPoolExecutor(len(groups)) as pool:
-            return list(pool.map(in_thread, groups))
+        return side_by_side(for_group, list(groups))
 
     def _count_products(self, hessian: Hessian, method: Method, n_folds: int) -> None:
         n, p = self.plan.n, self.plan.p

@@ -1,25 +1,26 @@
 """The work on each fold's `X`, done once for all targets."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from jaxreg._threads import side_by_side
 from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, set_up
 from jaxreg.engine.curvature import Hessian, constant_hessian
 from jaxreg.engine.path import stored_moments
 from jaxreg.inputs.request import Request
 from jaxreg.sharing import diagonal
-from jaxreg.sharing.route import Route, folds_factored_at_once, paths_per_batch
-from jaxreg.sharing.splitting import Splitting
-from jaxreg.sharing.targets import (
-    FoldSolver,
-    fold_hessian,
+from jaxreg.sharing.route import (
+    FOLDS_SOLVED_AT_ONCE,
+    Route,
+    folds_factored_at_once,
+    paths_per_batch,
 )
+from jaxreg.sharing.splitting import Splitting
+from jaxreg.sharing.targets import Block, FoldSolver, Solution, fold_hessian
 from jaxreg.sweep_types import Folds
 from jaxreg.sweeping import path_weights
 
@@ -29,6 +30,9 @@ class Factor(NamedTuple):
     fold: int  # Its place in the batch.
     H: Array | None  # The Hessian, if one is formed.
     solver: FoldSolver
+
+    def solve(self, block: Block) -> Solution:
+        return self.solver.solve(self.batch, self.fold, block)
 
 
 def batches(request: Request, folds: Folds | None) -> Iterator[tuple[range, Batch, Hessian]]:
@@ -45,8 +49,8 @@ def batches(request: Request, folds: Folds | None) -> Iterator[tuple[range, Batc
 
 def factors(
     request: Request, route: Route, alphas: np.ndarray, batch: Batch, hessian: Hessian, count: int
-) -> Iterator[Factor]:
-    """For the first `count` folds of a batch. A ridge basis is made to suit `alphas`."""
+) -> Iterator[list[Factor]]:
+    """For the first `count` folds of a batch, a few at a time. A ridge basis suits `alphas`."""
     plan, shared_kernel = request.plan, None
     if route == Route.BY_ROWS and not request.options.standardize:
         work.count_product(plan.n, plan.p, plan.n)
@@ -61,18 +65,13 @@ def factors(
             return Factor(batch, fold, H, diagonal.by_columns(batch, fold, H, *_middle(alphas)))
         return Factor(batch, fold, H, Splitting.of(plan, batch, fold, H))
 
-    def in_thread(fold: int) -> Factor:
-        with jax.enable_x64(True):
-            return jax.block_until_ready(factor(fold))
-
     # A factorization keeps only one core busy.
-    at_once = min(folds_factored_at_once(plan), count)
-    if at_once == 1:
-        yield from map(factor, range(count))
-        return
-    with ThreadPoolExecutor(at_once) as pool:
-        for first in range(0, count, at_once):
-            yield from list(pool.map(in_thread, range(first, min(first + at_once, count))))
+    at_once = folds_factored_at_once(plan)
+    for first in range(0, count, at_once):
+        ready = side_by_side(factor, range(first, min(first + at_once, count)))
+        while ready:
+            yield ready[:FOLDS_SOLVED_AT_ONCE]
+            del ready[:FOLDS_SOLVED_AT_ONCE]
 
 
 def _middle(alphas: np.ndarray) -> tuple[float, bool]:

@@ -14,6 +14,7 @@ from jaxreg.inputs.request import Request
 MIN_SPLIT_TARGETS, MIN_SPLIT_COEFFICIENTS = 8, 1024
 BLOCK_ARRAYS = 4  # Copies of a block's coefficients, at all alphas, that are held at once.
 FACTOR_ARRAYS = 4  # Matrices that a fold holds while it is factored.
+FOLDS_SOLVED_AT_ONCE = 2  # Products use every core, so more would only cost memory.
 PASS_ARRAYS = 8  # Arrays that a pass over lanes holds for each of them.
 MIN_PASS_LANES = 200  # Fewer leave a matrix product short of its full speed.
 

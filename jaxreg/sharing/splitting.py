@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,12 +13,12 @@ from jaxreg.engine.batch import Batch
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.sharing.splitting_steps import (
+    Coupling,
     Curvature,
     Form,
-    State,
     analyse,
     descend,
-    extrapolate,
+    first_state,
     shifted_inverse,
 )
 from jaxreg.sharing.targets import (
@@ -34,7 +33,8 @@ from jaxreg.sharing.targets import (
 
 # The coupling `rho` suits the curvature that the columns at rest have, given those in use. So it
 # falls as the support grows, by rungs, since each value costs an inverse.
-TOP_RHO, RUNG = 1.2, 2.5
+TOP_RHO, RUNG = 1.0, 2.5
+RELAXATION = 1.9, 1.65  # With no column in use, and with all.
 STEPS_PER_CHECK = 40
 # The bound must be under the first share of the tolerance. Steps aim for the second share of that,
 # since a check costs several of them.
@@ -76,13 +76,14 @@ class Splitting:
     def coef(self, batch: Batch, fold: int, coordinates: Coordinates) -> Array:
         return coordinates.by_alpha
 
-    def inverse(self, in_use: float) -> tuple[Array, float]:
-        """With its `rho`, for fits that use this share of the columns."""
-        fall = np.log(TOP_RHO / float(self.curvature.least_rho)) * in_use**0.75
+    def coupling(self, in_use: float) -> Coupling:
+        """For fits that use this share of the columns."""
+        fall = np.log(TOP_RHO / float(self.curvature.least_rho)) * in_use
         rho = TOP_RHO / RUNG ** round(fall / np.log(RUNG))
         if rho not in self.inverses:
             self.inverses[rho] = shifted_inverse(self.curvature.H, rho)
-        return self.inverses[rho], rho
+        relaxation = float(np.interp(in_use, (0, 1), RELAXATION))
+        return Coupling(self.inverses[rho], rho, relaxation)
 
     def solve(self, batch: Batch, fold: int, block: Block) -> Solution:
         walk, alphas, solved = _Walk(self, batch, fold, block), block.alphas.copy(), block.wanted
@@ -93,10 +94,10 @@ class Splitting:
                 n_iter[index], excess[index], within = walk.to(alpha, _onward(alphas, index), live)
                 solved = solved & (within | ~live)
                 if (stop := block.limits.stop) is not None:
-                    over = live & stop.exceeded(to_host(walk.state.coef))
+                    over = live & stop.exceeded(to_host(walk.coef))
                     alphas[index:, over] = alphas[max(index - 1, 0), over]
                     solved &= ~over | (index > 0)
-            path.append(walk.state.coef)
+            path.append(walk.coef)
         # A repeated alpha gets the fit of its first place.
         is_new = np.diff(alphas, axis=0, prepend=np.inf) != 0
         kept = np.maximum.accumulate(is_new * np.arange(len(alphas))[:, None])
@@ -123,8 +124,9 @@ class _Walk:
         self.aim = aim if curvature.definite else tol
         rough = curvature.definite and self.aim >= MIN_FLOAT32_AIM
         self.form = Form(splitting.is_lasso, np.float32 if rough else np.float64)
-        coef, self.gradient = at_rest(curvature.H, self.nulls, splitting.free_columns)
-        self.state = self.before = State(coef, jax.device_put(-to_host(self.gradient)))
+        self.coef, gradient = at_rest(curvature.H, self.nulls, splitting.free_columns)
+        self.state = first_state(curvature.H, self.nulls, self.coef, gradient, self.form)
+        self.before = self.state
         self.height = self.objective = to_host(self.nulls.loss)
         self.in_use, self.spare_steps = 0.0, PATH_STEPS
         # The start is checked as it is, since a step's rounding could spoil its exact zeros.
@@ -139,21 +141,21 @@ class _Walk:
         self, alphas: np.ndarray, onward: np.ndarray, live: np.ndarray
     ) -> tuple[int, np.ndarray, np.ndarray]:
         """The steps taken, each target's excess, and whether that is within the tolerance."""
-        limits, curvature, n_steps = self.limits, self.splitting.curvature, 0
+        limits, splitting, n_steps = self.limits, self.splitting, 0
         aim = self.aim if self.spare_steps > PATH_STEPS / 2 else limits.tol
-        start, self.before = extrapolate(self.state, self.before, onward), self.state
+        trail, self.before = (self.before, self.state, onward), self.state
         left = min(limits.max_iter, max(self.spare_steps, 1))
         while True:
+            coupling = splitting.coupling(self.in_use)
             stride = np.fmin(MARGIN * self._allowance(aim) / self.foresight, 1)
             enough = np.where(live, stride, np.inf)
-            self.state, self.gradient, check = descend(
-                *(self.splitting.regularizer, curvature, *self.splitting.inverse(self.in_use)),
-                *(self.nulls, alphas, start, (self.state.coef, self.gradient), enough),
-                np.int32(min(left - n_steps, self.steps_per_check)),
-                self.form,
+            self.state, self.coef, check = descend(
+                *(splitting.regularizer, splitting.curvature, coupling, self.nulls, alphas),
+                *(trail, enough, np.int32(min(left - n_steps, self.steps_per_check)), self.form),
             )
-            start, check, self.steps_per_check = self.state, to_host(check), STEPS_PER_CHECK
-            work.count_product(len(live) * (check.n_steps + 2), *curvature.H.shape)
+            trail, check = (self.state, self.state, 0 * onward), to_host(check)
+            self.steps_per_check = STEPS_PER_CHECK
+            work.count_product(len(live) * (check.n_steps + 2), *splitting.curvature.H.shape)
             n_steps += int(check.n_steps)
             self.objective, self.in_use = check.objective, float(check.in_use[live].mean())
             telling = (check.excess > 0) & (check.stride > 0)

@@ -1,9 +1,10 @@
 """The steps of ADMM for many targets, each one product of them all with one inverse.
 
 They are written as Douglas-Rachford splitting, on a Hessian scaled to a unit diagonal. The product
-is in float32, but gives only the change since the last exact gradient, so any accuracy is in reach.
+is in float32, but gives only the change since an exact gradient, so any accuracy is in reach.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,11 +18,8 @@ from jaxreg.design.gram import symmetric, upper_panels
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.regularizer import Regularizer, pull
 from jaxreg.penalties.elastic_net import soft_threshold
-from jaxreg.sharing.targets import (
-    Nulls,
-)
+from jaxreg.sharing.targets import Nulls
 
-RELAXATION = 1.85
 LEAST_RHO = 1e-3
 # Up to this trace of the inverse, rounding alters a length in its metric by under this share.
 MAX_INVERSE_TRACE, INVERSE_ERROR = 1e7, 0.05
@@ -35,8 +33,17 @@ class Curvature(NamedTuple):
 
 
 class State(NamedTuple):
+    """In units of each column's spread and each target's size, to be within float32."""
+
     coef: Float[Array, "targets p"]
     dual: Float[Array, "targets p"]  # A subgradient of the penalty at `coef`.
+    gradient: Float[Array, "targets p"]  # Of the loss there.
+
+
+class Coupling(NamedTuple):
+    inverse: Float[Array, "p p"]  # Of the scaled Hessian plus `rho`, times `rho`.
+    rho: float
+    relaxation: float
 
 
 class Check(NamedTuple):
@@ -67,15 +74,7 @@ def analyse(H: Array, variance: AnyArray) -> tuple[Array, Array, Array]:
 
 @program()
 def shifted_inverse(H: Array, rho: float) -> Array:
-    """Of the scaled Hessian plus `rho`, times `rho`."""
     return symmetric(upper_panels(_inverse_factor(H, rho, jnp.float32))) * jnp.float32(rho)
-
-
-@program()
-def extrapolate(state: State, before: State, ratio: AnyArray) -> State:
-    """A lasso's path is linear in alpha between the changes in its support."""
-    pairs = zip(state, before, strict=True)
-    return State(*(now + ratio[:, None] * (now - then) for now, then in pairs))
 
 
 class Form(NamedTuple):
@@ -85,58 +84,68 @@ class Form(NamedTuple):
     dtype: type
 
 
+def _units(H: Array, nulls: Nulls) -> tuple[Float[Array, "1 p"], Float[Array, "targets 1"]]:
+    return spread_of(jnp.diagonal(H))[None], spread_of(nulls.loss)[:, None]
+
+
+@program(static_argnames="form")
+def first_state(H: Array, nulls: Nulls, coef: Array, gradient: Array, form: Form) -> State:
+    spread, size = _units(H, nulls)
+    gradient = gradient / spread / size
+    return State(*(a.astype(form.dtype) for a in (coef * spread / size, -gradient, gradient)))
+
+
 @program(static_argnames="form")
 def descend(
     regularizer: Regularizer,
     curvature: Curvature,
-    inverse: Array,
-    rho: float,
+    coupling: Coupling,
     nulls: Nulls,
     alphas: AnyArray,
-    start: State,
-    anchor: tuple[Array, Array],
+    trail: tuple[State, State, AnyArray],
     enough: AnyArray,
     max_steps: AnyArray,
     form: Form,
 ) -> tuple[State, Array, Check]:
-    """Step until each stride is short `enough`. `anchor` is a point and its exact gradient."""
-    # Steps are in units of each column's spread and each target's size, to be within float32.
-    spread, size = spread_of(jnp.diagonal(curvature.H))[None], spread_of(nulls.loss)[:, None]
-    unit, per_force = spread * (1 / size), (1 / (rho * spread)) * (1 / size)
-    l1, l2 = alphas[:, None] * regularizer.l1[None], alphas[:, None] * regularizer.l2[None]
+    """Step until each stride is short `enough`. Also returns the coefficients in their own units.
+
+    The start is a share of the way beyond the last two states of the `trail`, since a lasso's
+    path is linear in alpha between the changes in its support.
+    """
+    (spread, size), rho = _units(curvature.H, nulls), coupling.rho
     lower, upper = regularizer.lower[None], regularizer.upper[None]
     # A push that beats the penalty only by rounding moves nothing.
     slack = max(64 * epsilon(spread), 8 * float(jnp.finfo(form.dtype).eps))
-    threshold, shrinkage = (1 + slack) * l1 * per_force, 1 / (1 + l2 * (1 / (rho * spread**2)))
-    scaled = (
-        *(start.coef * unit + start.dual * per_force, threshold, shrinkage, lower * unit),
-        *(upper * unit, anchor[0] * unit, anchor[0] * unit + anchor[1] * per_force),
-    )
-    point, edge, kept, low, high, base, balance = (a.astype(form.dtype) for a in scaled)
+    # These few numbers are found once, and not again for each element that uses them.
+    by_column = regularizer.l1[None] / spread, regularizer.l2[None] / spread**2, 1 / spread
+    unit_l1, unit_l2, per_spread, per_size = lax.optimization_barrier((*by_column, 1 / size))
+    threshold = ((1 + slack) / rho * alphas[:, None] * per_size) * unit_l1
+    shrinkage = 1 if form.is_lasso else 1 / (1 + alphas[:, None] / rho * unit_l2)
+    scaled = threshold, shrinkage, lower * spread * per_size, upper * spread * per_size
+    edge, kept, low, high = (jnp.asarray(a, form.dtype) for a in scaled)
 
-    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        point, _, n_steps = carry
+    def prox(point: Array) -> Array:
         coef = soft_threshold(point, edge)
-        coef = coef if form.is_lasso else jnp.clip(coef * kept, low, high)
-        push = (2 * coef - point - balance).astype(inverse.dtype)
-        move = dot(push, inverse.T) + (base - coef)
-        return point + RELAXATION * move, jnp.sum(move**2, -1).astype(size.dtype), n_steps + 1
+        return coef if form.is_lasso else jnp.clip(coef * kept, low, high)
 
-    point, stride, n_steps = lax.while_loop(
-        lambda carry: jnp.any(carry[1] > enough) & (carry[2] < max_steps),
-        step,
-        (point, jnp.full_like(enough, jnp.inf), jnp.zeros((), jnp.int32)),
-    )
-    outward = size * (1 / spread)
-    coef = jnp.clip(soft_threshold(point, edge) * shrinkage * outward, lower, upper)
-    dual = (point * outward - coef) * (rho * spread**2)
+    onward = trail[2].astype(form.dtype)[:, None]
+    start: State = jax.tree.map(lambda then, now: now + onward * (now - then), *trail[:2])
+    point, stride, n_steps = _steps(prox, coupling, start, enough, max_steps)
+
+    coef = soft_threshold(point, edge) * shrinkage * size * per_spread
+    coef = coef if form.is_lasso else jnp.clip(coef, lower, upper)
     gradient = nulls.gradient + dot(coef, curvature.H)
-    terms = (gradient + nulls.gradient + l2 * coef) * coef / 2 + l1 * jnp.abs(coef)
+    in_units = gradient * per_spread * per_size
+    state = State(prox(point), rho * (point - prox(point)), in_units.astype(form.dtype))
+
+    l1 = alphas[:, None] * regularizer.l1[None]
+    ridge = 0 if form.is_lasso else alphas[:, None] * regularizer.l2[None] * coef
+    terms = (gradient + nulls.gradient + ridge) * coef / 2 + l1 * jnp.abs(coef)
     objective = nulls.loss + terms.sum(-1)
 
     # For any subgradient `s`, the objective is at most `s @ inv(H) @ s / 2` above its minimum.
-    up, down = pull(coef, -gradient - l2 * coef, l1, lower, upper)
-    least = (jnp.maximum(down, 0) - jnp.maximum(up, 0)) * (rho * per_force)
+    up, down = pull(coef, -gradient - ridge, l1, lower, upper)
+    least = (jnp.maximum(down, 0) - jnp.maximum(up, 0)) * per_spread * per_size
 
     def by_curvature() -> Array:
         whitened = dot(least.astype(jnp.float32), curvature.whitener.T).astype(coef.dtype) * size
@@ -147,8 +156,30 @@ def descend(
         return bounds.sum(-1)
 
     excess = lax.cond(curvature.definite, by_curvature, by_penalty)
-
     moving = (coef != 0) & (coef > lower) & (coef < upper)
     in_use = moving.sum(-1) / jnp.maximum(jnp.sum(lower < upper), 1)
-    check = Check(objective, excess, stride, n_steps, in_use)
-    return State(coef, dual), gradient, check
+    return state, coef, Check(objective, excess, stride, n_steps, in_use)
+
+
+def _steps(
+    prox: Callable[[Array], Array],
+    coupling: Coupling,
+    start: State,
+    enough: AnyArray,
+    max_steps: AnyArray,
+) -> tuple[Array, Array, Array]:
+    """The point whose prox is the fit, the last stride and the number of steps."""
+    inverse, rho, relaxation = coupling
+    balance = start.coef + start.gradient * (1 / rho)
+
+    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        point, _, n_steps = carry
+        coef = prox(point)
+        push = (2 * coef - point - balance).astype(inverse.dtype)
+        move = dot(push, inverse.T) + (start.coef - coef)
+        return point + relaxation * move, jnp.sum(move**2, -1).astype(enough.dtype), n_steps + 1
+
+    first = start.coef + start.dual * (1 / rho), jnp.full_like(enough, jnp.inf), jnp.int32(0)
+    return lax.while_loop(
+        lambda carry: jnp.any(carry[1] > enough) & (carry[2] < max_steps), step, first
+    )

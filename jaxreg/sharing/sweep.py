@@ -1,6 +1,7 @@
 """Take every block of targets through every fold, and collect the results."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._jax import to_host
+from jaxreg._threads import side_by_side
 from jaxreg.axes import place
 from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
@@ -59,27 +61,36 @@ class SharedSweep:
             if paths.start == 0:
                 self._choose_alphas(batch, hessian)
             given = self.request, self.route, self.alphas[:, 0], batch, hessian, len(paths)
-            for path, factor in zip(paths, factors(*given), strict=True):
-                self._solve_path(path, factor, report)
+            for group in factors(*given):
+                self._solve_paths({paths[factor.fold]: factor for factor in group}, report)
                 if not self.solved.any():
                     return None
         fit, status = self.on_all_rows
         return Paths(fit, status, self.stopped, self.scores)
 
-    def _solve_path(self, path: int, factor: Factor, report: Callable[[int], None]) -> None:
-        request, (batch, fold, _, solver), features = self.request, factor, None
-        limits = request.limits._replace(stop=None) if path else request.limits
-        if path and self.scorer is not None:
-            features = solver.features(batch, fold, self.scorer.held_out_rows(request, path - 1))
+    def _solve_paths(self, group: dict[int, Factor], report: Callable[[int], None]) -> None:
+        """Side by side, so that one path's products fill the gaps between another's."""
+        request, scorer = self.request, self.scorer
+        if request.limits.stop is not None and 0 in group and len(group) > 1:
+            self._solve_paths({0: group.pop(0)}, report)  # It decides where the others stop.
+        limits = request.limits if 0 in group else request.limits._replace(stop=None)
+        features = {
+            path: solver.features(batch, fold, scorer.held_out_rows(request, path - 1))
+            for path, (batch, fold, _, solver) in group.items()
+            if path and scorer is not None
+        }
+        done = min(group) * len(self.solved)
         for targets, y in zip(self.blocks, self.ys, strict=True):
             block = Block(y, self.alphas[:, targets], self.solved[targets], limits)
-            found = solver.solve(batch, fold, block)
-            if features is None:
-                self._keep_fits(factor, targets, y, found)
-            else:
-                self._keep_scores(path - 1, targets, features, found)
-            self.solved[targets] &= to_host(found.solved)
-            report(request.plan.n_alphas * (path * len(self.solved) + int(targets[-1]) + 1))
+            solutions = side_by_side(partial(Factor.solve, block=block), list(group.values()))
+            for path, found in zip(group, solutions, strict=True):
+                if path:
+                    self._keep_scores(path - 1, targets, features[path], found)
+                else:
+                    self._keep_fits(group[path], targets, y, found)
+                self.solved[targets] &= to_host(found.solved)
+            report(request.plan.n_alphas * (done + len(group) * (int(targets[-1]) + 1)))
+            del solutions  # Or two blocks would be held at once.
 
     def _choose_alphas(self, batch: Batch, hessian: Hessian) -> None:
         request, grid = self.request, self.request.grid
