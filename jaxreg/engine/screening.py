@@ -60,14 +60,16 @@ class Screening:
             narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own[-1])
             found = self._solve(narrowed, own, last)
             found = found._replace(n_iter=to_host(found.n_iter) + spent)
-            results, *checked = _check(self.batch, own, narrowed, found, results, done)
-            thresholds, wanted = to_host(checked)
+            onward = _onward(own, alphas[min(done + 2 * len(own), len(alphas)) - 1])
+            results, *checked = _check(self.batch, own, narrowed, found, results, done, onward)
+            foreseen, wanted = to_host(checked)
             missed |= wanted
             spent = found.n_iter * wanted.any()
             if wanted.any():
                 last = _widened(found, narrowed, plan.p, slice(plan.window))
             else:
                 last, done = _widened(found, narrowed, plan.p, slice(-1, None)), done + len(own)
+                thresholds = foreseen
                 on_progress(done)
         return results
 
@@ -98,6 +100,12 @@ class Screening:
         if self.stop is None:
             return False
         return self.stop.length <= done or self.stop.n_within(to_host(results.coef)[0]) < done
+
+
+def _onward(alphas: np.ndarray, next_least: float) -> float:
+    """The way to `next_least` in steps like the last one, up to as many as a stretch has."""
+    step = alphas[max(len(alphas) - 2, 0)] - alphas[-1]
+    return float(min((alphas[-1] - next_least) / step, len(alphas))) if step > 0 else 0.0
 
 
 def _widened(found: Lanes, on: Narrowed, p: int, lanes: slice) -> Lanes:
@@ -135,9 +143,18 @@ def _evaluate(batch: Batch, coef: AnyArray, intercept: AnyArray) -> Point:
 
 @program(donate_argnames="results")
 def _check(
-    batch: Batch, alphas: AnyArray, on: Narrowed, found: Lanes, results: Lanes, first: int
+    batch: Batch,
+    alphas: AnyArray,
+    on: Narrowed,
+    found: Lanes,
+    results: Lanes,
+    first: int,
+    onward: float,
 ) -> tuple[Lanes, Array, Array]:
-    """Store the lanes. Also gives the thresholds at the last alpha, and the columns missed."""
+    """Store the lanes. Also gives the thresholds for the next stretch, and the columns missed.
+
+    Those thresholds come from the last gradient, carried `onward` as it was changing.
+    """
     p, columns = batch.mean.shape[1], on.columns
     places = first + jnp.arange(len(alphas))
 
@@ -154,9 +171,11 @@ def _check(
             return results, thresholds, missed
         problem = on.batch.problem.only(fold)
         terms = jax.vmap(problem.terms)(problem.eta(own.coef, own.intercept)[:, None])
-        by_lane = _thresholds(regularizer, batch.problem.X.transposed_times(terms.slope[:, 0]))
+        gradient = batch.problem.X.transposed_times(terms.slope[:, 0])
+        ahead = gradient[-1:] + onward * (gradient[-1:] - gradient[-2:][:1])
+        by_lane, (foreseen,) = (_thresholds(regularizer, each) for each in (gradient, ahead))
         exceeds = (by_lane > alphas[:, None]) & (own.status == Status.CONVERGED)[:, None]
-        return results, jnp.fmax(thresholds, by_lane[-1]), missed | exceeds.any(0)
+        return results, jnp.fmax(thresholds, foreseen), missed | exceeds.any(0)
 
     empty = results, jnp.zeros_like(batch.mean[0]), jnp.zeros(p, bool)
     results, thresholds, missed = lax.fori_loop(0, len(found.status), for_fold, empty)

@@ -76,17 +76,16 @@ def iterate(
 ) -> tuple[State, Array]:
     """Step until `finished`, or `max_steps` times. Also returns the number of steps taken."""
 
-    def unfinished(carry: tuple[State, Array]) -> Array:
-        return ~finished(carry[0]) & (carry[1] < max_steps)
+    # The verdict is carried, since `vmap` would evaluate a loop's condition twice for each step.
+    def judged(state: State, n_steps: Array) -> tuple[State, Array, Array]:
+        return state, n_steps, ~finished(state) & (n_steps < max_steps)
 
-    def step(carry: tuple[State, Array]) -> tuple[State, Array]:
-        return solver.step(problem, carry[0]), carry[1] + 1
+    def step(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        return judged(solver.step(problem, carry[0]), carry[1] + 1)
 
-    def steps(carry: tuple[State, Array]) -> tuple[State, Array]:
+    def steps(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         # A loop of fixed length spares an accelerator its round trips to the host.
-        return lax.fori_loop(
-            0, steps_per_check, lambda _, c: select(unfinished(c), step(c), c), carry
-        )
+        return lax.fori_loop(0, steps_per_check, lambda _, c: select(c[2], step(c), c), carry)
 
-    body = step if steps_per_check == 1 else steps
-    return lax.while_loop(unfinished, body, (state, jnp.zeros((), jnp.int32)))
+    body, first = step if steps_per_check == 1 else steps, judged(state, jnp.zeros((), jnp.int32))
+    return lax.while_loop(lambda carry: carry[2], body, first)[:2]
