@@ -118,7 +118,7 @@ def single_precision(tree: T) -> T:
     return jax.tree.map(rounded, tree)
 
 
-def safe_divide(top: Array | float, bottom: Array, otherwise: float = 0.0) -> Array:
+def safe_divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.0) -> Array:
     """`top / bottom` where `bottom` is positive, with no NaN in the value or its gradient."""
     positive = bottom > 0
     return jnp.where(positive, top / jnp.where(positive, bottom, 1), otherwise)

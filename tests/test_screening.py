@@ -8,7 +8,8 @@ import support
 from numpy.testing import assert_allclose
 from reference import Model, assert_optimal, respond
 from scipy import sparse
-from sklearn.linear_model import Lasso
+from scipy.special import expit
+from sklearn.linear_model import ElasticNet, Lasso
 
 import jaxreg
 
@@ -81,3 +82,42 @@ def test_convergence_is_reported_truly_for_a_large_support_of_twin_columns(shrin
     excess = objective(X @ last.coef + last.intercept, last.coef) / least - 1
     assert np.count_nonzero(last.coef) > 1000
     assert last.converged == (abs(excess) <= 1e-6) == within_reach
+
+
+def counts_and_signal():
+    """Columns that differ in scale and in density, and are far from centred."""
+    n, p, rng = 2000, 3000, np.random.default_rng(0)
+    X = rng.poisson(np.geomspace(1, 0.01, p), (n, p)) * rng.lognormal(size=p)
+    standardized = (X - X.mean(0)) / X.std(0)
+    return X, standardized, standardized @ rng.standard_normal(p) / 20, rng
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.2])
+def test_a_large_support_of_unlike_columns_is_at_the_minimum(l1_ratio):
+    X, standardized, signal, rng = counts_and_signal()
+    model = Model(X, respond("squared", signal, rng), l1_ratio=l1_ratio, standardize=True)
+    path = support.fit_path(stored(model), np.geomspace(0.1, 0.03, 8) / l1_ratio)
+    assert path.converged.all()
+    assert np.count_nonzero(path.coef[-1]) > 600
+    for fit in path[::7]:
+        peer = ElasticNet(fit.alpha, l1_ratio=l1_ratio, tol=1e-10).fit(standardized, model.y)
+        coef = peer.coef_ / X.std(0)
+        least = model.objective(coef, peer.intercept_ - X.mean(0) @ coef, fit.alpha)
+        assert model.objective(fit.coef, fit.intercept, fit.alpha) == pytest.approx(least, 1e-6)
+
+
+@pytest.mark.slow
+def test_a_large_logistic_support_is_within_the_bound_that_its_ridge_gives():
+    X, standardized, signal, rng = counts_and_signal()
+    model = Model(X, respond("logistic", signal, rng), "logistic", l1_ratio=0.5, standardize=True)
+    path = support.fit_path(stored(model), np.geomspace(0.03, 0.01, 8))
+    assert path.converged.all()
+    assert np.count_nonzero(path.coef[-1]) > 600
+    for fit in path:
+        residual, w = expit(X @ fit.coef + fit.intercept) - model.y, fit.coef * X.std(0)
+        half = fit.alpha / 2
+        slope = residual @ standardized / len(X) + half * (w + np.sign(w))
+        violation = np.maximum(np.abs(slope) - half * (w == 0), 0)
+        excess = (violation @ violation + residual.mean() ** 2) / (2 * half)
+        assert excess < 1e-6 * model.objective(fit.coef, fit.intercept, fit.alpha)

@@ -1,4 +1,4 @@
-"""Minimize models by FISTA, for any penalty with a prox and for supports too large to pivot on."""
+"""Minimize models by proximal steps: for any penalty, and for supports too large to pivot on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._jax import dot, epsilon, safe_divide, single_precision
+from jaxreg.engine import conjugate_steps
 from jaxreg.engine.batch import spread_of
+from jaxreg.engine.conjugate_steps import ConjugateSteps, Sloped
 from jaxreg.engine.curvature import FromRows, Hessian
 from jaxreg.engine.model import Minimizers, Models
 from jaxreg.engine.window import SAFETY
+from jaxreg.solvers import proximal_gradient
 from jaxreg.solvers.base import Composite, iterate
-from jaxreg.solvers.proximal_gradient import ProximalGradient, State
+from jaxreg.solvers.proximal_gradient import ProximalGradient
 
-# A hasty solve takes no direction to curve by less than this share of the last step's.
+# A hasty solve takes no direction to curve by less than this share of the flattest it has seen.
 FLATTEST = 1e-3
 
 
@@ -35,7 +38,7 @@ class FirstOrder:
     matrix_free: bool
     steps_per_round: int
     steps_per_check: int
-    hasty: bool = False  # Steps are in single precision, and end on a sharper estimate.
+    hasty: bool = False  # Conjugate steps in single precision, not FISTA, and a sharper estimate.
     working_set: None = None
 
     def minimize(
@@ -69,41 +72,53 @@ class FirstOrder:
             bent = jax.lax.stop_gradient(stiffness * times(w - start))
             return jnp.sum((gradient + bent) * (w - start))
 
-        def shortfall(state: State) -> Array:
-            estimate = excess_estimate(state.params, state.optimality, metric, models.height)
-            if self.hasty:
-                estimate = jnp.fmin(estimate, _sharper_estimate(state, metric))
+        def shortfall(params: Array, optimality: Array) -> Array:
+            estimate = excess_estimate(params, optimality, metric, models.height)
             if not regularizer.is_elastic_net:
                 return estimate
-            by_ridge = safe_divide(state.optimality**2, 2 * alpha * regularizer.l2, jnp.inf)
+            by_ridge = safe_divide(optimality**2, 2 * alpha * regularizer.l2, jnp.inf)
             return jnp.fmin(estimate, jnp.sum(by_ridge))
 
-        def finished(state: State) -> Array:
-            near = shortfall(state) <= models.target[i] / 2
-            if not self.hasty:
-                return near
-            rounding = 2 * epsilon(start) * jnp.linalg.norm(state.params * metric)
-            return near | (jnp.linalg.norm(state.optimality / metric) < rounding)
+        def by_fista() -> tuple[Sloped, Array, Array]:
+            def finished(state: proximal_gradient.State) -> Array:
+                return shortfall(state.params, state.optimality) <= target
 
-        metric = regularizer.metric(spread * jnp.sqrt(stiffness))
+            solver = ProximalGradient()
+            first = solver.init(problem, start)._replace(gradients=(gradient, gradient))
+            state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
+            assert state.gradients is not None
+            found = Sloped(state.params, state.gradients[0])
+            return found, n_steps, shortfall(state.params, state.optimality)
+
+        def in_haste() -> tuple[Sloped, Array, Array]:
+            def left(state: conjugate_steps.State) -> Array:
+                usual = shortfall(state.best.params, state.optimality)
+                return jnp.fmin(usual, _sharper_estimate(state, metric))
+
+            def finished(state: conjugate_steps.State) -> Array:
+                rounding = 2 * epsilon(start) * jnp.linalg.norm(state.best.params * metric)
+                lost = jnp.linalg.norm(state.optimality / metric) < rounding
+                return (left(state) <= target) | lost
+
+            solver = ConjugateSteps(alpha * regularizer.l1, alpha * regularizer.l2)
+            first = solver.init(Sloped(start, gradient))
+            state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
+            return state.best, n_steps, left(state)
+
+        metric, target = regularizer.metric(spread * jnp.sqrt(stiffness)), models.target[i] / 2
         problem = Composite(smooth, partial(regularizer.prox, alpha=alpha), metric)
-        solver = ProximalGradient()
-        first = solver.init(problem, start)._replace(gradients=(gradient, gradient))
-        state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
-        assert state.gradients is not None
-        bend = jnp.sum((state.params - start) * (state.gradients[0] - gradient)) / stiffness
-        return Minimizers(state.params, jnp.maximum(bend, 0), n_steps, shortfall(state))
+        found, n_steps, remaining = in_haste() if self.hasty else by_fista()
+        bend = jnp.sum((found.params - start) * (found.gradient - gradient)) / stiffness
+        return Minimizers(found.params, jnp.maximum(bend, 0), n_steps, remaining)
 
 
-def _sharper_estimate(state: State, metric: Array) -> Array:
+def _sharper_estimate(state: conjugate_steps.State, metric: Array) -> Array:
     """The excess of a strongly convex model, unless shifting weight between twins could gain more.
 
-    Curvature is read along the momentum, which gathers in the flattest directions. Twin columns
-    leave one with none, but along it no coefficient can give up more than itself.
+    Curvature is read along the moves, which gather in the flattest directions. Twin columns leave
+    one with none, but along it no coefficient can give up more than itself.
     """
-    assert state.gradients is not None
-    step, change = state.ahead - state.params, state.gradients[1] - state.gradients[0]
-    curvature = FLATTEST * safe_divide(jnp.sum(step * change), jnp.sum((step * metric) ** 2))
+    curvature = FLATTEST * jnp.maximum(state.flattest, 0)
     curved = safe_divide(jnp.sum((state.optimality / metric) ** 2), 2 * curvature, jnp.inf)
     # The second is a worst case, so it needs no margin of safety.
-    return jnp.maximum(curved, SAFETY * jnp.sum(jnp.abs(state.optimality * state.params)))
+    return jnp.maximum(curved, SAFETY * jnp.sum(jnp.abs(state.optimality * state.best.params)))

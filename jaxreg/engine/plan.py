@@ -206,7 +206,7 @@ class Plan:
 
     @property
     def may_hurry(self) -> bool:
-        """Whether FISTA may start out `hasty`, as only it can solve so large a sparse model."""
+        """Whether first-order steps may start out `hasty`: no others solve so large a model."""
         large = self.storage is Storage.SPARSE and self.p > WORKING_SETS[-1]
         # Single precision can neither land on a bound nor polish a lone fit.
         plain = self.kind != Kind.CUSTOM and self.outputs is None and not self.bounded

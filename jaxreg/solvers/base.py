@@ -61,8 +61,6 @@ class Composite:
 
 
 class Iterative(Protocol):
-    def init(self, problem: Composite, params: Array, /) -> Any: ...
-
     def step(self, problem: Composite, state: Any, /) -> Any: ...
 
 
