@@ -52,3 +52,11 @@ def test_it_never_climbs_and_reaches_the_minimum(p, correlation, l1_ratio):
     assert np.diff(objectives).max() < 1e-13
     peer = ElasticNet(0.05, l1_ratio=l1_ratio, fit_intercept=False, tol=1e-14, max_iter=10**6)
     assert_allclose(points[-1], peer.fit(X, y).coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("shrink", [1e-2, 1e-3])
+def test_weight_drains_from_a_smaller_copy_of_each_column(shrink):
+    X, y = correlated(20, 0.0)
+    found = best_points(np.hstack([X, (1 - shrink) * X]), y, 0.05, 0, 4000)[-1]
+    peer = ElasticNet(0.05, l1_ratio=1, fit_intercept=False, tol=1e-14, max_iter=10**6).fit(X, y)
+    assert_allclose(found, np.r_[peer.coef_, np.zeros(20)], atol=1e-8)

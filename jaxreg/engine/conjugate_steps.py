@@ -71,8 +71,9 @@ class ConjugateSteps:
         move_bend = (1 + onward) ** 2 * bend + momentum**2 * apart
         curvature = safe_divide(move_bend, jnp.sum(move.params**2 * scales), state.flattest)
         flattest = jnp.minimum(state.flattest, curvature)
-        # The step length of Barzilai and Borwein (1988).
-        rate = jnp.where(bend > 0, jnp.sum(step.params**2 * scales) / bend, state.rate)
+        # The step length of Barzilai and Borwein (1988), which knows no limit between twin columns.
+        # Beyond 1, each column would overshoot its own minimum.
+        rate = jnp.minimum(safe_divide(jnp.sum(step.params**2 * scales), bend, state.rate), 1)
         moved = State(reached, optimality, ahead.plus(move), move, move_bend, rate, flattest)
         undone = self.init(state.best)._replace(
             optimality=state.optimality, rate=jnp.minimum(rate, state.rate / 2), flattest=flattest
