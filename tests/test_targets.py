@@ -106,7 +106,7 @@ def test_shared_fits_are_those_of_each_target(name, l1_ratio, alone):
     ],
     ids=["lasso", "elastic net", "free columns"],
 )
-def test_the_float32_steps_of_large_problems_meet_the_tolerance(monkeypatch, options, alone):
+def test_the_rounded_steps_of_large_problems_meet_the_tolerance(monkeypatch, options, alone):
     monkeypatch.setattr(splitting, "MAX_POLISHED_PRODUCT", 0)
     model = with_targets(simulate(**options))
     model = model.but(X=model.X * np.geomspace(0.2, 5, 6), y=model.y * [1e-60, 1, 1e60, 1, 1])
@@ -114,6 +114,69 @@ def test_the_float32_steps_of_large_problems_meet_the_tolerance(monkeypatch, opt
     assert not alone
     assert_optimal_and_certified(model, cv.path)
     assert not np.any(cv.path.coef[0] * model.factor)
+
+
+@pytest.fixture
+def precisions(monkeypatch):
+    """Those of the products in the steps, on a problem that is treated as a large one."""
+    seen, descend = set(), splitting.descend
+
+    def watched(regularizer, curvature, coupling, *rest):
+        seen.add(coupling.inverse.others.dtype.name)
+        return descend(regularizer, curvature, coupling, *rest)
+
+    monkeypatch.setattr(splitting, "MAX_POLISHED_PRODUCT", 0)
+    monkeypatch.setattr(splitting, "descend", watched)
+    return seen
+
+
+def with_alike_columns(correlation, **options):
+    """Neighbouring columns have this correlation."""
+    X = np.random.default_rng(3).normal(size=(300, 40))
+    for j in range(1, X.shape[1]):
+        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    return with_targets(simulate(n=300, p=40, **options).but(X=X))
+
+
+def path_of(model, alpha_ratio=1e-3):
+    return support.fit_path(model, 8, alpha_ratio=alpha_ratio)
+
+
+@pytest.mark.parametrize(("correlation", "precision"), [(0.8, "bfloat16"), (0.995, "float32")])
+def test_steps_are_coarse_unless_columns_are_too_alike(correlation, precision, precisions, alone):
+    model = with_alike_columns(correlation)
+    assert_optimal_and_certified(model, path_of(model))
+    assert (precisions, alone) == ({precision}, [])
+
+
+def test_coarse_steps_end_exactly_on_bounds_that_float32_rounds(precisions, alone):
+    model = with_alike_columns(0.8, lower=-0.1, upper=0.3)
+    path = path_of(model)
+    assert_optimal_and_certified(model, path)
+    assert (precisions, alone) == ({"bfloat16"}, [])
+    for bound in (-0.1, 0.3):
+        assert set(path.coef[np.abs(path.coef - bound) < 1e-6]) == {bound}
+
+
+def test_nearly_exact_fits_are_finished_finely(precisions, alone):
+    model = with_alike_columns(0.8)
+    model = model.but(y=model.X[:, :N_TARGETS] - model.X[:, -N_TARGETS:] + 1e-6 * model.y)
+    assert_optimal_and_certified(model, path_of(model, 1e-5))
+    assert (precisions, alone) == ({"bfloat16", "float32"}, [])
+
+
+@pytest.mark.parametrize("factor", [-30, np.nan], ids=["diverging", "not a number"])
+def test_coarse_steps_that_go_astray_are_taken_again(monkeypatch, factor, precisions, alone):
+    shifted_inverse = splitting.shifted_inverse
+
+    def spoiled(H, rho, dtype):
+        inverse = shifted_inverse(H, rho, dtype)
+        return inverse._replace(others=inverse.others * (factor if dtype == jnp.bfloat16 else 1))
+
+    monkeypatch.setattr(splitting, "shifted_inverse", spoiled)
+    model = with_alike_columns(0.8)
+    assert_optimal_and_certified(model, path_of(model))
+    assert (precisions, alone) == ({"bfloat16", "float32"}, [])
 
 
 def ridge(X, y, alpha, standardize):

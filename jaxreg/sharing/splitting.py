@@ -1,6 +1,7 @@
-"""Elastic nets of many targets by ADMM. A fit is accepted on a bound from its exact gradient."""
+"""Elastic nets of many targets by ADMM. A fit is accepted on a bound from its gradient."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import jax.numpy as jnp
@@ -12,15 +13,15 @@ from jaxreg.engine import work
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.regularizer import Regularizer
-from jaxreg.sharing.splitting_steps import (
-    Coupling,
+from jaxreg.sharing.splitting_matrices import (
+    MAX_INVERSE_TRACE,
     Curvature,
-    Form,
+    Inverse,
     analyse,
-    descend,
-    first_state,
+    coarsened,
     shifted_inverse,
 )
+from jaxreg.sharing.splitting_steps import Check, Coupling, Form, Trail, descend, first_state
 from jaxreg.sharing.targets import (
     Block,
     Coordinates,
@@ -33,14 +34,18 @@ from jaxreg.sharing.targets import (
 
 # The coupling `rho` suits the curvature that the columns at rest have, given those in use. So it
 # falls as the support grows, by rungs, since each value costs an inverse.
-TOP_RHO, RUNG = 1.0, 2.5
+TOP_RHO, RUNG = 1.0, 3.0
 RELAXATION = 1.9, 1.65  # With no column in use, and with all.
 STEPS_PER_CHECK = 40
 # The bound must be under the first share of the tolerance. Steps aim for the second share of that,
 # since a check costs several of them.
-ACCEPTED, MARGIN = 0.9, 0.6
+ACCEPTED, MARGIN = 0.9, 0.5
 MAX_POLISHED_PRODUCT = 1e6  # Steps with fewer multiplications cost little, so fits are refined.
 MIN_FLOAT32_AIM = 1e-7  # For a tighter one, only the product is in float32.
+# A walk starts coarse, with steps in bfloat16 and checks in float32, unless its columns are too
+# alike. It goes on finely from the first alpha that needs too many checks, or at which an objective
+# is so small a share of the null model's that float32 would blur it.
+MAX_COARSE_INFLATION, MAX_COARSE_CHECKS, MIN_COARSE_OBJECTIVE = 100, 4, 1e-3
 # Beyond these, pivoting on the unfinished targets is cheaper: the steps at one alpha, if no target
 # of the block is finished, and the steps for a whole path.
 ALPHA_STEPS, PATH_STEPS = 4000, 10_000
@@ -55,20 +60,25 @@ def _collect(path: list[Array], kept: AnyArray) -> Array:
 class Splitting:
     """One fold's Hessian, and those of its inverses that have been needed so far."""
 
+    H: Array
     curvature: Curvature
+    inflation: np.ndarray
+    least_rho: float
     regularizer: Regularizer
     free_columns: np.ndarray
     is_lasso: bool
-    inverses: dict[float, Array] = field(default_factory=dict)
+    inverses: dict[tuple[float, np.dtype], Inverse] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan, batch: Batch, fold: int, H: Array) -> Self:
-        whitener, *facts = analyse(H, to_host(batch.variance)[fold])
-        regularizer = regularizer_of(batch, fold)
+        curvature, least_rho = analyse(H, to_host(batch.variance)[fold])
+        facts = np.asarray(curvature.inflation), float(least_rho), regularizer_of(batch, fold)
         is_lasso = plan.kind == Kind.LASSO and not plan.bounded
-        return cls(
-            Curvature(H, whitener, *facts), regularizer, np.asarray(plan.free_columns), is_lasso
-        )
+        return cls(H, curvature, *facts, np.asarray(plan.free_columns), is_lasso)
+
+    @cached_property
+    def coarse_curvature(self) -> Curvature:
+        return coarsened(self.curvature)
 
     def features(self, batch: Batch, fold: int, rows: AnyArray) -> Array:
         return centred_rows(batch, fold, rows)
@@ -76,14 +86,14 @@ class Splitting:
     def coef(self, batch: Batch, fold: int, coordinates: Coordinates) -> Array:
         return coordinates.by_alpha
 
-    def coupling(self, in_use: float) -> Coupling:
+    def coupling(self, in_use: float, dtype: np.dtype) -> Coupling:
         """For fits that use this share of the columns."""
-        fall = np.log(TOP_RHO / float(self.curvature.least_rho)) * in_use
+        fall = np.log(TOP_RHO / self.least_rho) * in_use
         rho = TOP_RHO / RUNG ** round(fall / np.log(RUNG))
-        if rho not in self.inverses:
-            self.inverses[rho] = shifted_inverse(self.curvature.H, rho)
+        if (rho, dtype) not in self.inverses:
+            self.inverses[rho, dtype] = shifted_inverse(self.curvature.H, rho, dtype)
         relaxation = float(np.interp(in_use, (0, 1), RELAXATION))
-        return Coupling(self.inverses[rho], rho, relaxation)
+        return Coupling(self.inverses[rho, dtype], rho, relaxation)
 
     def solve(self, batch: Batch, fold: int, block: Block) -> Solution:
         walk, alphas, solved = _Walk(self, batch, fold, block), block.alphas.copy(), block.wanted
@@ -118,51 +128,79 @@ class _Walk:
     def __init__(self, splitting: Splitting, batch: Batch, fold: int, block: Block) -> None:
         self.splitting, self.limits = splitting, block.limits
         self.nulls = null_models(batch, fold, block.y)
-        curvature, tol = splitting.curvature, block.limits.tol
-        aim = tol**2 if len(block.y) * curvature.H.size <= MAX_POLISHED_PRODUCT else block.aim
+        H, inflation, tol = splitting.H, splitting.inflation, block.limits.tol
+        aim = tol**2 if len(block.y) * H.size <= MAX_POLISHED_PRODUCT else block.aim
         # Without a bound by curvature, the gradient must be as small as the tolerance itself.
-        self.aim = aim if curvature.definite else tol
-        rough = curvature.definite and self.aim >= MIN_FLOAT32_AIM
-        self.form = Form(splitting.is_lasso, np.float32 if rough else np.float64)
-        self.coef, gradient = at_rest(curvature.H, self.nulls, splitting.free_columns)
-        self.state = first_state(curvature.H, self.nulls, self.coef, gradient, self.form)
+        definite = bool(inflation.sum() <= MAX_INVERSE_TRACE)
+        self.aim = aim if definite else tol
+        rough = definite and self.aim >= MIN_FLOAT32_AIM
+        self.coarse = rough and inflation.mean() <= MAX_COARSE_INFLATION
+        self.form = Form(splitting.is_lasso, definite, np.float32 if rough else np.float64)
+        self.coef, gradient = at_rest(H, self.nulls, splitting.free_columns)
+        spread = splitting.curvature.spread
+        self.state = first_state(spread, self.nulls, self.coef, gradient, self.form)
         self.before = self.state
         self.height = self.objective = to_host(self.nulls.loss)
         self.in_use, self.spare_steps = 0.0, PATH_STEPS
         # The start is checked as it is, since a step's rounding could spoil its exact zeros.
         self.steps_per_check = 0
-        # The excess that a unit of stride foretells.
-        self.foresight = np.where(self.height > 0, self.height, 1)
+        # The excess that a unit of stride foretells, as a share of the null model's objective.
+        self.foresight = 1.0
 
     def _allowance(self, tol: float) -> np.ndarray:
         return np.maximum(ACCEPTED * tol * self.objective, 4 * epsilon(self.height) * self.height)
+
+    def _learn(self, check: Check, live: np.ndarray, aim: float) -> None:
+        """From the worst of each, since the last target to finish is the only one that matters."""
+        telling = live & (self.height > 0) & np.isfinite(check.excess + check.stride)
+        allowance = self._allowance(aim)[telling]
+        excess = np.max(check.excess[telling] / allowance, initial=0)
+        stride = np.max(check.stride[telling] * self.height[telling] / allowance, initial=0)
+        if excess > 0 and stride > 0:
+            self.foresight = excess / stride
 
     def to(
         self, alphas: np.ndarray, onward: np.ndarray, live: np.ndarray
     ) -> tuple[int, np.ndarray, np.ndarray]:
         """The steps taken, each target's excess, and whether that is within the tolerance."""
-        limits, splitting, n_steps = self.limits, self.splitting, 0
+        trail, self.before = Trail(self.before, self.state, onward), self.state
+        n_steps = 0
+        if self.coarse:
+            # Kept, since coarse steps may end anywhere.
+            known = self.objective, self.in_use, self.foresight, self.steps_per_check
+            n_steps, excess, within = self._descend(alphas, trail, live, n_steps)
+            if np.all((within & (self.objective >= MIN_COARSE_OBJECTIVE * self.height))[live]):
+                return n_steps, excess, within
+            self.objective, self.in_use, self.foresight, self.steps_per_check = known
+            self.coarse = False
+        return self._descend(alphas, trail, live, n_steps)
+
+    def _descend(
+        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, spent: int
+    ) -> tuple[int, np.ndarray, np.ndarray]:
+        limits, splitting, n_steps, n_checks = self.limits, self.splitting, spent, 0
         aim = self.aim if self.spare_steps > PATH_STEPS / 2 else limits.tol
-        trail, self.before = (self.before, self.state, onward), self.state
         left = min(limits.max_iter, max(self.spare_steps, 1))
+        curvature = splitting.coarse_curvature if self.coarse else splitting.curvature
         while True:
-            coupling = splitting.coupling(self.in_use)
-            stride = np.fmin(MARGIN * self._allowance(aim) / self.foresight, 1)
-            enough = np.where(live, stride, np.inf)
+            coupling = splitting.coupling(self.in_use, curvature.whitener.dtype)
+            enough = np.full(len(live), np.inf)
+            wanted, foretold = MARGIN * self._allowance(aim), self.foresight * self.height
+            np.divide(wanted, np.fmax(foretold, wanted), out=enough, where=live & (self.height > 0))
             self.state, self.coef, check = descend(
-                *(splitting.regularizer, splitting.curvature, coupling, self.nulls, alphas),
+                *(splitting.regularizer, curvature, coupling, self.nulls, alphas),
                 *(trail, enough, np.int32(min(left - n_steps, self.steps_per_check)), self.form),
             )
-            trail, check = (self.state, self.state, 0 * onward), to_host(check)
+            trail, check = Trail(self.state, self.state, 0 * trail.onward), to_host(check)
             self.steps_per_check = STEPS_PER_CHECK
-            work.count_product(len(live) * (check.n_steps + 2), *splitting.curvature.H.shape)
-            n_steps += int(check.n_steps)
-            self.objective, self.in_use = check.objective, float(check.in_use[live].mean())
-            telling = (check.excess > 0) & (check.stride > 0)
-            telling &= np.isfinite(check.excess + check.stride)
-            np.divide(check.excess, check.stride, out=self.foresight, where=telling)
+            work.count_product(len(live) * (check.n_steps + 2), *splitting.H.shape)
+            n_steps, n_checks = n_steps + int(check.n_steps), n_checks + 1
+            self.objective = np.where(np.isfinite(check.objective), check.objective, 0)
+            self.in_use = float(check.in_use[live].mean())
+            self._learn(check, live, aim)
             unfinished = live & ~(check.excess <= self._allowance(aim))
             patience = max(ALPHA_STEPS * unfinished.mean(), 5 * STEPS_PER_CHECK)
-            if not unfinished.any() or n_steps >= min(left, patience):
-                self.spare_steps -= n_steps
+            stalled = self.coarse and n_checks == MAX_COARSE_CHECKS
+            if stalled or not unfinished.any() or n_steps >= min(left, patience):
+                self.spare_steps -= n_steps - spent
                 return max(n_steps, 1), check.excess, check.excess <= self._allowance(limits.tol)

@@ -1,7 +1,8 @@
 """The steps of ADMM for many targets, each one product of them all with one inverse.
 
 They are written as Douglas-Rachford splitting, on a Hessian scaled to a unit diagonal. The product
-is in float32, but gives only the change since an exact gradient, so any accuracy is in reach.
+is rounded, but gives only the change since the gradient was last computed, so any accuracy is in
+reach. Each product is in the precision of its matrix.
 """
 
 from collections.abc import Callable
@@ -10,26 +11,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
 from jaxreg._jax import AnyArray, dot, epsilon, program
-from jaxreg.design.gram import symmetric, upper_panels
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.regularizer import Regularizer, pull
 from jaxreg.penalties.elastic_net import soft_threshold
+from jaxreg.sharing.splitting_matrices import INVERSE_ERROR, Curvature, Inverse
 from jaxreg.sharing.targets import Nulls
-
-LEAST_RHO = 1e-3
-# Up to this trace of the inverse, rounding alters a length in its metric by under this share.
-MAX_INVERSE_TRACE, INVERSE_ERROR = 1e7, 0.05
-
-
-class Curvature(NamedTuple):
-    H: Float[Array, "p p"]
-    whitener: Float[Array, "p p"]  # The inverse of the scaled Hessian's Cholesky factor.
-    definite: Array
-    least_rho: Array  # The curvature of a typical column, given all the others.
 
 
 class State(NamedTuple):
@@ -40,14 +29,26 @@ class State(NamedTuple):
     gradient: Float[Array, "targets p"]  # Of the loss there.
 
 
+class Trail(NamedTuple):
+    """A lasso's path is linear in alpha between changes in its support, so it is carried on."""
+
+    before: State
+    last: State
+    onward: Float[AnyArray, " targets"]  # As a share of the way between them.
+
+    def ahead(self) -> State:
+        onward = self.onward.astype(self.last.coef.dtype)[:, None]
+        return jax.tree.map(lambda then, now: now + onward * (now - then), self.before, self.last)
+
+
 class Coupling(NamedTuple):
-    inverse: Float[Array, "p p"]  # Of the scaled Hessian plus `rho`, times `rho`.
+    inverse: Inverse
     rho: float
     relaxation: float
 
 
 class Check(NamedTuple):
-    """What the exact gradient says of each target's fit."""
+    """What a fresh gradient says of each target's fit, allowing for its rounding."""
 
     objective: AnyArray
     excess: AnyArray
@@ -56,41 +57,23 @@ class Check(NamedTuple):
     in_use: AnyArray  # The share of the columns that are free to move.
 
 
-def _inverse_factor(H: Array, shift: Array | float, dtype: type) -> Array:
-    spread, identity = spread_of(jnp.diagonal(H)), jnp.eye(len(H), dtype=dtype)
-    scaled = (H / jnp.outer(spread, spread) + shift * identity).astype(dtype)
-    factor = jnp.linalg.cholesky(scaled, symmetrize_input=False)
-    return solve_triangular(factor, identity, lower=True)
-
-
-@program()
-def analyse(H: Array, variance: AnyArray) -> tuple[Array, Array, Array]:
-    whitener = _inverse_factor(H, 1e-3 / MAX_INVERSE_TRACE, jnp.float64)
-    inflation = jnp.sum(whitener**2, 0)
-    typical = jnp.exp(jnp.mean(jnp.log(jnp.fmin(inflation, 1 / LEAST_RHO)), where=variance > 0))
-    least_rho = jnp.fmin(1 / typical, 1)
-    return whitener.astype(jnp.float32), inflation.sum() <= MAX_INVERSE_TRACE, least_rho
-
-
-@program()
-def shifted_inverse(H: Array, rho: float) -> Array:
-    return symmetric(upper_panels(_inverse_factor(H, rho, jnp.float32))) * jnp.float32(rho)
-
-
 class Form(NamedTuple):
-    """What a step may leave out."""
+    """What a step and its check may leave out."""
 
     is_lasso: bool  # With no bounds.
+    definite: bool
     dtype: type
 
 
-def _units(H: Array, nulls: Nulls) -> tuple[Float[Array, "1 p"], Float[Array, "targets 1"]]:
-    return spread_of(jnp.diagonal(H))[None], spread_of(nulls.loss)[:, None]
+def _times(rows: Array, matrix: Array) -> Array:
+    """By its transpose, with sums in float32. `jnp.matmul` would widen both sides first."""
+    last_axes = ((1,), (1,)), ((), ())
+    return lax.dot_general(rows.astype(matrix.dtype), matrix, last_axes, "highest", jnp.float32)
 
 
 @program(static_argnames="form")
-def first_state(H: Array, nulls: Nulls, coef: Array, gradient: Array, form: Form) -> State:
-    spread, size = _units(H, nulls)
+def first_state(spread: Array, nulls: Nulls, coef: Array, gradient: Array, form: Form) -> State:
+    spread, size = spread[None], spread_of(nulls.loss)[:, None]
     gradient = gradient / spread / size
     return State(*(a.astype(form.dtype) for a in (coef * spread / size, -gradient, gradient)))
 
@@ -102,63 +85,74 @@ def descend(
     coupling: Coupling,
     nulls: Nulls,
     alphas: AnyArray,
-    trail: tuple[State, State, AnyArray],
+    trail: Trail,
     enough: AnyArray,
     max_steps: AnyArray,
     form: Form,
 ) -> tuple[State, Array, Check]:
-    """Step until each stride is short `enough`. Also returns the coefficients in their own units.
-
-    The start is a share of the way beyond the last two states of the `trail`, since a lasso's
-    path is linear in alpha between the changes in its support.
-    """
-    (spread, size), rho = _units(curvature.H, nulls), coupling.rho
-    lower, upper = regularizer.lower[None], regularizer.upper[None]
-    # A push that beats the penalty only by rounding moves nothing.
-    slack = max(64 * epsilon(spread), 8 * float(jnp.finfo(form.dtype).eps))
+    """Step until each stride is short `enough`. Also returns the unscaled coefficients."""
+    spread, size, rho = curvature.spread[None], spread_of(nulls.loss)[:, None], coupling.rho
+    lower, upper, check_dtype = regularizer.lower[None], regularizer.upper[None], curvature.H.dtype
     # These few numbers are found once, and not again for each element that uses them.
     by_column = regularizer.l1[None] / spread, regularizer.l2[None] / spread**2, 1 / spread
     unit_l1, unit_l2, per_spread, per_size = lax.optimization_barrier((*by_column, 1 / size))
-    threshold = ((1 + slack) / rho * alphas[:, None] * per_size) * unit_l1
-    shrinkage = 1 if form.is_lasso else 1 / (1 + alphas[:, None] / rho * unit_l2)
-    scaled = threshold, shrinkage, lower * spread * per_size, upper * spread * per_size
-    edge, kept, low, high = (jnp.asarray(a, form.dtype) for a in scaled)
+    scaled = [(alphas[:, None] * per_size) * unit_l1]
+    if form.is_lasso:
+        scaled += [0, -jnp.inf, jnp.inf]
+    else:
+        scaled += [alphas[:, None] * unit_l2, lower * spread * per_size, upper * spread * per_size]
+    l1, l2, low, high = (jnp.asarray(a, check_dtype) for a in scaled)
+    # A push that beats the penalty only by rounding moves nothing.
+    slack = max(64 * epsilon(spread), 8 * float(jnp.finfo(form.dtype).eps))
+    edge, kept = (l1 * ((1 + slack) / rho)).astype(form.dtype), 1 / (1 + l2 / rho)
 
-    def prox(point: Array) -> Array:
-        coef = soft_threshold(point, edge)
-        return coef if form.is_lasso else jnp.clip(coef * kept, low, high)
+    def prox(point: Array, dtype: AnyArray = form.dtype) -> Array:
+        coef = soft_threshold(point, edge).astype(dtype)
+        if form.is_lasso:
+            return coef
+        return jnp.clip(coef * kept.astype(dtype), low.astype(dtype), high.astype(dtype))
 
-    onward = trail[2].astype(form.dtype)[:, None]
-    start: State = jax.tree.map(lambda then, now: now + onward * (now - then), *trail[:2])
-    point, stride, n_steps = _steps(prox, coupling, start, enough, max_steps)
+    point, _, _, stride, n_steps = _steps(prox, coupling, trail.ahead(), enough, max_steps)
 
-    coef = soft_threshold(point, edge) * shrinkage * size * per_spread
-    coef = coef if form.is_lasso else jnp.clip(coef, lower, upper)
-    gradient = nulls.gradient + dot(coef, curvature.H)
-    in_units = gradient * per_spread * per_size
-    state = State(prox(point), rho * (point - prox(point)), in_units.astype(form.dtype))
+    coef = prox(point, check_dtype)
+    null_gradient = (nulls.gradient * per_spread * per_size).astype(check_dtype)
+    gradient = null_gradient + dot(coef, curvature.H.T)
+    state = State(prox(point), rho * (point - prox(point)), gradient.astype(form.dtype))
+    unscaled, moving = coef * size * per_spread, (coef != 0) & (coef > low) & (coef < high)
+    if not form.is_lasso:  # Whatever is at a rounded bound goes to the exact one.
+        at_bound = jnp.where(coef < 0, lower, jnp.where(coef > 0, upper, 0))
+        unscaled = jnp.where(moving, jnp.clip(unscaled, lower, upper), at_bound)
 
-    l1 = alphas[:, None] * regularizer.l1[None]
-    ridge = 0 if form.is_lasso else alphas[:, None] * regularizer.l2[None] * coef
-    terms = (gradient + nulls.gradient + ridge) * coef / 2 + l1 * jnp.abs(coef)
-    objective = nulls.loss + terms.sum(-1)
-
-    # For any subgradient `s`, the objective is at most `s @ inv(H) @ s / 2` above its minimum.
-    up, down = pull(coef, -gradient - ridge, l1, lower, upper)
-    least = (jnp.maximum(down, 0) - jnp.maximum(up, 0)) * per_spread * per_size
-
-    def by_curvature() -> Array:
-        whitened = dot(least.astype(jnp.float32), curvature.whitener.T).astype(coef.dtype) * size
-        return jnp.sum(whitened**2, -1) * (1 + INVERSE_ERROR) / 2
-
-    def by_penalty() -> Array:
-        bounds = jax.vmap(regularizer.excess_bounds)(coef, gradient, alphas, jnp.abs(objective))
-        return bounds.sum(-1)
-
-    excess = lax.cond(curvature.definite, by_curvature, by_penalty)
-    moving = (coef != 0) & (coef > lower) & (coef < upper)
+    terms = (gradient + null_gradient + l2 * coef) * coef / 2 + l1 * jnp.abs(coef)
+    objective = nulls.loss + terms.sum(-1) * size[:, 0] ** 2
+    if form.definite:
+        up, down = pull(coef, -gradient - l2 * coef, l1, low, high)
+        least = jnp.maximum(down, 0) - jnp.maximum(up, 0)
+        excess = _excess(curvature, least, coef, null_gradient) * size[:, 0] ** 2
+    else:
+        at_fit = unscaled, gradient * spread * size, alphas, jnp.abs(objective)
+        excess = jax.vmap(regularizer.excess_bounds)(*at_fit).sum(-1)
     in_use = moving.sum(-1) / jnp.maximum(jnp.sum(lower < upper), 1)
-    return state, coef, Check(objective, excess, stride, n_steps, in_use)
+    return state, unscaled, Check(objective, excess, stride, n_steps, in_use)
+
+
+def _excess(curvature: Curvature, subgradient: Array, coef: Array, null_gradient: Array) -> Array:
+    """For any subgradient `s`, the objective is at most `s @ inv(H) @ s / 2` above its minimum."""
+    _, H, whitener, inflation, row_square = curvature
+    length = jnp.sqrt(jnp.sum(_times(subgradient, whitener) ** 2, -1))
+    # Rounding errors add up as independent ones do: in the gradient's sums, then in the whitening.
+    in_sums = inflation.sum() * jnp.sum(null_gradient**2 + row_square * coef**2, -1)
+    in_whitening = jnp.sum(inflation[None] * subgradient**2, -1)
+    rounding = (epsilon(H) * jnp.sqrt(in_sums) + epsilon(whitener) * jnp.sqrt(in_whitening)) / 2
+    return (length + rounding) ** 2 * (1 + INVERSE_ERROR) / 2
+
+
+class _Progress(NamedTuple):
+    point: Array
+    sent: Array  # The sum of the rounded rows that have been multiplied,
+    image: Array  # and of their products.
+    stride: Array
+    n_steps: Array
 
 
 def _steps(
@@ -167,19 +161,24 @@ def _steps(
     start: State,
     enough: AnyArray,
     max_steps: AnyArray,
-) -> tuple[Array, Array, Array]:
-    """The point whose prox is the fit, the last stride and the number of steps."""
+) -> _Progress:
+    """Ends at a point whose prox is the fit."""
     inverse, rho, relaxation = coupling
     balance = start.coef + start.gradient * (1 / rho)
 
-    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        point, _, n_steps = carry
+    def step(progress: _Progress) -> _Progress:
+        point, sent, image, _, n_steps = progress
         coef = prox(point)
-        push = (2 * coef - point - balance).astype(inverse.dtype)
-        move = dot(push, inverse.T) + (start.coef - coef)
-        return point + relaxation * move, jnp.sum(move**2, -1).astype(enough.dtype), n_steps + 1
+        push = 2 * coef - point - balance
+        # Only the change is multiplied, so each step makes up for the rounding of the last.
+        unsent = (push - sent).astype(inverse.others.dtype)
+        sent, image = sent + unsent.astype(sent.dtype), image + _times(unsent, inverse.others)
+        move = image + push * inverse.diagonal[None] + (start.coef - coef)
+        stride = jnp.sum(move**2, -1).astype(enough.dtype)
+        return _Progress(point + relaxation * move, sent, image, stride, n_steps + 1)
 
-    first = start.coef + start.dual * (1 / rho), jnp.full_like(enough, jnp.inf), jnp.int32(0)
+    point, zeros = start.coef + start.dual * (1 / rho), jnp.zeros_like(start.coef)
+    first = _Progress(point, zeros, zeros, jnp.full_like(enough, jnp.inf), jnp.int32(0))
     return lax.while_loop(
-        lambda carry: jnp.any(carry[1] > enough) & (carry[2] < max_steps), step, first
+        lambda now: jnp.any(now.stride > enough) & (now.n_steps < max_steps), step, first
     )

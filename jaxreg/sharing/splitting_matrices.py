@@ -1,0 +1,65 @@
+"""A fold's Hessian, scaled to a unit diagonal, and the inverses that ADMM takes from it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
+
+from jaxreg._jax import AnyArray, program, single_precision
+from jaxreg.design.gram import symmetric, upper_panels
+from jaxreg.engine.batch import spread_of
+
+LEAST_RHO = 1e-3
+# Up to this trace of the inverse, rounding alters a length in its metric by under this share.
+MAX_INVERSE_TRACE, INVERSE_ERROR = 1e7, 0.05
+
+
+class Curvature(NamedTuple):
+    spread: Float[Array, " p"]
+    H: Float[Array, "p p"]
+    whitener: Float[Array, "p p"]  # The inverse of its Cholesky factor.
+    inflation: Float[Array, " p"]  # The diagonal of its inverse.
+    row_square: Array  # The mean squared length of a row of `H`.
+
+
+class Inverse(NamedTuple):
+    """Of the Hessian plus `rho`, times `rho`. The diagonal is too large to be rounded coarsely."""
+
+    diagonal: Float[Array, " p"]
+    others: Float[Array, "p p"]
+
+
+def _inverse_factor(H: Array, shift: Array | float) -> Array:
+    identity = jnp.eye(len(H), dtype=H.dtype)
+    factor = jnp.linalg.cholesky(H + shift * identity, symmetrize_input=False)
+    return solve_triangular(factor, identity, lower=True)
+
+
+@program()
+def analyse(H: Array, variance: AnyArray) -> tuple[Curvature, Array]:
+    """Also returns the curvature of a typical column, given all the others."""
+    spread = spread_of(jnp.diagonal(H))
+    H = H * jnp.outer(1 / spread, 1 / spread)
+    whitener = _inverse_factor(H, 1e-3 / MAX_INVERSE_TRACE)
+    inflation, row_square = jnp.sum(whitener**2, 0), jnp.sum(H**2) / len(H)
+    typical = jnp.exp(jnp.mean(jnp.log(jnp.fmin(inflation, 1 / LEAST_RHO)), where=variance > 0))
+    curvature = Curvature(spread, H, whitener.astype(jnp.float32), inflation, row_square)
+    return curvature, jnp.fmin(1 / typical, 1)
+
+
+@program()
+def coarsened(curvature: Curvature) -> Curvature:
+    """With half the bits in each matrix. A spread may be beyond the range of float32."""
+    whitener = curvature.whitener.astype(jnp.bfloat16)
+    return single_precision(curvature)._replace(spread=curvature.spread, whitener=whitener)
+
+
+@program(static_argnames="dtype")
+def shifted_inverse(H: Array, rho: float, dtype: np.dtype) -> Inverse:
+    shift = jnp.float32(rho)
+    whole = symmetric(upper_panels(_inverse_factor(H.astype(jnp.float32), shift))) * shift
+    others = jnp.where(jnp.eye(len(H), dtype=bool), 0, whole)
+    return Inverse(jnp.diagonal(whole), others.astype(dtype))
