@@ -1,8 +1,8 @@
 """Time cross-validation of many targets: ridge beside himalaya, the lasso beside scikit-learn.
 
-jaxreg is timed warm. Both sides are graded on a few targets, against a direct solve for ridge and
-scikit-learn at a tight tolerance for the lasso. The peers do less: himalaya refits all rows at the
-best alpha only, and neither gives a certificate for each fit.
+jaxreg is timed warm. Ridge is graded on a few targets, against a direct solve. The lasso is graded
+on every target, against scikit-learn at a tight tolerance. The peers do less: himalaya refits all
+rows at the best alpha only, and neither gives a certificate for each fit.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,7 +32,8 @@ T = TypeVar("T")
 ROWS, COLUMNS, RIDGE_TARGETS, LASSO_TARGETS, TRUE_COLUMNS = 5000, 1000, 2000, 100, 50
 N_ALPHAS, N_FOLDS, LASSO_RATIO, GRADED_TARGETS = 20, 5, 1e-3, 2
 RIDGE_ALPHAS = np.geomspace(1e2, 1e-4, N_ALPHAS)
-PEER_TOLERANCES, TIGHT_TOLERANCE = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6, 1e-7), 1e-9
+PEER_TOLERANCES = 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7
+TIGHT_TOLERANCE = 1e-9
 PEER_SECONDS = 60  # Then the loop over targets is cut short, and its time is scaled up.
 
 
@@ -191,9 +193,9 @@ def sklearn_loop(data: Data, alphas: Array, tol: float) -> tuple[list[tuple[Arra
 
 def measure_lasso(data: Data) -> Record:
     cv, ours = time_jaxreg(data, N_ALPHAS, alpha_ratio=LASSO_RATIO, progress=False)
-    alphas, few = cv.path.alpha, range(GRADED_TARGETS)
-    sample = data.first(GRADED_TARGETS)
-    exact, _ = sklearn_loop(sample, alphas[:, few], TIGHT_TOLERANCE)
+    alphas, whole = cv.path.alpha, moments_of(data)[0]
+    exact, _ = sklearn_loop(data, alphas, TIGHT_TOLERANCE)
+    targets = range(len(exact))
 
     def excess(target: int, coef: Array) -> float:
         reached, least = (
@@ -203,20 +205,21 @@ def measure_lasso(data: Data) -> Record:
         return float(np.max(reached / least - 1))
 
     def grade(found: list[tuple[Array, Array]]) -> Record:
-        worst = max(excess(t, found[t][0]) for t in few)
-        return graded(worst, max(deviation(found[t][1], exact[t][1]) for t in few))
+        both = list(zip(targets, found, strict=False))
+        worst = max(excess(t, coef) for t, (coef, _) in both)
+        worst_error = max(deviation(errors, exact[t][1]) for t, (_, errors) in both)
+        return graded(worst, worst_error) | {"targets_graded": len(both)}
 
-    whole = moments_of(sample)[0]
     tol = next(
         tol
         for tol in (*PEER_TOLERANCES, TIGHT_TOLERANCE)
-        if all(excess(t, lasso_of(whole, t, alphas[:, t], tol)) <= MAX_EXCESS for t in few)
+        if all(excess(t, lasso_of(whole, t, alphas[:, t], tol)) <= MAX_EXCESS for t in targets)
     )
-    found, seconds = sklearn_loop(data, alphas, tol)
+    found, seconds = min((sklearn_loop(data, alphas, tol) for _ in range(2)), key=itemgetter(1))
     peer = {"seconds": seconds, "tolerance": tol, "targets_timed": len(found), **grade(found)}
     return {
         "targets": data.Y.shape[1],
-        "jaxreg": ours | grade([(cv.path.coef[:, t], cv.fold_errors[..., t]) for t in few]),
+        "jaxreg": ours | grade([(cv.path.coef[:, t], cv.fold_errors[..., t]) for t in targets]),
         "sklearn": peer | {"jaxreg_speedup": seconds / ours["seconds"]},
     }
 
