@@ -1,5 +1,7 @@
 """What can be checked of the GPU route on a CPU: its settings, and its programs as lowered."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -118,3 +120,13 @@ def test_routes_for_many_targets_are_right_and_gpu_ready(
         assert_fit_for_a_gpu(text)
     model, fit = Model(X, Y[:, -1], "squared", l1_ratio), cv.best[-1]
     assert model.violation(fit.coef, fit.intercept, fit.alpha) < 1e-3
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_the_settings_follow_the_default_device(monkeypatch, by_name):
+    cpu = jax.devices("cpu")[0]
+    gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 12345})
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [cpu if backend else gpu])
+    assert hardware.for_array(np.ones(3)).memory == 12345
+    with jax.default_device("cpu" if by_name else cpu):
+        assert hardware.for_array(np.ones(3)) is hardware.CPU
