@@ -11,6 +11,7 @@ from sklearn.linear_model import lasso_path
 from threadpoolctl import threadpool_limits
 
 from bench.accuracy import MAX_EXCESS
+from bench.calibration import rungs_from
 from bench.job import Array, Record
 from bench.machine import core_count
 from bench.many_targets.data import (
@@ -24,11 +25,12 @@ from bench.many_targets.data import (
     moments_of,
 )
 from bench.many_targets.runs import cross_validate, deviation, graded, time_jaxreg
+from bench.peers import LOOSEST
 from bench.stopwatch import timed
 from bench.timing import MAX_SCORING_DEVIATION
 from jaxreg.selection.scoring import FoldScorer
 
-PEER_TOLERANCES = 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7
+PEER_TOLERANCES = [tol for tol in rungs_from(LOOSEST["scikit-learn"]) if tol >= 1e-7]
 TIGHT_TOLERANCE, PEER_SWEEPS = 1e-9, 10**5
 PEER_SECONDS = 90  # Then the loop over targets is cut short, and its time is scaled up.
 
