@@ -81,6 +81,17 @@ def test_a_jitted_cross_validation_never_gathers_x(axis_type):
     assert max(math.prod(shape) for shape in shapes_that_cross(compiled)) <= 2000
 
 
+@pytest.mark.slow
+def test_under_jit_an_outlier_costs_the_folds_without_it_no_digits():
+    model, pairs = awkward(n=200), [(np.arange(20, 120), np.arange(120, 200))]
+    X = model.X.copy()
+    X[0, 0] = 1e18
+    errors = jax.jit(lambda X: support.cross_validate(model.but(X=X), folds=pairs).fold_errors)
+    with jax.enable_x64(True):
+        found = errors(on_mesh(AxisType.Auto, X)[1])
+    assert_allclose(found, model.fold_errors(support.ALPHAS, pairs), rtol=1e-4)
+
+
 def test_every_argument_by_row_may_be_sharded():
     model = awkward(weight=WEIGHT, offset=np.sin(np.arange(N)))
     parts = {

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from reference import simulate
 from support import ALPHAS, GRID_END, N_FOLDS, compilations
 
 import jaxreg
@@ -18,6 +19,20 @@ def data_sets(*leading):
     X = rng.normal(size=(*leading, N, P)) * np.linspace(0.5, 2, P) + 3
     y = X[..., 0] - X[..., 1] + rng.normal(size=(*leading, N))
     return X, y, rng.uniform(0.5, 2, (*leading, N))
+
+
+@pytest.mark.parametrize("traced_weight", [None, np.arange(60) != 1])
+def test_an_outlier_costs_the_folds_without_it_no_digits_in_float32(traced_weight):
+    model, pairs = simulate(), [(np.arange(20, 40), np.arange(40, 60))]
+    X, y = model.X.copy(), model.y.copy()
+    X[0, 0] = y[0] = 1e7
+
+    @jax.jit
+    def errors(X, y, weight):
+        return jaxreg.cross_validate(X, y, ALPHAS, folds=pairs, sample_weight=weight).fold_errors
+
+    with jax.enable_x64(False):
+        assert_allclose(errors(X, y, traced_weight), model.fold_errors(ALPHAS, pairs), rtol=1e-4)
 
 
 def test_fit_in_vmap_in_scan_in_jit_with_x64():

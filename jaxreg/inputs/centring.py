@@ -9,7 +9,7 @@ from jaxreg._jax import AnyArray, is_concrete
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.frames import column_label
 
-SAMPLE_ROWS, TRACED_SAMPLE_ROWS = 101, 16
+SAMPLE_ROWS = 101
 # Beyond these, sums of squares overflow or vanish.
 LARGEST, SMALLEST = 1e140, 1e-140
 
@@ -20,11 +20,8 @@ def centre_of(values: AnyArray, weight: AnyArray) -> AnyArray:
     A median is not dragged off by an outlier, and leaves a constant column exactly zero. Each fold
     subtracts its own mean later, so the median of a few rows will do.
     """
-    if not is_concrete(weight):
-        return _mean_about_a_row(values, weight)
-    if not is_concrete(values):
-        rows = sample_rows(weight, TRACED_SAMPLE_ROWS)
-        return _mean_about_a_row(values[rows], np.ones(len(rows)))
+    if not is_concrete(values, weight):
+        return median_of_medians(jnp.asarray(values, float)[nine_rows(weight)])
     with jax.ensure_compile_time_eval():
         return median_row(np.asarray(values[sample_rows(weight, SAMPLE_ROWS)], np.float64))
 
@@ -39,16 +36,21 @@ def median_row(sample: np.ndarray) -> np.ndarray:
     return np.sort(sample, axis=0)[len(sample) // 2]
 
 
-def _mean_about_a_row(values: AnyArray, weight: AnyArray) -> Array:
+def nine_rows(weight: AnyArray) -> AnyArray:
+    """As `sample_rows`, for weights that may be traced."""
+    xp = np if is_concrete(weight) else jnp
+    n_live = xp.cumsum(xp.asarray(weight) > 0)
+    ranks = (np.linspace(0, 1, 9) * n_live[-1]).astype(n_live.dtype).clip(0, n_live[-1] - 1)
+    return xp.argmax(n_live[None] > ranks[:, None], 1)
+
+
+def median_of_medians(nine: Array) -> Array:
     """Under a trace, where a sort would cost more than the fit of a small data set."""
-    values, weight = jax.lax.stop_gradient((jnp.asarray(values, float), jnp.asarray(weight)))
-    return mean_about(values[jnp.argmax(weight)], values, weight)
 
+    def median(a: Array, b: Array, c: Array) -> Array:
+        return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
 
-def mean_about(anchor: Array, values: Array, weight: Array) -> Array:
-    """Exactly the anchor, in a constant column."""
-    share = jnp.expand_dims(weight / weight.sum(), range(1, values.ndim))
-    return anchor + jnp.sum(share * (values - anchor[None]), 0)
+    return median(*median(*jax.lax.stop_gradient(nine).reshape(3, 3, *nine.shape[1:])))
 
 
 def check_magnitudes(

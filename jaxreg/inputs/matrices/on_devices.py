@@ -6,13 +6,20 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, lax, nn
 
 from jaxreg import hardware
 from jaxreg._jax import AnyArray, is_concrete, is_tracing, program
 from jaxreg.design import Sharded, Storage
 from jaxreg.inputs.arrays import as_real, check_finite
-from jaxreg.inputs.centring import SAMPLE_ROWS, check_sizes, mean_about, median_row, sample_rows
+from jaxreg.inputs.centring import (
+    SAMPLE_ROWS,
+    check_sizes,
+    median_of_medians,
+    median_row,
+    nine_rows,
+    sample_rows,
+)
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.matrices.base import Matrix, Order
 from jaxreg.inputs.matrices.in_memory import InMemory
@@ -49,8 +56,9 @@ class OnDevices(Matrix):
     def centre(self, weight: AnyArray) -> AnyArray:
         if is_tracing():
             X = replace(self._stored, values=lax.stop_gradient(self._stored.values.astype(float)))
-            weight = lax.stop_gradient(jnp.asarray(weight))
-            return mean_about(X.heaviest_row(weight), X.values, weight)
+            # A product picks the rows where they lie.
+            picks = nn.one_hot(nine_rows(weight), X.shape[0], dtype=X.values.dtype)
+            return median_of_medians(X.transposed_times(picks))
         return median_row(self._rows(self._layout.slots[sample_rows(weight, SAMPLE_ROWS)]))
 
     def design(self, order: Order, container: Container) -> Sharded:
