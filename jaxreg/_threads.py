@@ -1,17 +1,24 @@
 """Drive several programs at once from the host, where each would leave cores idle."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
-from threading import Event
+from functools import cache
+from importlib import import_module
+from threading import Event, Lock
 from typing import Any, TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _caller_has_left: ContextVar[Event | None] = ContextVar("caller_has_left", default=None)
+# The limit is the whole process's, so a second caller would take it for the one to restore.
+_limiting_blas = Lock()
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -34,7 +41,29 @@ def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """As `in_threads`, but a lone item stays in the caller's thread, and so in its trace."""
-    return [function(items[0])] if len(items) == 1 else in_threads(function, items)
+    if len(items) == 1:
+        return [function(items[0])]
+    with _sparing_cores(len(items)):
+        return in_threads(function, items)
+
+
+@contextmanager
+def _sparing_cores(n_threads: int) -> Iterator[None]:
+    """Hold BLAS to one thread if ours have no more than a core each: its idle threads spin."""
+    if (os.cpu_count() or 1) >= 2 * n_threads or not _limiting_blas.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _limiting_blas.release()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import_module("scipy.linalg")  # JAX factors with its LAPACK, and only a loaded one is found.
+    return ThreadpoolController().select(user_api="blas")
 
 
 def end_if_abandoned() -> None:
