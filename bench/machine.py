@@ -6,6 +6,9 @@ from pathlib import Path
 
 from bench.job import Record
 
+CPU_INFO = Path("/proc/cpuinfo")
+VECTOR_INSTRUCTIONS = "avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd", "sve", "bf16"
+
 
 def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
@@ -13,9 +16,16 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def vector_instructions() -> list[str]:
+    """One model name can cover CPUs whose matrix products differ severalfold in speed."""
+    features = proc_field(CPU_INFO, "flags") or proc_field(CPU_INFO, "Features") or ""
+    return [name for name in VECTOR_INSTRUCTIONS if name in features.split()]
+
+
 def describe_hardware() -> Record:
     return {
-        "cpu": proc_field(Path("/proc/cpuinfo"), "model name") or platform.machine(),
+        "cpu": proc_field(CPU_INFO, "model name") or platform.machine(),
+        "instructions": vector_instructions(),
         "cores": core_count(),
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
         "system": f"{platform.system()} {platform.machine()}",
