@@ -15,6 +15,7 @@ from jaxreg.paths import count_fits, solve_paths
 from jaxreg.penalties import L1, Penalty
 from jaxreg.relaxing import as_gammas
 from jaxreg.results import Fit
+from jaxreg.sweep_types import Study
 
 LASSO = L1()
 
@@ -141,8 +142,9 @@ def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, gamma: Any, single: 
         gammas = as_gammas(gamma, requests[0])
         axes = Axes.of(requests[0], gammas, alphas=not single)
         wanted = not container.traced and options.progress
-        with reporting.progress_bar(wanted, count_fits(requests), requests[0].matrix) as report:
-            found = list(solve_paths(requests, gammas, report))
+        studies, matrix = [Study(requests[0].weight)], requests[0].matrix
+        with reporting.progress_bar(wanted, count_fits(requests, studies), matrix) as report:
+            (found,) = solve_paths(requests, gammas, studies, report)
         if not container.traced:
             reporting.warn_if_unconverged(np.array([paths.status for paths in found]))
         return container.deliver(axes.shown_fit(stack_fits([paths.fit for paths in found], 0)))

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +18,14 @@ def host_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
+def has_bfloat16_instructions(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+    """Only Linux says: as `avx512_bf16` or `amx_bf16`, or on Arm as `bf16`."""
+    if not cpuinfo.exists():
+        return False
+    with cpuinfo.open("rb") as lines:
+        return b"bf16" in next((s for s in lines if s.startswith((b"flags", b"Features"))), b"")
+
+
 @dataclass(frozen=True)
 class Tuning:
     window: int  # Alphas that advance together when one model cannot serve the whole grid.
@@ -27,6 +36,7 @@ class Tuning:
     lane_bytes: int  # The budget for the state of all lanes in progress.
     sparse_lanes: int  # Lanes that share a sweep through a sparse matrix's entries.
     read_bytes: int  # Of a block of streamed rows, as float64.
+    fast_bfloat16: bool  # Emulated products in it are slower than those in float32.
     read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
     memory: int = field(default_factory=host_memory)  # Of the device.
 
@@ -41,6 +51,7 @@ CPU = Tuning(
     lane_bytes=256 * MEGABYTE,
     sparse_lanes=8,
     read_bytes=32 * MEGABYTE,
+    fast_bfloat16=has_bfloat16_instructions(),
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.
 ACCELERATOR = Tuning(
@@ -52,6 +63,7 @@ ACCELERATOR = Tuning(
     lane_bytes=4096 * MEGABYTE,
     sparse_lanes=128,
     read_bytes=512 * MEGABYTE,
+    fast_bfloat16=True,
 )
 
 

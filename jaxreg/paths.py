@@ -1,43 +1,46 @@
-"""Solve every path of a call: each penalty, each target and each fold."""
+"""Solve every path of a call: each penalty, each target, each study and each fold."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
 import numpy as np
 
-from jaxreg._jax import namespace
+from jaxreg._jax import T, namespace
 from jaxreg.axes import place, stack, stack_fits
 from jaxreg.inputs.request import Request
+from jaxreg.lane_fits import check_init, to_fit
 from jaxreg.relaxing import relax
+from jaxreg.sharing.route import route_for
 from jaxreg.sharing.sweep import SharedSweep
-from jaxreg.sweep_types import Folds, Paths, Scorer
-from jaxreg.sweeping import check_init, sweep, to_fit
+from jaxreg.sweep_types import Paths, Study
+from jaxreg.sweeping import sweep_studies
+
+Report = Callable[[int], None]  # Is told the number of fits done so far.
 
 
 def solve_paths(
-    requests: list[Request],
-    gammas: np.ndarray | None,
-    report: Callable[[int], None],
-    folds: Folds | None = None,
-    scorer: Scorer | None = None,
-) -> Iterator[Paths]:
-    """For each penalty or gamma in turn. `report` is told the number of fits done so far."""
+    requests: list[Request], gammas: np.ndarray | None, studies: list[Study], report: Report
+) -> list[list[Paths]]:
+    """For each study, the paths of each penalty or gamma."""
     check_init(requests[0])
-    each = count_fits(requests[:1], folds)
+    each, found = count_fits(requests[:1], studies), [[] for _ in studies]
     for index, request in enumerate(requests):
         request = _with_own_init(request, index, len(requests))
         request = request.without_warnings() if index else request
+        by_study = _solve_targets(request, gammas, studies, _after(index * each, report))
+        for so_far, paths in zip(found, by_study, strict=True):
+            so_far.extend(paths)
+    return found
 
-        def report_own(done: int, before: int = index * each) -> None:
-            report(before + done)
 
-        yield from _solve_targets(request, gammas, report_own, folds, scorer)
-
-
-def count_fits(requests: list[Request], folds: Folds | None = None) -> int:
-    n_paths = 1 + (len(folds) if folds else 0)
+def count_fits(requests: list[Request], studies: list[Study]) -> int:
+    n_paths = sum(study.n_paths for study in studies)
     return len(requests) * len(requests[0].targets) * n_paths * requests[0].grid.size
+
+
+def _after(before: int, report: Report) -> Report:
+    return lambda done: report(before + done)
 
 
 def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
@@ -48,45 +51,65 @@ def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
 
 
 def _solve_targets(
-    request: Request,
-    gammas: np.ndarray | None,
-    report: Callable[[int], None],
-    folds: Folds | None,
-    scorer: Scorer | None,
-) -> list[Paths]:
-    """For each gamma. Targets share their work where they can, and the rest go one by one."""
-    given = gammas, report, folds, scorer
-    shared = SharedSweep.if_suitable(request, folds, scorer) if gammas is None else None
+    request: Request, gammas: np.ndarray | None, studies: list[Study], report: Report
+) -> list[list[Paths]]:
+    """For each study, then each gamma. Targets share their work where they can."""
+    asked = [study.asked_by(request) for study in studies]
+    if gammas is not None or not any(map(route_for, asked)):
+        return _one_by_one(request, gammas, studies, report)
+    before = (count_fits([request], studies[:index]) for index in range(len(studies)))
+    return [
+        _sharing_work(own, study, _after(done, report))
+        for own, study, done in zip(asked, studies, before, strict=True)
+    ]
+
+
+def _sharing_work(request: Request, study: Study, report: Report) -> list[Paths]:
+    """Any target that the shared route leaves unsolved goes through the rounds on its own."""
+    shared = SharedSweep.if_suitable(request, study.folds, study.scorer)
     paths = None if shared is None else shared.run(report)
     request = request if shared is None else request.without_warnings()
     if shared is None or paths is None:
-        by_target = [_solve_target(request, index, *given) for index in range(len(request.targets))]
-        return [_stack_targets(parts) for parts in zip(*by_target, strict=True)]
+        return _one_by_one(request, None, [study], report)[0]
     for index in np.flatnonzero(~shared.solved):
-        (own,) = _solve_target(request, int(index), *given)
+        ((own,),) = _solve_target(request, int(index), None, [study], report)
         for axis, whole, part in zip((1, 1, 0, 2), paths, own, strict=True):
             place(whole, (slice(None),) * axis + (index,), part)
     return [paths]
 
 
+def _one_by_one(
+    request: Request, gammas: np.ndarray | None, studies: list[Study], report: Report
+) -> list[list[Paths]]:
+    given = gammas, studies, report
+    by_target = [_solve_target(request, index, *given) for index in range(len(request.targets))]
+    return [
+        [_stack_targets(parts) for parts in zip(*of_study, strict=True)]
+        for of_study in zip(*by_target, strict=True)
+    ]
+
+
 def _solve_target(
-    request: Request,
-    index: int,
-    gammas: np.ndarray | None,
-    report: Callable[[int], None],
-    folds: Folds | None,
-    scorer: Scorer | None,
-) -> list[Paths]:
-    """For each gamma."""
-    target, on_all_rows, scores = request.targets[index], [], []
-    for solved in sweep(request, index, folds, report):
-        blends = relax(request, solved, gammas)
+    request: Request, index: int, gammas: np.ndarray | None, studies: list[Study], report: Report
+) -> list[list[Paths]]:
+    """For each study, then each gamma."""
+    target, on_all_rows, scores = request.targets[index], [], [[] for _ in studies]
+    for which, solved in sweep_studies(request, index, studies, report):
+        own, scorer = studies[which].asked_by(request), studies[which].scorer
+        blends = relax(own, solved, gammas)
         if solved.paths.start == 0:
-            on_all_rows = [(*to_fit(request, target, blend), solved.stopped) for blend in blends]
-        scores.append([scorer and scorer.of_batch(request, target, blend) for blend in blends])
+            fits = [to_fit(own, target, blend) for blend in blends]
+            on_all_rows.append([Paths(fit, status, solved.stopped, None) for fit, status in fits])
+        scores[which].append([scorer and scorer.of_batch(own, target, blend) for blend in blends])
         del solved, blends
-    scores = jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *scores)
-    return [Paths(*found, own) for found, own in zip(on_all_rows, scores, strict=True)]
+    return [
+        [fit._replace(scores=own) for fit, own in zip(fits, _concatenated(batches), strict=True)]
+        for fits, batches in zip(on_all_rows, scores, strict=True)
+    ]
+
+
+def _concatenated(parts: list[T]) -> T:
+    return jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *parts)
 
 
 def _stack_targets(parts: tuple[Paths, ...]) -> Paths:

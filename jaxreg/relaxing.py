@@ -11,7 +11,7 @@ from jax import Array
 from jaxreg._jax import program, to_host
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.moments import Moments
-from jaxreg.engine.path import goal_for
+from jaxreg.engine.path import unpenalized_goal
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.rounds import Rounds
@@ -70,7 +70,7 @@ def relax(request: Request, solved: Solved, gammas: np.ndarray | None) -> list[S
 def _refit(request: Request, solved: Solved, penalized: Lanes) -> Lanes:
     """One alpha at a time, in all folds at once, with bounds that hold other columns at zero."""
     batch, plan = solved.batch, request.plan.for_free_columns()
-    goal = goal_for(plan, batch, np.zeros(1), request.limits)
+    goal = unpenalized_goal(plan, batch, request.limits)
     refits: list[Lanes] = []
     solved_on = np.zeros_like(penalized.coef[:, 0], bool)
     for lane in range(len(solved.alphas)):

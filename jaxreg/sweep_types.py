@@ -1,6 +1,6 @@
 """What a sweep is given, and what it yields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -65,6 +65,24 @@ class Scorer(Protocol):
     ) -> Any:
         """With the axes `(alphas, targets)`, from the `features` of the held-out rows."""
         ...
+
+
+class Study(NamedTuple):
+    """Paths on one grid: the first is fitted to all rows of `weight`, and the rest to its folds.
+
+    Each outer fold of a nested cross-validation is a study. Other calls have just one.
+    """
+
+    weight: AnyArray
+    folds: Folds | None = None
+    scorer: Scorer | None = None
+
+    @property
+    def n_paths(self) -> int:
+        return 1 + (len(self.folds) if self.folds else 0)
+
+    def asked_by(self, request: Request) -> Request:
+        return replace(request, weight=self.weight)
 
 
 class Paths(NamedTuple):

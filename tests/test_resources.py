@@ -24,14 +24,14 @@ from jaxreg import _compiled, hardware, paths
 def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss, lane_bytes):
     model = simulate(loss, standardize=True, factor=[0, 1, 1, 1, 1, 1], weight=np.arange(1, 61))
     at_once = support.cross_validate(model, 5, keep=True, tol=1e-10)
-    batches, sweep = [], paths.sweep
+    batches, sweep = [], paths.sweep_studies
 
     def watched_sweep(*arguments):
-        for solved in sweep(*arguments):
+        for place, solved in sweep(*arguments):
             batches.append(solved.paths)
-            yield solved
+            yield place, solved
 
-    monkeypatch.setattr(paths, "sweep", watched_sweep)
+    monkeypatch.setattr(paths, "sweep_studies", watched_sweep)
     monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
     in_batches = support.cross_validate(model, 5, keep=True, tol=1e-10)
     assert len(batches) >= 3
@@ -39,6 +39,21 @@ def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss
     assert_allclose(in_batches.path.coef, at_once.path.coef, atol=1e-5)
     for name in ("fold_errors", "out_of_fold", "best_index"):
         assert_allclose(getattr(in_batches, name), getattr(at_once, name), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ("flags\t\t: fpu f16c avx2 avx512f avx512_bf16 gfni", True),
+        ("flags\t\t: fpu f16c avx2", False),
+        ("Features\t: fp asimd i8mm bf16", True),
+        (None, False),
+    ],
+)
+def test_bfloat16_instructions_are_read_from_the_cpus_features(tmp_path, features, expected):
+    if features:
+        (tmp_path / "cpuinfo").write_text(f"processor\t: 0\n{features}\n")
+    assert hardware.has_bfloat16_instructions(tmp_path / "cpuinfo") is expected
 
 
 def test_kept_predictions_that_cannot_fit_are_refused_with_their_size():

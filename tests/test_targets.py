@@ -38,13 +38,13 @@ def few_targets_are_enough(monkeypatch):
 @pytest.fixture
 def alone(monkeypatch):
     """The targets that were left to be solved one by one."""
-    indices, sweep = [], paths.sweep
+    indices, sweep = [], paths.sweep_studies
 
     def watched(request, index, *rest):
         indices.append(index)
         return sweep(request, index, *rest)
 
-    monkeypatch.setattr(paths, "sweep", watched)
+    monkeypatch.setattr(paths, "sweep_studies", watched)
     return indices
 
 
@@ -125,6 +125,7 @@ def precisions(monkeypatch):
         seen.add(coupling.inverse.others.dtype.name)
         return descend(regularizer, curvature, coupling, *rest)
 
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, fast_bfloat16=True))
     monkeypatch.setattr(splitting, "MAX_POLISHED_PRODUCT", 0)
     monkeypatch.setattr(splitting, "descend", watched)
     return seen
@@ -147,6 +148,13 @@ def test_steps_are_coarse_unless_columns_are_too_alike(correlation, precision, p
     model = with_alike_columns(correlation)
     assert_optimal_and_certified(model, path_of(model))
     assert (precisions, alone) == ({precision}, [])
+
+
+def test_steps_stay_in_float32_where_bfloat16_is_emulated(monkeypatch, precisions, alone):
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, fast_bfloat16=False))
+    model = with_alike_columns(0.8)
+    assert_optimal_and_certified(model, path_of(model))
+    assert (precisions, alone) == ({"float32"}, [])
 
 
 def test_coarse_steps_end_exactly_on_bounds_that_float32_rounds(precisions, alone):

@@ -170,7 +170,7 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     active, baseline, objective = window.active(goal), goal.baseline, outcome.objective
 
     # Where the loss only tends to its infimum, Newton's steps keep their length as it flattens.
-    may_recede = (window.alphas(goal) == 0)[None] | (not goal.regularizer.confines)
+    may_recede = (window.alphas(goal) == 0) | (not goal.regularizer.confines)
     may_recede &= baseline.robust is None
     receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < SOFTENING)
     runs_away = receding & (trial.bend <= epsilon(objective) ** 0.67 * baseline.height[:, None])

@@ -26,7 +26,7 @@ def differentiable(
     found = lanes.coef, lanes.intercept
     if plan.kind != Kind.CUSTOM and plan.outputs is None:
         params = on_support(plan, problem, regularizer, variance > 0, alphas, found)
-    elif has_derivatives(lambda w: task.penalty.prox(w, alphas[0], alphas[0]), task.lower):
+    elif has_derivatives(lambda w: task.penalty.prox(w, alphas[0, 0], alphas[0, 0]), task.lower):
         params = _at_fixed_points(plan, problem, variance, regularizer, alphas, found)
     else:
         inputs = task, weights, alphas, problem.evaluate(*found).loss
@@ -48,7 +48,7 @@ def differentiable_null(plan: Plan, task: Task, weights: Array, batch: Batch) ->
     ones = jnp.ones_like(rest)
     pinned = Regularizer(ElasticNet(ones[:, 0], ones), ones, *bounds)
     found: Params = batch.null.coef, batch.null.intercept
-    alone, alpha = replace(plan, kind=Kind.LASSO), jnp.zeros(1, rest.dtype)
+    alone, alpha = replace(plan, kind=Kind.LASSO), jnp.zeros_like(batch.null.loss)
     if plan.outputs is None:
         null = problem.evaluate(*on_support(alone, problem, pinned, variance > 0, alpha, found))
     else:
@@ -70,7 +70,7 @@ def _at_fixed_points(
     found: Params,
 ) -> Params:
     in_lane = partial(at_fixed_point if plan.outputs is None else joint_fixed_point, problem)
-    over_folds = jax.vmap(jax.vmap(in_lane, (None, None, None, 0, 0)), (0, 0, 0, None, 0))
+    over_folds = jax.vmap(jax.vmap(in_lane, (None, None, None, 0, 0)))
     return over_folds(jnp.arange(len(variance)), variance, regularizer, alphas, found)
 
 

@@ -94,7 +94,7 @@ def _solve(
         limits = limits._replace(max_iter=limits.max_iter.value)
     # A bad alpha could not be refused, and would never start its lane. Its objective will be NaN.
     valid = jnp.isfinite(alphas)
-    alphas = jnp.where(valid, alphas, jnp.min(alphas, where=valid, initial=1))
+    alphas = jnp.where(valid, alphas, jnp.min(alphas, 1, keepdims=True, where=valid, initial=1))
     given = plan, batch, alphas, limits, start
     if solver is None:
         return without_derivatives(lambda: solve_path(*given, None, lambda done: None))

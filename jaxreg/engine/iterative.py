@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, program, to_host
+from jaxreg._jax import AnyArray, even_share, is_concrete, namespace, program, to_host
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.iterative_lane import Fold, Lane, Run
 from jaxreg.engine.iterative_newton import second_opinion
@@ -30,7 +31,7 @@ ROW_ARRAYS, COLUMN_ARRAYS = 6, 48
 class Job(NamedTuple):
     solver: Solver
     batch: Batch
-    alphas: AnyArray
+    alphas: Float[AnyArray, "folds lanes"]
     tol: AnyArray
     max_iter: AnyArray
 
@@ -53,7 +54,7 @@ class Job(NamedTuple):
 
         zeros = (0,) * len(by_lane)
         in_fold = jax.vmap(one, (None, 0, *zeros))
-        return jax.vmap(in_fold, (0, None, *zeros))(folds, self.alphas, *by_lane)
+        return jax.vmap(in_fold)(folds, self.alphas, *by_lane)
 
 
 def check_solver(solver: Any, plan: Plan, penalty: Penalty | None) -> None:
@@ -97,20 +98,20 @@ def solve_lanes(
         return _solve_traced(job, start, limits.max_iter, not all_penalized)
 
     per_alpha = 8 * len(batch.mean) * (ROW_ARRAYS * plan.n + COLUMN_ARRAYS * plan.p)
-    n_groups = -(-len(alphas) // max(plan.budget // per_alpha, 1))
-    size, groups, start = -(-len(alphas) // n_groups), [], to_host(start)
-    for first in range(0, len(alphas), size):
+    n_alphas, groups, start = plan.n_alphas, [], to_host(start)
+    size = even_share(n_alphas, plan.budget // per_alpha)
+    for first in range(0, n_alphas, size):
         # Groups are of one size, so that they share their compiled programs.
-        own = np.minimum(first + np.arange(size), len(alphas) - 1)
+        own = np.minimum(first + np.arange(size), n_alphas - 1)
         groups.append(
             _solve_from_host(
-                job._replace(alphas=alphas[own]),
+                job._replace(alphas=alphas[:, own]),
                 None if start is None else Start(start.coef[own], start.intercept[own]),
                 not all_penalized,
-                lambda done, first=first: on_progress(min(first + done, len(alphas))),
+                lambda done, first=first: on_progress(min(first + done, n_alphas)),
             )
         )
-    return _joined(groups, len(alphas))
+    return _joined(groups, n_alphas)
 
 
 def _check_loss_takes_any_rows(batch: Batch) -> None:
@@ -182,7 +183,7 @@ def _begin(job: Job, start: Start | None) -> Run:
         first = jax.tree.map(lambda leaf: leaf[None], start)
     elif job.solver.as_written:
         first = jax.tree.map(jnp.zeros_like, first)
-    lanes = (len(job.batch.mean), len(job.alphas))
+    lanes = job.alphas.shape
     first = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, lanes + leaf.shape[2:]), first)
 
     def begin(lane: Lane, first: Start) -> Run:

@@ -66,6 +66,10 @@ class JointProblem:
     def resolution(self) -> float:
         return epsilon(self.weights)
 
+    @property
+    def by_fold(self) -> dict[str, Array]:
+        return {"weights": self.weights, "centre": self.centre}
+
     def only(self, fold: Array | int) -> Self:
         return replace(self, weights=self.weights[fold][None], centre=self.centre[fold][None])
 

@@ -69,9 +69,9 @@ def _column_basis(
 
 
 @program()
-def _column_bases(hessian: JointHessian, regularizer: Regularizer, alpha: Array) -> ColumnBasis:
-    folds = jnp.arange(len(hessian.curvature)), regularizer
-    return lax.map(lambda each: _column_basis(hessian, each[0], each[1], alpha), folds)
+def _column_bases(hessian: JointHessian, regularizer: Regularizer, alphas: Array) -> ColumnBasis:
+    folds = jnp.arange(len(hessian.curvature)), regularizer, alphas
+    return lax.map(lambda each: _column_basis(hessian, *each), folds)
 
 
 class KeptBases:
@@ -80,10 +80,10 @@ class KeptBases:
     def __init__(self, goal: Goal) -> None:
         self._regularizer, self._alphas = goal.regularizer, to_host(goal.alphas)
         self._bases: ColumnBasis | None = None
-        self._alpha = np.inf  # Where they were taken.
+        self._taken_at = np.inf
 
     def added_to(self, hessian: Any, pulse: Pulse) -> JointHessian:
-        alpha = self._alphas[pulse.cursor]
-        if REFRESH_FALL * alpha <= self._alpha or pulse.age >= REFRESH_AGE:
-            self._bases, self._alpha = _column_bases(hessian, self._regularizer, alpha), alpha
+        alphas = self._alphas[:, pulse.cursor]
+        if np.any(REFRESH_FALL * alphas <= self._taken_at) or pulse.age >= REFRESH_AGE:
+            self._bases, self._taken_at = _column_bases(hessian, self._regularizer, alphas), alphas
         return hessian._replace(bases=self._bases)

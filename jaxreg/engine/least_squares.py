@@ -45,7 +45,7 @@ def solve_unpenalized(batch: Batch, alphas: Array, lanes: Lanes) -> Lanes:
         found = Lanes(coef, intercept, jnp.ones_like(status), status)
 
         def merge(new: Array, old: Array) -> Array:
-            chosen = (alphas == 0).reshape(1, -1, *[1] * (old.ndim - 2))
+            chosen = jnp.expand_dims(alphas == 0, range(2, old.ndim))
             return jnp.where(chosen, new[:, None].astype(old.dtype), old)
 
         return jax.tree.map(merge, found, lanes)

@@ -32,7 +32,7 @@ def best_strides(problem: Problem, goal: Goal, window: Window, trial: Trial, coe
             stride = jnp.exp(middle)
             rows = row_terms(problem.loss, eta + stride * along, problem.y, problem.weights[fold])
             here = start + stride * move
-            _, rise = jax.jvp(lambda w: regularizer.value(w, alphas[lane]), (here,), (move,))
+            _, rise = jax.jvp(lambda w: regularizer.value(w, alphas[fold, lane]), (here,), (move,))
             return jnp.where(jnp.sum(rows.slope * along) + rise < 0, middle, low)
 
         return jnp.exp(lax.fori_loop(0, HALVINGS, halve, SHORTEST_LOG_STRIDE + 0 * intercept))

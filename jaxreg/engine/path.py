@@ -57,9 +57,8 @@ def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
     if plan.free_columns is not None and not len(plan.free_columns):
         return batch
     alone = plan.for_free_columns()
-    goal = goal_for(alone, batch, np.zeros(1), limits)._replace(
-        regularizer=_pin_penalized(batch.regularizer)
-    )
+    goal = unpenalized_goal(alone, batch, limits)
+    goal = goal._replace(regularizer=_pin_penalized(batch.regularizer))
     window, found = Rounds(alone, batch, goal).run(batch.null, batch.has_minimum)
     has_minimum = to_host(found.status)[:, 0] != Status.NO_MINIMUM
     return batch._replace(null=window.point, has_minimum=has_minimum)
@@ -68,24 +67,25 @@ def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
 def solve_path(
     plan: Plan,
     batch: Batch,
-    alphas: AnyArray,
+    alphas: Float[AnyArray, "folds grid"],
     limits: Limits,
     start: Start | None,
     stored: Moments | None,
     on_progress: Callable[[int], None],
 ) -> Lanes:
-    """`alphas` run from largest to smallest. Lanes beyond `limits.stop` may hold anything."""
+    """Each fold's `alphas` run downwards. Lanes beyond `limits.stop` may hold anything."""
     xp = namespace(alphas)
     penalized, has_minimum = alphas, batch.has_minimum
     if plan.solves_zero_directly:
         # The rounds are given something trivial to do in those lanes.
-        penalized = xp.maximum(alphas, xp.min(xp.where(alphas > 0, alphas, alphas[0])))
-        has_minimum = to_host(has_minimum) & (alphas[0] > 0)
+        positive = xp.where(alphas > 0, alphas, alphas[:, :1])
+        penalized = xp.maximum(alphas, positive.min(1, keepdims=True))
+        has_minimum = to_host(has_minimum) & (alphas[:, 0] > 0)
     if xp is np and not alphas.any():
         plan = replace(plan, kind=Kind.LASSO) if plan.kind == Kind.RIDGE else plan
 
     if xp is np and plan.solves_zero_directly and not alphas.any():
-        _, lanes = open_window(batch.null, has_minimum, 1, len(alphas))
+        _, lanes = open_window(batch.null, has_minimum, 1, plan.n_alphas)
     else:
         goal = goal_for(plan, batch, penalized, limits)
         first = batch.null if start is None else _better_start(batch, goal, start)
@@ -107,6 +107,10 @@ def goal_for(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal
     return Goal(batch.regularizer, batch.baseline, *numbers)
 
 
+def unpenalized_goal(plan: Plan, batch: Batch, limits: Limits) -> Goal:
+    return goal_for(plan, batch, np.zeros((len(batch.mean), 1)), limits)
+
+
 @program()
 @jax.vmap
 def _pin_penalized(regularizer: Regularizer) -> Regularizer:
@@ -121,23 +125,25 @@ def _better_start(batch: Batch, goal: Goal, start: Start) -> Point:
     given = batch.problem.evaluate(coef, jnp.full_like(batch.null.intercept, intercept))
 
     def objective(point: Point) -> Array:
-        penalty = over_lanes(
-            lambda r, alpha, w: r.value(w, alpha), batch.regularizer, goal.alphas[:1], point.coef
-        )
-        return point.loss + penalty
+        lanes = batch.regularizer, goal.alphas[:, :1], point.coef
+        return point.loss + over_lanes(lambda r, alpha, w: r.value(w, alpha), *lanes)
 
     return select(objective(given) < objective(batch.null), given, batch.null)
 
 
+def may_store_moments(plan: Plan, n_folds: int, held_out: HeldOut | None) -> bool:
+    by_rows = held_out if plan.storage is Storage.DENSE else None
+    return plan.may_store_grams(n_folds, None if by_rows is None else len(by_rows.rows[0]))
+
+
 def stored_moments(plan: Plan, batch: Batch, held_out: HeldOut | None) -> Moments | None:
     """The folds' Gram matrices, where they save time and lose no accuracy."""
-    by_rows = held_out if plan.storage is Storage.DENSE else None
-    if not plan.may_store_grams(len(batch.mean), None if by_rows is None else len(by_rows.rows[0])):
+    if not may_store_moments(plan, len(batch.mean), held_out):
         return None
     mean, variance = to_host((batch.mean, batch.variance))
     if np.any((variance > 0) & (variance[0] + mean[0] ** 2 > MAX_CANCELLATION * variance)):
         return None
     work.count_product(plan.p, plan.n, plan.p)
-    if by_rows is None:
+    if held_out is None or plan.storage is not Storage.DENSE:
         return moments_in_one_pass(batch, held_out is not None)
-    return moments(batch, *by_rows)
+    return moments(batch, *held_out)

@@ -262,12 +262,18 @@ class Plan:
 
     def folds_per_batch(self, n_folds: int) -> int:
         """Batches are of one size, so that they share their compiled programs."""
-        if self.traced:
-            return n_folds
+        return n_folds if self.traced else even_share(n_folds, self._most_folds)
+
+    @property
+    def _most_folds(self) -> int:
         by_row = (2 if self.may_survey else ROW_ARRAYS) * self._etas
         numbers = by_row + (WINDOW_ARRAYS * self.window + self.n_alphas) * self.p
         numbers += self.entries or 0  # A fold may square or round those of a sparse `X`.
-        return even_share(n_folds, self.budget // (8 * numbers))
+        return self.budget // (8 * numbers)
+
+    def studies_per_batch(self, n_studies: int, n_folds: int) -> int:
+        """For studies of `n_folds` each. They share a batch only if they fit into it whole."""
+        return even_share(n_studies, self._most_folds // n_folds)
 
     @property
     def lanes_per_pass(self) -> int:

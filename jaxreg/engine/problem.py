@@ -71,6 +71,11 @@ class Problem:
 
     outputs: ClassVar[int] = 1
 
+    @property
+    def by_fold(self) -> dict[str, Array]:
+        """The fields that have a leading axis of folds."""
+        return {"weights": self.weights}
+
     def only(self, fold: Array | int) -> Self:
         return replace(self, weights=self.weights[fold][None])
 

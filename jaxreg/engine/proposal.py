@@ -58,7 +58,7 @@ def _hessian_without_data(batch: Batch, goal: Goal, window: Window) -> tuple[Fro
     hessian_at = row_hessian if goal.baseline.robust is None else _robust_hessian
     hessian = hessian_at(batch, point.coef, point.intercept, damping)
     if isinstance(hessian, JointHessian) and hessian.coupling is not None:
-        largest = jnp.max(window.alphas(goal)[None] * active, 1)
+        largest = jnp.max(window.alphas(goal) * active, 1)
         hessian = hessian._replace(shiftable=jax.vmap(costless)(goal.regularizer, largest))
     return _holding(hessian, None), Reference(is_own, point.curvature)
 
@@ -93,7 +93,7 @@ def propose(
     folds_at_once: int,
 ) -> Trial:
     """For some of the `folds`. `reference` is None for a Hessian that is the same everywhere."""
-    point, alphas, active = window.point, window.alphas(goal), window.active(goal)
+    point, all_alphas, active = window.point, window.alphas(goal), window.active(goal)
     if reference is None:
         reference = Reference(jnp.ones_like(active), point.curvature[:, 0])
     # Much of the difference between two lanes' Hessians is one of overall size.
@@ -111,7 +111,8 @@ def propose(
     target = goal.baseline.allowance(point.loss, SAFETY * window.tolerance(goal))
 
     def for_fold(fold: Array) -> Trial:
-        regularizer, here = jax.tree.map(lambda leaf: leaf[fold], (goal.regularizer, point))
+        by_fold = goal.regularizer, point, all_alphas
+        regularizer, here, alphas = jax.tree.map(lambda leaf: leaf[fold], by_fold)
         columns = _working_set(
             method.working_set, regularizer, here.coef, here.gradient, alphas, active[fold]
         )

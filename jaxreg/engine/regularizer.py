@@ -147,4 +147,4 @@ def over_lanes(function: Any, regularizer: Regularizer, alphas: Array, *by_lane:
     """Apply `function(regularizer, alpha, *by_lane)` to each lane of each fold."""
     zeros = (0,) * len(by_lane)
     in_fold = jax.vmap(function, (None, 0, *zeros))
-    return jax.vmap(in_fold, (0, None, *zeros))(regularizer, alphas, *by_lane)
+    return jax.vmap(in_fold)(regularizer, alphas, *by_lane)

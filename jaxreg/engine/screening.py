@@ -45,7 +45,7 @@ class Screening:
 
     def run(self, start: Point, has_minimum: Array, on_progress: Callable[[int], None]) -> Lanes:
         plan, alphas = self.plan, np.asarray(self.goal.alphas)
-        _, results = open_window(start, has_minimum, 1, len(alphas))
+        _, results = open_window(start, has_minimum, 1, plan.n_alphas)
         thresholds = to_host(_thresholds_at(self.batch.regularizer, start))
         status: AnyArray = np.where(to_host(has_minimum), Status.RUNNING, Status.NO_MINIMUM)[
             :, None
@@ -53,14 +53,14 @@ class Screening:
         last = Lanes(*to_host((start.coef, start.intercept, 0 * status, status)))
         narrowed, missed, spent = None, np.zeros(plan.p, bool), np.int32(0)
         # The first stretch is the short one, as its idle lanes cost least.
-        done = -(-len(alphas) % plan.stretch)
-        while done < len(alphas) and not self._has_stopped(results, done):
-            own = alphas[np.maximum(done + np.arange(plan.stretch), 0)]
+        done = -(-plan.n_alphas % plan.stretch)
+        while done < plan.n_alphas and not self._has_stopped(results, done):
+            own = alphas[:, np.maximum(done + np.arange(plan.stretch), 0)]
             needed = missed | last.coef.any((0, 1))
-            narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own[-1])
+            narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own.min())
             found = self._solve(narrowed, own, last)
             found = found._replace(n_iter=to_host(found.n_iter) + spent)
-            onward = _onward(own, alphas[min(done + 2 * len(own), len(alphas)) - 1])
+            onward = _onward(own[0], alphas[0, min(done + 2 * plan.stretch, plan.n_alphas) - 1])
             results, *checked = _check(self.batch, own, narrowed, found, results, done, onward)
             foreseen, wanted = to_host(checked)
             missed |= wanted
@@ -68,8 +68,8 @@ class Screening:
             if wanted.any():
                 last = _widened(found, narrowed, plan.p, slice(plan.window))
             else:
-                last, done = _widened(found, narrowed, plan.p, slice(-1, None)), done + len(own)
-                thresholds = foreseen
+                last = _widened(found, narrowed, plan.p, slice(-1, None))
+                thresholds, done = foreseen, done + plan.stretch
                 on_progress(done)
         return results
 
@@ -90,16 +90,14 @@ class Screening:
         return Narrowed(columns, Batch(problem, *_on_columns(self.batch[1:], columns)))
 
     def _solve(self, on: Narrowed, alphas: np.ndarray, last: Lanes) -> Lanes:
-        plan = replace(self.plan, p=len(on.columns), n_alphas=len(alphas))
+        plan = replace(self.plan, p=len(on.columns), n_alphas=alphas.shape[1])
         goal = self.goal._replace(regularizer=on.batch.regularizer, alphas=jax.device_put(alphas))
         start = _evaluate(on.batch, last.coef[..., on.columns], last.intercept)
         has_minimum = jax.device_put(last.status[:, 0] != Status.NO_MINIMUM)
         return Rounds(plan, on.batch, goal).run(start, has_minimum)[1]
 
     def _has_stopped(self, results: Lanes, done: int) -> bool:
-        if self.stop is None:
-            return False
-        return self.stop.length <= done or self.stop.n_within(to_host(results.coef)[0]) < done
+        return self.stop is not None and self.stop.reached(to_host(results.coef), done)
 
 
 def _onward(alphas: np.ndarray, next_least: float) -> float:
@@ -156,7 +154,7 @@ def _check(
     Those thresholds come from the last gradient, carried `onward` as it was changing.
     """
     p, columns = batch.mean.shape[1], on.columns
-    places = first + jnp.arange(len(alphas))
+    places = first + jnp.arange(alphas.shape[1])
 
     def store(fold: Array, into: Array, new: Array) -> Array:
         return into.at[fold, places].set(new, mode="drop", wrap_negative_indices=False)
@@ -164,7 +162,7 @@ def _check(
     def for_fold(fold: Array, state: tuple[Lanes, Array, Array]) -> tuple[Lanes, Array, Array]:
         results, thresholds, missed = state
         own, regularizer = jax.tree.map(lambda leaf: leaf[fold], (found, batch.regularizer))
-        coef = jnp.zeros((len(alphas), p), own.coef.dtype).at[:, columns].set(own.coef)
+        coef = jnp.zeros((len(places), p), own.coef.dtype).at[:, columns].set(own.coef)
         widened = own._replace(coef=coef)
         results = jax.tree.map(partial(store, fold), results, widened)
         if len(columns) == p:
@@ -174,7 +172,7 @@ def _check(
         gradient = batch.problem.X.transposed_times(terms.slope[:, 0])
         ahead = gradient[-1:] + onward * (gradient[-1:] - gradient[-2:][:1])
         by_lane, (foreseen,) = (_thresholds(regularizer, each) for each in (gradient, ahead))
-        exceeds = (by_lane > alphas[:, None]) & (own.status == Status.CONVERGED)[:, None]
+        exceeds = (by_lane > alphas[fold, :, None]) & (own.status == Status.CONVERGED)[:, None]
         return results, jnp.fmax(thresholds, foreseen), missed | exceeds.any(0)
 
     empty = results, jnp.zeros_like(batch.mean[0]), jnp.zeros(p, bool)

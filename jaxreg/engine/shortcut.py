@@ -6,7 +6,7 @@ for good as soon as a lane is slow to converge.
 
 import numpy as np
 
-from jaxreg._jax import program, single_precision, to_host
+from jaxreg._jax import AnyArray, program, single_precision, to_host
 from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse
 from jaxreg.engine.batch import Batch
@@ -61,8 +61,11 @@ def folds_are_alike(batch: Batch, goal: Goal) -> bool:
     And only a lane's own Hessian can show that an unpenalized loss has no minimum.
     """
     variance, alphas = to_host((batch.variance, goal.alphas))
-    alike = np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0]))
-    return bool(alike and alphas.all())
+    return spreads_are_alike(variance) and bool(alphas.all())
+
+
+def spreads_are_alike(variance: AnyArray) -> bool:
+    return bool(np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0])))
 
 
 def is_stale(plan: Plan, cursor: int, pulse: Pulse) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
@@ -19,6 +20,7 @@ class Stop(NamedTuple):
     # For each entry of a fit's vector. A joint model has one row of them for each output.
     penalized: Bool[AnyArray, "outputs width"]
     length: Int[AnyArray, ""]  # The most alphas to solve in any case.
+    leads: Int[AnyArray, " grids"] = np.zeros(1, np.int32)  # The folds whose fits are counted.
 
     def exceeded(self, coef: Float[AnyArray, "lanes p"]) -> Bool[AnyArray, " lanes"]:
         in_use = (coef.reshape(len(coef), *self.penalized.shape) != 0) & self.penalized[None]
@@ -29,10 +31,15 @@ class Stop(NamedTuple):
         xp = namespace(self, coef)
         return xp.sum(xp.cumsum(self.exceeded(coef)) == 0)
 
+    def reached(self, coef: Float[AnyArray, "folds lanes p"], done: AnyArray) -> AnyArray:
+        """Whether every path ends within the first `done` lanes, which are the finished ones."""
+        ended = [self.n_within(own) < done for own in coef[self.leads]]
+        return namespace(ended).stack(ended).all() | (self.length <= done)
+
 
 @dataclass(frozen=True)
 class StoppingRounds(Rounds):
-    """The first fold decides for all. Lanes beyond the stop are left unfinished."""
+    """Lanes beyond the stop are left unfinished."""
 
     stop: Stop = field(kw_only=True)
 
@@ -44,6 +51,4 @@ class StoppingRounds(Rounds):
 
 @program()
 def _skip_to_end(stop: Stop, coef: Float[Array, "folds lanes p"], cursor: Array) -> Array:
-    """Only the lanes before the cursor are finished."""
-    ended = (stop.n_within(coef[0]) < cursor) | (stop.length <= cursor)
-    return jnp.where(ended, coef.shape[1], cursor)
+    return jnp.where(stop.reached(coef, cursor), coef.shape[1], cursor)

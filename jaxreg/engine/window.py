@@ -26,10 +26,14 @@ class Goal(NamedTuple):
 
     regularizer: Regularizer
     baseline: Baseline
-    alphas: Float[Array, " grid"]  # From largest to smallest.
+    alphas: Float[Array, "folds grid"]  # From largest to smallest.
     tol: Float[Array, ""]
     max_iter: Int[Array, ""]
     reach: Float[Array, ""]  # Lanes wait until their alpha is at least this share of the front's.
+
+    @property
+    def n_alphas(self) -> int:
+        return self.alphas.shape[1]
 
 
 class Window(NamedTuple):
@@ -40,25 +44,25 @@ class Window(NamedTuple):
     status: Int[Array, "folds lanes"]
     age: Int[Array, " folds"]
 
-    def alphas(self, goal: Goal) -> Float[Array, " lanes"]:
+    def alphas(self, goal: Goal) -> Float[Array, "folds lanes"]:
         places = self.cursor + jnp.arange(self.status.shape[1])
-        return goal.alphas[jnp.minimum(places, len(goal.alphas) - 1)]
+        return goal.alphas[:, jnp.minimum(places, goal.n_alphas - 1)]
 
     def started(self, goal: Goal) -> Bool[Array, " lanes"]:
         alphas = self.alphas(goal)
-        on_grid = self.cursor + jnp.arange(len(alphas)) < len(goal.alphas)
+        on_grid = self.cursor + jnp.arange(alphas.shape[1]) < goal.n_alphas
         robust = goal.baseline.robust
         reach = goal.reach if robust is None else jnp.where(robust.sharp.any(), 1, goal.reach)
         # Negated, so that a NaN alpha starts, and so ends.
-        return on_grid & ~(alphas < reach * alphas[0])
+        return on_grid & ~jnp.any(alphas < reach * alphas[:, :1], 0)
 
     def active(self, goal: Goal) -> Bool[Array, "folds lanes"]:
         return (self.status == Status.RUNNING) & self.started(goal)[None]
 
-    def tolerance(self, goal: Goal) -> Float[Array, "1 lanes"]:
+    def tolerance(self, goal: Goal) -> Float[Array, "folds lanes"]:
         """A lone fit, or one with no penalty, is polished: Newton's last steps are cheap."""
-        polished = (self.alphas(goal) == 0) | (len(goal.alphas) == 1)
-        return jnp.where(polished, goal.tol**2, goal.tol)[None]
+        polished = (self.alphas(goal) == 0) | (goal.n_alphas == 1)
+        return jnp.where(polished, goal.tol**2, goal.tol)
 
 
 class Trial(NamedTuple):

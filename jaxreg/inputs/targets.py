@@ -47,6 +47,12 @@ class Responses(NamedTuple):
         level = namespace(level).broadcast_to(level, (len(y), *level.shape[1:]))
         return cls(y, level if offset.ndim == 1 else level[..., None], offset, least_squares)
 
+    @property
+    def shifted(self) -> AnyArray:
+        """What `level` has brought near to zero, with rows on the last axis."""
+        offset = self.offset[None] + self.level.reshape(len(self.level), *self.level.shape[1:2], 1)
+        return self.y - offset if self.least_squares else offset
+
     def for_task(self, index: int, n_rows: int, container: Container) -> list[Array]:
         """A target's `y` and offset as the engine sees them."""
         y, level, offset = self.y[index], self.level[index], self.offset

@@ -31,7 +31,6 @@ class LeaveOneOut:
     """Scores for `folds="loo"`. Ridge's factorization is shared by all targets."""
 
     def __init__(self, request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
-        _check_model(request)
         self.refit_statuses: list[np.ndarray] = []
         self.request, self.splits, self.metric, self.keep = request, splits, metric, keep
 
@@ -111,7 +110,7 @@ class LeaveOneOut:
         return array if self.request.container.traced else to_host(array)
 
 
-def _check_model(request: Request) -> None:
+def check_leaves_one_out(request: Request) -> None:
     if request.outputs is not None:
         raise ValueError(f"folds='loo' does not serve multinomial or multi-task models. {REMEDY}.")
     if not request.targets[0].task.penalty.convex:

@@ -1,6 +1,7 @@
 """Nested cross-validation: the held-out error of a whole selection, choice of alpha and all."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,19 @@ from jaxreg._jax import AnyArray, is_concrete, namespace, pytree
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
-from jaxreg.inputs.grid import is_count
+from jaxreg.inputs.grid import is_count, many_alphas
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_loss, as_metric, check_classes_for
+from jaxreg.inputs.request import Options, Request, prepare_each
 from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import ShardedRows, gather, on_any_mesh
+from jaxreg.losses import Loss
 from jaxreg.results import CrossValidation
 from jaxreg.selection.choice import mean_and_std_error
 from jaxreg.selection.cross_validation import cross_validate
 from jaxreg.selection.folds import Splits, as_splits, check_seed, is_splitter, strata
+from jaxreg.selection.likeness import rows_are_alike
+from jaxreg.selection.validating import Rows, validate
 
 CHOICES = ("best", "best_1se")
 
@@ -58,8 +63,8 @@ def nested_cross_validate(
 ) -> NestedCrossValidation:
     """Run `cross_validate` on each outer fold's training rows, and score its choice on the rest.
 
-    Each outer fold is one sweep, whose lanes are its inner folds and its own fit. It has its own
-    default grid, as one taken from all rows would have seen the held-out ones.
+    Outer and inner folds are lanes of one sweep. Each outer fold has its own default grid, as one
+    taken from all rows would have seen the held-out ones.
 
     Args:
         outer_folds: A count, fold ids, a splitter or `(train, test)` pairs, as `folds` is in
@@ -91,27 +96,59 @@ def nested_cross_validate(
             test = values[outer.test_rows], outer.test_weights(weight)
             check_classes_for(metric, *test, "outer fold {}")
         _check_inner(folds, n)
-        training = [weight * outer.training_counts(fold) for fold in range(len(outer))]
         testing = [weight * outer.test_counts(fold, n) for fold in range(len(outer))]
+        rows, classes = [], []
+        for fold, test in enumerate(testing):
+            train = weight * outer.training_counts(fold)
+            own, known = response(y, loss, train)
+            _check_classes_are_known(y, loss, test, known, fold)
+            within = _within(folds, strata(own.T, many_classes), train)
+            rows.append((train, as_splits(within, given["seed"], own.T, train, many_classes)))
+            classes.append(known)
+        # Other classes make a model of another shape. A trace cannot ask if the rows are alike.
+        joinable = len(set(classes)) == 1 and not container.traced
+        inner = _validate_each(given, alphas, rows, joinable, container)
 
-    # Held-out rows get a weight of zero, which deletes them and keeps the shapes, so that all outer
-    # folds share their compiled programs.
-    inner, errors = [], []
-    for train, test in zip(training, testing, strict=True):
-        own = {
-            "folds": _within(folds, strata(values.T, many_classes), train),
-            "sample_weight": train,
-        }
-        inner.append(cross_validate(X, y, alphas, **keywords | own))
-        chosen = getattr(inner[-1], choice)
-        errors.append(
-            chosen.error(X, y, given["metric"], sample_weight=test, offset=given["offset"])
-        )
+    scoring = {"metric": given["metric"], "offset": given["offset"]}
+    errors = [
+        getattr(own, choice).error(X, y, sample_weight=test, **scoring)
+        for own, test in zip(inner, testing, strict=True)
+    ]
     with container.scope():
         xp = namespace(errors, testing)
         fold_errors, totals = xp.stack(errors), xp.stack(testing).sum(1)
         summary = fold_errors, *mean_and_std_error(fold_errors, totals)
         return NestedCrossValidation(*container.deliver(summary), tuple(inner))
+
+
+def _validate_each(
+    given: dict[str, Any], alphas: Any, rows: list[Rows], joinable: bool, container: Container
+) -> list[CrossValidation]:
+    """Held-out rows have a weight of zero, so outer folds that are alike share one copy of `X`."""
+    grid, weights = many_alphas(alphas, given["alpha_ratio"]), [weight for weight, _ in rows]
+    options = Options(**{name: given[name] for name in Options.__annotations__})
+    scoring, whole = (given["gamma"], given["metric"], given["keep"]), rows[0][1].leaves_one_out
+
+    def prepared(weight: AnyArray) -> list[Request]:
+        own = replace(options, sample_weight=weight)
+        return prepare_each(given["X"], given["y"], grid, own, container, whole)
+
+    if joinable:
+        requests = prepared(np.max(weights, 0))
+        if rows_are_alike(requests[0], weights):
+            return validate(requests, rows, *scoring)
+        del requests  # Or two copies of `X` would be held at once.
+    return [cv for own in rows for cv in validate(prepared(own[0]), [own], *scoring)]
+
+
+def _check_classes_are_known(y: Any, loss: Loss, test: AnyArray, known: Any, fold: int) -> None:
+    try:
+        response(y, loss, test, known)
+    except ValueError as error:
+        raise ValueError(
+            f"Outer fold {fold} holds out a class that is not among those it trains on, {known}. "
+            "Merge or drop rare classes, or choose outer folds that all train on them."
+        ) from error
 
 
 def _outer_splits(folds: Any, seed: int, *rows: Any) -> Splits:

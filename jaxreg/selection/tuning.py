@@ -212,7 +212,7 @@ def _step(plan: Plan, search: _Search, progress: _Progress) -> tuple[_Progress, 
         batch = traced_batch(plan, task, search.weights)
         if not plan.least_squares:
             batch = traced_free_columns(plan, batch, search.limits)
-        given = batch, alpha[None], search.limits, progress.start
+        given = batch, jnp.full_like(batch.null.loss, alpha), search.limits, progress.start
         lanes, _ = traced_lanes(plan, None, task, search.weights, *given)
         folds = jax.tree.map(lambda leaf: leaf[1:], lanes)
         settings = search.metric, False, search.whole_rows, 1

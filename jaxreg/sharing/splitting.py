@@ -42,9 +42,9 @@ STEPS_PER_CHECK = 40
 ACCEPTED, MARGIN = 0.9, 0.5
 MAX_POLISHED_PRODUCT = 1e6  # Steps with fewer multiplications cost little, so fits are refined.
 MIN_FLOAT32_AIM = 1e-7  # For a tighter one, only the product is in float32.
-# A walk starts coarse, with steps in bfloat16 and checks in float32, unless its columns are too
-# alike. It goes on finely from the first alpha that needs too many checks, or at which an objective
-# is so small a share of the null model's that float32 would blur it.
+# A walk starts coarse, with checks in float32 and, where that is faster, steps in bfloat16, unless
+# its columns are too alike. It goes on finely from the first alpha that needs too many checks, or
+# at which an objective is so small a share of the null model's that float32 would blur it.
 MAX_COARSE_INFLATION, MAX_COARSE_CHECKS, MIN_COARSE_OBJECTIVE = 100, 4, 1e-3
 # Beyond these, pivoting on the unfinished targets is cheaper: the steps at one alpha, if no target
 # of the block is finished, and the steps for a whole path.
@@ -67,6 +67,7 @@ class Splitting:
     regularizer: Regularizer
     free_columns: np.ndarray
     is_lasso: bool
+    fast_bfloat16: bool
     inverses: dict[tuple[float, np.dtype], Inverse] = field(default_factory=dict)
 
     @classmethod
@@ -74,11 +75,12 @@ class Splitting:
         curvature, least_rho = analyse(H, to_host(batch.variance)[fold])
         facts = np.asarray(curvature.inflation), float(least_rho), regularizer_of(batch, fold)
         is_lasso = plan.kind == Kind.LASSO and not plan.bounded
-        return cls(H, curvature, *facts, np.asarray(plan.free_columns), is_lasso)
+        free_columns = np.asarray(plan.free_columns)
+        return cls(H, curvature, *facts, free_columns, is_lasso, plan.tuning.fast_bfloat16)
 
     @cached_property
     def coarse_curvature(self) -> Curvature:
-        return coarsened(self.curvature)
+        return coarsened(self.curvature, self.fast_bfloat16)
 
     def features(self, batch: Batch, fold: int, rows: AnyArray) -> Array:
         return centred_rows(batch, fold, rows)

@@ -50,10 +50,10 @@ def analyse(H: Array, variance: AnyArray) -> tuple[Curvature, Array]:
     return curvature, jnp.fmin(1 / typical, 1)
 
 
-@program()
-def coarsened(curvature: Curvature) -> Curvature:
-    """With half the bits in each matrix. A spread may be beyond the range of float32."""
-    whitener = curvature.whitener.astype(jnp.bfloat16)
+@program(static_argnames="bfloat16")
+def coarsened(curvature: Curvature, bfloat16: bool) -> Curvature:
+    """Steps take the whitener's precision. A spread may be beyond the range of float32."""
+    whitener = curvature.whitener.astype(jnp.bfloat16 if bfloat16 else jnp.float32)
     return single_precision(curvature)._replace(spread=curvature.spread, whitener=whitener)
 
 

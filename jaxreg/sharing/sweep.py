@@ -17,6 +17,7 @@ from jaxreg.engine.curvature import Hessian
 from jaxreg.engine.grid import grid_ends
 from jaxreg.inputs.placement import to_device
 from jaxreg.inputs.request import Request
+from jaxreg.lane_fits import as_fit
 from jaxreg.sharing.factors import Factor, batches, factors
 from jaxreg.sharing.route import Route, alphas_per_pass, route_for, target_blocks
 from jaxreg.sharing.targets import (
@@ -27,7 +28,7 @@ from jaxreg.sharing.targets import (
     target_grid_ends,
 )
 from jaxreg.sweep_types import Folds, Paths, Scorer
-from jaxreg.sweeping import as_fit, warn_of_scales
+from jaxreg.sweeping import warn_of_scales
 
 
 class SharedSweep:

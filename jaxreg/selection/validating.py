@@ -1,0 +1,176 @@
+"""Solve and score the folds of checked requests, and choose an alpha by their errors."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg import reporting
+from jaxreg._jax import AnyArray, namespace, to_host
+from jaxreg.axes import Axes, stack, stack_fits
+from jaxreg.engine.batch import Status
+from jaxreg.inputs.arrays import as_flag
+from jaxreg.inputs.model import as_metric
+from jaxreg.inputs.request import Request
+from jaxreg.metrics import Metric
+from jaxreg.paths import count_fits, solve_paths
+from jaxreg.relaxing import as_gammas
+from jaxreg.results import CrossValidation, Fit
+from jaxreg.selection.choice import choose_lanes, doubt_about, mean_and_std_error
+from jaxreg.selection.folds import Splits
+from jaxreg.selection.leave_one_out import LeaveOneOut, check_leaves_one_out
+from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
+from jaxreg.sweep_types import Paths, Study
+
+Rows = tuple[AnyArray, Splits]  # Weights, and the folds of the rows that have any.
+
+
+class _Found(NamedTuple):
+    paths: list[Paths]  # Of each penalty or gamma.
+    statuses: list[AnyArray]  # Of every fit that was made.
+
+
+def validate(
+    requests: list[Request], rows: list[Rows], gamma: Any, metric: Any, keep: Any
+) -> list[CrossValidation]:
+    """A cross-validation for each of `rows`."""
+    request, container = requests[0], requests[0].container
+    gammas = as_gammas(gamma, request)
+    axes, scoring = (
+        Axes.of(request, gammas),
+        (as_metric(metric, request.loss), as_flag("keep", keep)),
+    )
+    n_penalties = len(requests) * (1 if gammas is None else gammas.size)
+    for weight, splits in rows:
+        check_scoring(replace(request, weight=weight), splits, *scoring, n_penalties)
+    solve = _leave_one_out if rows[0][1].leaves_one_out else _refit_folds
+    results = []
+    for (paths, statuses), own in zip(solve(requests, gammas, rows, *scoring), rows, strict=True):
+        result = _summarize(request, paths, *own)
+        if not container.traced:
+            reporting.warn_if_unconverged(np.concatenate([np.ravel(part) for part in statuses]))
+            _warn_of_doubts(requests, paths, result)
+        results.append(container.deliver(_as_asked(result, axes)))
+    return results
+
+
+def _refit_folds(
+    requests: list[Request],
+    gammas: np.ndarray | None,
+    rows: list[Rows],
+    metric: Metric,
+    keep: bool,
+) -> list[_Found]:
+    studies = [Study(weight, splits, FoldScorer(splits, metric, keep)) for weight, splits in rows]
+    with _progress_bar(requests, studies) as report:
+        found = solve_paths(requests, gammas, studies, report)
+    return [
+        _Found(own, [status for paths in own for status in (paths.status, paths.scores.status)])
+        for own in found
+    ]
+
+
+def _leave_one_out(
+    requests: list[Request],
+    gammas: np.ndarray | None,
+    rows: list[Rows],
+    metric: Metric,
+    keep: bool,
+) -> list[_Found]:
+    if gammas is not None:
+        raise ValueError(
+            "gamma needs a refit in each fold, which folds='loo' does not make. "
+            "Pass folds as a count."
+        )
+    for request in requests:
+        check_leaves_one_out(request)
+    studies = [Study(weight) for weight, _ in rows]
+
+    def scored(own: list[Paths], study: Study, splits: Splits) -> _Found:
+        found = _Found([], [])
+        for request, paths in zip(requests, own, strict=True):
+            leaver = LeaveOneOut(study.asked_by(request.without_warnings()), splits, metric, keep)
+            scores = [
+                leaver.scores(index, paths.fit[:, index], paths.status[:, index])
+                for index in range(len(request.targets))
+            ]
+            found.paths.append(paths._replace(scores=stack(scores, 2)))
+            found.statuses.extend([paths.status, *leaver.refit_statuses])
+        return found
+
+    with _progress_bar(requests, studies) as report:
+        solved = solve_paths(requests, None, studies, report)
+        return list(map(scored, solved, studies, [splits for _, splits in rows]))
+
+
+def _progress_bar(requests: list[Request], studies: list[Study]) -> Any:
+    wanted = not requests[0].container.traced and requests[0].options.progress
+    return reporting.progress_bar(wanted, count_fits(requests, studies), requests[0].matrix)
+
+
+def _summarize(
+    request: Request, found: list[Paths], weight: AnyArray, splits: Splits
+) -> CrossValidation:
+    """With all of the axes `(penalties, alphas, targets)`, and with rows last."""
+    path = stack_fits([paths.fit for paths in found], 0)
+    status, errors, eta = stack([paths.scores for paths in found], 1)
+    mean, std = mean_and_std_error(errors, splits.test_weights(weight).sum(1))
+    penalty, best, best_1se = choose_lanes(path.alpha, mean, std)
+    targets = np.arange(len(request.targets))
+
+    def at(place: AnyArray) -> Fit:
+        return jax.tree.map(
+            lambda leaf: namespace(leaf, place).asarray(leaf)[penalty, place, targets][None, None],
+            path,
+        )
+
+    return CrossValidation(
+        path=path,
+        fold_errors=errors,
+        fold_converged=status == Status.CONVERGED,
+        mean_error=mean,
+        std_error=std,
+        best=at(best),
+        best_1se=at(best_1se),
+        best_index=(penalty, best),
+        out_of_fold=None if eta is None else out_of_fold(splits, eta, request.shape[0]),
+    )
+
+
+def _as_asked(full: CrossValidation, axes: Axes) -> CrossValidation:
+    chosen = axes._replace(penalties=False, alphas=False)
+    penalty, place = (index if axes.targets else index[0] for index in full.best_index)
+    eta = full.out_of_fold
+    if eta is not None:
+        # Rows come before any targets or outputs, as in `linear_predictor`.
+        eta = namespace(eta).moveaxis(axes.shown(eta), -1, 1 + axes.penalties)
+    return CrossValidation(
+        path=axes.shown_fit(full.path),
+        fold_errors=axes.shown(full.fold_errors, 1),
+        fold_converged=axes.shown(full.fold_converged, 1),
+        mean_error=axes.shown(full.mean_error),
+        std_error=axes.shown(full.std_error),
+        best=chosen.shown_fit(full.best),
+        best_1se=chosen.shown_fit(full.best_1se),
+        best_index=(penalty, place) if axes.penalties else place,
+        out_of_fold=eta,
+    )
+
+
+def _warn_of_doubts(requests: list[Request], found: list[Paths], full: CrossValidation) -> None:
+    """At most one warning, however many targets."""
+    for target, (penalty, place) in enumerate(zip(*full.best_index, strict=True)):
+        request, lanes = requests[min(penalty, len(requests) - 1)], np.s_[penalty, :, target]
+        alphas, mean_error = full.path.alpha[lanes], full.mean_error[lanes]
+        is_null = _is_null(request, full.best.coef[0, 0, target])
+        if doubt := doubt_about(alphas, mean_error, place, is_null, found[penalty].stopped[target]):
+            reporting.warn(f"Target {target}: {doubt}" if request.has_targets else doubt)
+            return
+
+
+def _is_null(request: Request, coef: np.ndarray) -> bool:
+    """Whether every penalized coefficient is as near to zero as its bounds allow."""
+    settled = coef == np.clip(0, *to_host(request.bounds))
+    settled[..., request.free_columns] = True
+    return bool(settled.all())
