@@ -26,6 +26,7 @@ class Pulse(NamedTuple):
     cursor: AnyArray
     support: AnyArray  # The most columns that any fold's lanes use between them.
     age: AnyArray
+    n_steps: AnyArray = 0  # The most inner steps that any lane took in it.
 
 
 class _Outcome(NamedTuple):
@@ -41,7 +42,7 @@ class _Outcome(NamedTuple):
     anywhere: Array  # And on what all columns could.
 
 
-@program(static_argnames=("quadratic", "hasty"), donate_argnames=("window", "results"))
+@program(static_argnames=("quadratic", "solved"), donate_argnames=("window", "results"))
 def advance(
     smooth: Smooth,
     goal: Goal,
@@ -49,9 +50,12 @@ def advance(
     trials: list[Trial],
     results: Lanes,
     quadratic: bool,
-    hasty: bool,
+    solved: bool,
 ) -> tuple[Window, Lanes, Pulse]:
-    """`trials` are for consecutive groups of folds, the last of which may be padded."""
+    """`trials` are for consecutive groups of folds, the last of which may be padded.
+
+    With `solved`, their own shortfall is that of the objective, so no second round need confirm it.
+    """
     trial = _joined(window, trials)
     old, columns = window.point, trial.columns
     start = _take(old.coef, columns)
@@ -61,7 +65,7 @@ def advance(
         trial = shortened(goal, window, trial, start, stride)
     tried = smooth.evaluate(_put(old.coef, columns, trial.coef), trial.intercept)
     outcome = _measure(goal, window, trial, start, tried, smooth.resolution, quadratic)
-    if quadratic and hasty:  # The model is the objective, so no second round need confirm it.
+    if solved:
         full_step = window.damping == 1
         outcome = outcome._replace(
             remaining=jnp.where(full_step, trial.shortfall, outcome.remaining)
@@ -76,7 +80,7 @@ def advance(
     results = jax.tree.map(lambda a, new: a.at[:, places].set(new, mode="drop"), results, found)
     window = slide(goal, window)
     support = jnp.any(window.point.coef != 0, 1).sum(-1).max()
-    return window, results, Pulse(window.cursor, support, window.age.max())
+    return window, results, Pulse(window.cursor, support, window.age.max(), trial.n_steps.max())
 
 
 @program()

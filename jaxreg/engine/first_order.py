@@ -39,6 +39,7 @@ class FirstOrder:
     steps_per_round: int
     steps_per_check: int
     hasty: bool = False  # Conjugate steps in single precision, not FISTA, and a sharper estimate.
+    forcing: float = 0  # They stop once what may remain is this share of what they have gained.
     working_set: None = None
 
     def minimize(
@@ -46,7 +47,10 @@ class FirstOrder:
     ) -> Minimizers:
         if not self.hasty:
             return self._solve_lanes(models, hessian, fold)
-        found = self._solve_lanes(*single_precision((models, hessian)), fold)
+        # Rounded coefficients can stall short of `tol`. Where many rounds are due, only the
+        # products are rounded, and their error shrinks with each round's move.
+        stepped = models if self.forcing else single_precision(models)
+        found = self._solve_lanes(stepped, single_precision(hessian), fold)
         dtype = models.coef.dtype
         coef, bend, shortfall = (a.astype(dtype) for a in (found.coef, found.bend, found.shortfall))
         return Minimizers(coef, bend, found.n_steps, shortfall)
@@ -58,7 +62,12 @@ class FirstOrder:
             H = hessian.block(fold, None)
             times, diagonal = partial(dot, H), jnp.diagonal(H)
         limits = jnp.where(models.active, jnp.minimum(models.max_steps, self.steps_per_round), 0)
-        solve = partial(self._solve_lane, models, times, spread_of(diagonal))
+
+        def product(move: Array) -> Array:
+            return times(move.astype(diagonal.dtype)).astype(move.dtype)
+
+        spread = spread_of(diagonal).astype(models.coef.dtype)
+        solve = partial(self._solve_lane, models, product, spread)
         return jax.vmap(solve)(jnp.arange(len(limits)), limits)
 
     def _solve_lane(
@@ -95,10 +104,17 @@ class FirstOrder:
                 usual = shortfall(state.best.params, state.optimality)
                 return jnp.fmin(usual, _sharper_estimate(state, metric))
 
+            def enough(found: Sloped) -> Array:
+                if not self.forcing:
+                    return target
+                rise = jnp.sum((found.params - start) * (found.gradient + gradient)) / 2
+                rise += regularizer.value(found.params, alpha) - regularizer.value(start, alpha)
+                return jnp.fmax(target, -self.forcing * rise)
+
             def finished(state: conjugate_steps.State) -> Array:
                 rounding = 2 * epsilon(start) * jnp.linalg.norm(state.best.params * metric)
                 lost = jnp.linalg.norm(state.optimality / metric) < rounding
-                return (left(state) <= target) | lost
+                return (left(state) <= enough(state.best)) | lost
 
             solver = ConjugateSteps(alpha * regularizer.l1, alpha * regularizer.l2)
             first = solver.init(Sloped(start, gradient))

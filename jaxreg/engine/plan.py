@@ -36,6 +36,7 @@ SHARED_HESSIAN_ROWS_PER_COLUMN = 50
 SHARED_HESSIAN_MIN_ENTRIES = 500_000
 THREADED_MIN_ENTRIES = 4096
 SPARSE_ENTRY_COST = 10  # In entries of a dense product.
+PIVOTING_FLOP_COST = 3  # In those of a product in single precision.
 # Copies that a round holds at once: of a fold's row weights, and of its window's coefficients.
 ROW_ARRAYS, WINDOW_ARRAYS = 6, 10
 
@@ -147,8 +148,18 @@ class Plan:
                 return ActiveNewton(size if size < p else None)
         matrix_free = p > max(min(n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
         matrix_free |= self.outputs is not None or self.storage is Storage.SPARSE
-        steps = self._steps_per_round(self.n if matrix_free else p, n_folds)
+        return self.first_order(n_folds, matrix_free)
+
+    def first_order(self, n_folds: int, matrix_free: bool) -> FirstOrder:
+        steps = self._steps_per_round(self.n if matrix_free else self.p, n_folds)
         return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
+
+    def steps_per_pivoting(self, pivoting: Pivoting) -> float:
+        """The hasty steps that take as long as a round's Hessian and tableau."""
+        if self.storage is not Storage.DENSE:  # `_working_set` has already made that choice.
+            return 0
+        k = pivoting.working_set or self.p
+        return PIVOTING_FLOP_COST * k**2 * (self.n + 2 * k) / (4 * self.n * self.p * self.window)
 
     def _working_set(self, support: int, slow: bool) -> int | None:
         """Its size, which may be all the columns; None if the support is too large for any."""
@@ -206,11 +217,13 @@ class Plan:
 
     @property
     def may_hurry(self) -> bool:
-        """Whether first-order steps may start out `hasty`: no others solve so large a model."""
+        """Whether a round may take `hasty` steps."""
         large = self.storage is Storage.SPARSE and self.p > WORKING_SETS[-1]
+        # With one output, too few lanes share a pass over a dense `X` for it to beat pivoting.
+        joint = self.storage is Storage.DENSE and self.outputs is not None
         # Single precision can neither land on a bound nor polish a lone fit.
-        plain = self.kind != Kind.CUSTOM and self.outputs is None and not self.bounded
-        return large and plain and self.n_alphas > 1 and not self.traced
+        plain = self.kind != Kind.CUSTOM and not self.bounded and self.n_alphas > 1
+        return (large or joint) and plain and not self.traced
 
     @property
     def may_survey(self) -> bool:

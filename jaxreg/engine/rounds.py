@@ -1,7 +1,7 @@
 """Run rounds until the window has passed the end of the grid: from the host, or in a trace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from jax import Array, lax
@@ -14,6 +14,7 @@ from jaxreg.engine.advance import Pulse, advance
 from jaxreg.engine.batch import Batch, Lanes
 from jaxreg.engine.curvature import FromRows, Hessian, Reference, RowHessian, constant_hessian
 from jaxreg.engine.first_order import FirstOrder
+from jaxreg.engine.haste import Haste
 from jaxreg.engine.joint_ridge import ConjugateGradients
 from jaxreg.engine.kronecker import KeptBases
 from jaxreg.engine.model import Method
@@ -21,7 +22,7 @@ from jaxreg.engine.moments import Moments
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.proposal import hessian_for, propose
-from jaxreg.engine.shortcut import PATIENCE, Shortcut, reevaluated, suits_single_precision
+from jaxreg.engine.shortcut import PATIENCE, Shortcut, reevaluated
 from jaxreg.engine.spectral import Spectral
 from jaxreg.engine.survey import Survey
 from jaxreg.engine.window import Goal, Trial, Window, open_window
@@ -51,11 +52,13 @@ class Rounds:
         survey = Survey.if_suitable(*given) if self.moments is None else None
         shortcut = Shortcut.if_suitable(*given) if survey is None else None
         bases = KeptBases(self.goal) if isinstance(plan.method(1), ConjugateGradients) else None
+        haste = Haste.if_suitable(*given)
         pulse = Pulse(0, np.count_nonzero(to_host(start.coef), -1).max(), 0)
         while pulse.cursor < plan.n_alphas:
             if shortcut is not None and shortcut.is_spent(pulse):
                 shortcut, window = None, reevaluated(self.batch.problem, window)
-            window, results, latest = self._round(window, results, pulse, shortcut, bases, survey)
+            savings = shortcut, bases, survey, haste
+            window, results, latest = self._round(window, results, pulse, *savings)
             latest = to_host(latest)
             pulse = latest._replace(support=max(latest.support, pulse.support))
             on_progress(int(pulse.cursor))
@@ -69,6 +72,7 @@ class Rounds:
         shortcut: Shortcut | None = None,
         bases: KeptBases | None = None,
         survey: Survey | None = None,
+        haste: Haste | None = None,
     ) -> tuple[Window, Lanes, Pulse]:
         plan, smooth = self.plan, self.batch.problem
         if self.moments is not None:
@@ -84,20 +88,14 @@ class Rounds:
         if bases is not None:
             hessian = bases.added_to(hessian, pulse)
         method = plan.method(len(window.age), int(pulse.support), bool(pulse.age >= PATIENCE))
-        hasty = False
-        if isinstance(method, FirstOrder):
-            method = replace(method, hasty=(hasty := self._may_hurry(pulse)))
+        if haste is not None:
+            method = haste.instead_of(method, pulse)
         self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)
         if survey is not None:
             smooth = survey.evaluated(window, trials, pulse)
-        return advance(smooth, self.goal, window, trials, results, plan.least_squares, hasty)
-
-    def _may_hurry(self, pulse: Pulse) -> bool:
-        if not self.plan.may_hurry or pulse.age >= PATIENCE:
-            return False
-        penalized = bool(to_host(self.goal.alphas).all())
-        return penalized and suits_single_precision(self.batch, self.goal)
+        solved = plan.least_squares and isinstance(method, FirstOrder) and method.hasty
+        return advance(smooth, self.goal, window, trials, results, plan.least_squares, solved)
 
     def _propose(
         self, method: Method, hessian: Hessian, reference: Reference | None, window: Window
