@@ -42,6 +42,14 @@ class ClassJob:
         return np.array(list(map(self.objective_and_floor, coef, intercept, self.alphas))).T
 
 
+def independent_columns(rows: int, columns: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The easiest case for coordinate descent. A tenth of the coefficients are not zero."""
+    rng, shape = np.random.default_rng(0), (columns, classes)
+    X = rng.normal(size=(rows, columns))
+    coef = rng.normal(size=shape) * (rng.random(shape) < 0.1) / 2
+    return X, np.argmax(X @ coef + rng.gumbel(size=(rows, classes)), 1)
+
+
 def embeddings(rows: int, columns: int, classes: int, n_alphas: int = 20) -> ClassJob:
     """Unit vectors with a decaying spectrum, in classes that overlap, as a network's features."""
     rng = np.random.default_rng(0)

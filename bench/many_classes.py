@@ -1,4 +1,4 @@
-"""Time multinomial models: real sets beside `cv.glmnet`, and a linear probe beside scikit-learn.
+"""Time multinomial models: the lasso beside `cv.glmnet`, and a linear probe beside scikit-learn.
 
 Each peer runs at the loosest tolerance at which its path on all rows meets the accuracy rule.
 If a path of glmnet takes over a tenth of `--limit` before that, `cv.glmnet` runs at the last
@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 import jaxreg
 from bench.accuracy import MAX_EXCESS
 from bench.calibration import rungs_from
-from bench.classes import ClassJob, embeddings
+from bench.classes import ClassJob, embeddings, independent_columns
 from bench.job import Record
 from bench.machine import describe_hardware
 from bench.peers import GLMNET_DEFAULT_THRESH
@@ -27,6 +27,7 @@ from bench.stopwatch import time_jaxreg, timed
 
 GLMNET = Path(__file__).parent / "runners" / "glmnet_classes.R"
 SETS = ("khan_srbct", "zip_digits")
+INDEPENDENT = 3000, 200, 10  # Rows, columns and classes.
 PROBES = {"probe": (20_000, 768, 100), "large-probe": (100_000, 768, 1_000)}
 PROBE_MODEL: Any = {"loss": "multinomial", "penalty": jaxreg.penalties.L2()}
 N_FOLDS = 10
@@ -45,9 +46,12 @@ def lasso_floor(job: ClassJob, model: Any) -> np.ndarray:
     return floor
 
 
-def real_set(file: Path, rscript: str, limit: float) -> Record:
+def real_set(file: Path) -> tuple[np.ndarray, np.ndarray]:
     with np.load(file) as arrays:
-        X, y = arrays["X"].astype(float), np.unique(arrays["y"], return_inverse=True)[1]
+        return arrays["X"].astype(float), np.unique(arrays["y"], return_inverse=True)[1]
+
+
+def lasso(X: np.ndarray, y: np.ndarray, rscript: str, limit: float) -> Record:
     shuffled, folds = np.random.default_rng(0).permutation(len(y)), np.empty(len(y), int)
     folds[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y)) % N_FOLDS
     model: Any = {"loss": "multinomial", "standardize": True}
@@ -129,7 +133,7 @@ def probe(size: float, solver: str, first_tol: float) -> Record:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.many_classes", description=__doc__)
     add = parser.add_argument
-    add("job", choices=[*SETS, *PROBES])
+    add("job", choices=[*SETS, "independent", *PROBES])
     add("--data", type=Path, default=Path(), help="the folder of the real sets' .npz files")
     add("--rscript", default="Rscript", help="an Rscript that has glmnet")
     add("--limit", type=float, default=1800, help="seconds that cv.glmnet may take")
@@ -142,8 +146,11 @@ def main() -> None:
         results = probe(options.size, options.solver, options.first_tol)
     elif options.job == "large-probe":
         results = large_probe(options.size)
+    elif options.job == "independent":
+        results = lasso(*independent_columns(*INDEPENDENT), options.rscript, options.limit)
     else:
-        results = real_set(options.data / f"{options.job}.npz", options.rscript, options.limit)
+        file = options.data / f"{options.job}.npz"
+        results = lasso(*real_set(file), options.rscript, options.limit)
     print(json.dumps({"hardware": describe_hardware(), **results}, indent=2))
 
 
