@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import jaxreg
 from bench import streamed
 from bench.accuracy import MAX_EXCESS
+from bench.classes import ClassJob, independent_columns
 from bench.many_targets import lasso
 from bench.many_targets.data import draw, moments_of
 
@@ -54,3 +56,23 @@ def test_the_streamed_job_finds_an_optimum_and_would_notice_a_miss(tmp_path):
     y = streamed.write_data(file, 3000, 20, "squared")
     X = np.load(file)
     assert streamed.violation(X, y, jaxreg.fit(X, 2 * y, 0.1), "squared") > 1
+
+
+@pytest.mark.parametrize("ridge", [True, False])
+def test_the_multinomial_floor_is_never_above_the_minimum_and_meets_it(ridge):
+    X, y = independent_columns(120, 8, 3)
+    X, alpha = X * np.linspace(0.5, 2, 8), 0.02
+    job, spread = ClassJob(X, y, np.array([alpha]), ridge), 1 if ridge else X.std(0)
+    peer = LogisticRegression(C=1 / (alpha * len(y)), l1_ratio=0 if ridge else 1, solver="saga")
+    peer.set_params(tol=1e-12, max_iter=10**5, random_state=0).fit(X / spread, y)
+    best = peer.coef_ / spread
+    least, floor = job.objective_and_floor(best, peer.intercept_, alpha)
+    assert floor == pytest.approx(least, rel=1e-9)
+
+    for coef, intercept in (
+        (0.9 * best, peer.intercept_),
+        (best, np.add(peer.intercept_, [0.1, 0, 0])),
+    ):
+        objective, floor = job.objective_and_floor(coef, intercept, alpha)
+        assert floor <= least * (1 + 1e-12)
+        assert objective > least * (1 + MAX_EXCESS)
