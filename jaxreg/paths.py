@@ -66,7 +66,7 @@ def _solve_targets(
 
 def _sharing_work(request: Request, study: Study, report: Report) -> list[Paths]:
     """Any target that the shared route leaves unsolved goes through the rounds on its own."""
-    shared = SharedSweep.if_suitable(request, study.folds, study.scorer)
+    shared = SharedSweep.if_suitable(request, study)
     paths = None if shared is None else shared.run(report)
     request = request if shared is None else request.without_warnings()
     if shared is None or paths is None:

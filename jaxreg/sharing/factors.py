@@ -21,7 +21,7 @@ from jaxreg.sharing.route import (
 )
 from jaxreg.sharing.splitting import Splitting
 from jaxreg.sharing.targets import Block, FoldSolver, Solution, fold_hessian
-from jaxreg.sweep_types import Folds
+from jaxreg.sweep_types import Study
 from jaxreg.sweeping import path_weights
 
 
@@ -35,9 +35,9 @@ class Factor(NamedTuple):
         return self.solver.solve(self.batch, self.fold, block)
 
 
-def batches(request: Request, folds: Folds | None) -> Iterator[tuple[range, Batch, Hessian]]:
+def batches(request: Request, study: Study) -> Iterator[tuple[range, Batch, Hessian]]:
     """Path 0 is fitted to all rows, and path `k + 1` to fold `k`'s."""
-    n_paths = 1 + (len(folds) if folds else 0)
+    folds, n_paths = study.folds, study.n_paths
     size = paths_per_batch(request.plan, n_paths)
     held_out = folds.held_out(request.weight) if folds and size == n_paths else None
     for first in range(0, n_paths, size):

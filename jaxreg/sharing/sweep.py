@@ -27,19 +27,16 @@ from jaxreg.sharing.targets import (
     fold_hessian,
     target_grid_ends,
 )
-from jaxreg.sweep_types import Folds, Paths, Scorer
+from jaxreg.sweep_types import Paths, Study
 from jaxreg.sweeping import warn_of_scales
 
 
 class SharedSweep:
     """Holds the results on the host as they come, with alphas in the user's order."""
 
-    def __init__(
-        self, request: Request, route: Route, folds: Folds | None, scorer: Scorer | None
-    ) -> None:
-        self.request, self.route, self.folds, self.scorer = request, route, folds, scorer
+    def __init__(self, request: Request, route: Route, study: Study) -> None:
+        self.request, self.route, self.study = request, route, study
         plan, n_targets, given = request.plan, len(request.targets), request.grid.values
-        self.n_paths = 1 + (len(folds) if folds else 0)
         self.solved, self.stopped = np.ones(n_targets, bool), np.zeros(n_targets, bool)
         self.alphas = np.zeros((plan.n_alphas, n_targets))  # From largest to smallest.
         self.order = np.arange(plan.n_alphas) if given is None else np.argsort(-given, stable=True)
@@ -50,15 +47,13 @@ class SharedSweep:
         self.ys = to_device(rows, request.container)
 
     @classmethod
-    def if_suitable(
-        cls, request: Request, folds: Folds | None, scorer: Scorer | None
-    ) -> Self | None:
+    def if_suitable(cls, request: Request, study: Study) -> Self | None:
         route = route_for(request)
-        return None if route is None else cls(request, route, folds, scorer)
+        return None if route is None else cls(request, route, study)
 
     def run(self, report: Callable[[int], None]) -> Paths | None:
         """None if no target was solved. Otherwise, those not `solved` hold anything."""
-        for paths, batch, hessian in batches(self.request, self.folds):
+        for paths, batch, hessian in batches(self.request, self.study):
             if paths.start == 0:
                 self._choose_alphas(batch, hessian)
             given = self.request, self.route, self.alphas[:, 0], batch, hessian, len(paths)
@@ -71,7 +66,7 @@ class SharedSweep:
 
     def _solve_paths(self, group: dict[int, Factor], report: Callable[[int], None]) -> None:
         """Side by side, so that one path's products fill the gaps between another's."""
-        request, scorer = self.request, self.scorer
+        request, scorer = self.request, self.study.scorer
         if request.limits.stop is not None and 0 in group and len(group) > 1:
             self._solve_paths({0: group.pop(0)}, report)  # It decides where the others stop.
         limits = request.limits if 0 in group else request.limits._replace(stop=None)
@@ -131,10 +126,10 @@ class SharedSweep:
     def _keep_scores(
         self, fold: int, targets: np.ndarray, features: Array, found: Solution
     ) -> None:
-        assert self.scorer is not None
-        scores = self.scorer.of_block(self.request, fold, targets, features, found)
+        assert self.study.scorer is not None
+        scores = self.study.scorer.of_block(self.request, fold, targets, features, found)
         if self.scores is None:
-            self.scores = self._room_for(scores, self.n_paths - 1)
+            self.scores = self._room_for(scores, self.study.n_paths - 1)
         place(self.scores, (fold, *np.ix_(self.order, targets)), scores)
 
     def _room_for(self, block: Any, *leading: int) -> Any:
