@@ -13,7 +13,6 @@ from jaxreg.engine.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.model import as_metric
 from jaxreg.inputs.request import Request
-from jaxreg.metrics import Metric
 from jaxreg.paths import count_fits, solve_paths
 from jaxreg.relaxing import as_gammas
 from jaxreg.results import CrossValidation, Fit
@@ -24,6 +23,7 @@ from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
 from jaxreg.sweep_types import Paths, Study
 
 Rows = tuple[AnyArray, Splits]  # Weights, and the folds of the rows that have any.
+_Scored = tuple[AnyArray, FoldScorer]  # The same, with the folds in their scorer.
 
 
 class _Found(NamedTuple):
@@ -37,16 +37,15 @@ def validate(
     """A cross-validation for each of `rows`."""
     request, container = requests[0], requests[0].container
     gammas = as_gammas(gamma, request)
-    axes, scoring = (
-        Axes.of(request, gammas),
-        (as_metric(metric, request.loss), as_flag("keep", keep)),
-    )
+    axes = Axes.of(request, gammas)
+    metric, keep = as_metric(metric, request.loss), as_flag("keep", keep)
     n_penalties = len(requests) * (1 if gammas is None else gammas.size)
     for weight, splits in rows:
-        check_scoring(replace(request, weight=weight), splits, *scoring, n_penalties)
+        check_scoring(replace(request, weight=weight), splits, metric, keep, n_penalties)
+    scored = [(weight, FoldScorer(splits, metric, keep)) for weight, splits in rows]
     solve = _leave_one_out if rows[0][1].leaves_one_out else _refit_folds
     results = []
-    for (paths, statuses), own in zip(solve(requests, gammas, rows, *scoring), rows, strict=True):
+    for (paths, statuses), own in zip(solve(requests, gammas, scored), rows, strict=True):
         result = _summarize(request, paths, *own)
         if not container.traced:
             reporting.warn_if_unconverged(np.concatenate([np.ravel(part) for part in statuses]))
@@ -56,13 +55,9 @@ def validate(
 
 
 def _refit_folds(
-    requests: list[Request],
-    gammas: np.ndarray | None,
-    rows: list[Rows],
-    metric: Metric,
-    keep: bool,
+    requests: list[Request], gammas: np.ndarray | None, scored: list[_Scored]
 ) -> list[_Found]:
-    studies = [Study(weight, splits, FoldScorer(splits, metric, keep)) for weight, splits in rows]
+    studies = [Study(weight, scorer.splits, scorer) for weight, scorer in scored]
     with _progress_bar(requests, studies) as report:
         found = solve_paths(requests, gammas, studies, report)
     return [
@@ -72,11 +67,7 @@ def _refit_folds(
 
 
 def _leave_one_out(
-    requests: list[Request],
-    gammas: np.ndarray | None,
-    rows: list[Rows],
-    metric: Metric,
-    keep: bool,
+    requests: list[Request], gammas: np.ndarray | None, scored: list[_Scored]
 ) -> list[_Found]:
     if gammas is not None:
         raise ValueError(
@@ -85,12 +76,12 @@ def _leave_one_out(
         )
     for request in requests:
         check_leaves_one_out(request)
-    studies = [Study(weight) for weight, _ in rows]
+    studies = [Study(weight) for weight, _ in scored]
 
-    def scored(own: list[Paths], study: Study, splits: Splits) -> _Found:
-        found = _Found([], [])
+    def with_scores(own: list[Paths], study: Study, scorer: FoldScorer) -> _Found:
+        found, scoring = _Found([], []), (scorer.splits, scorer.metric, scorer.keep)
         for request, paths in zip(requests, own, strict=True):
-            leaver = LeaveOneOut(study.asked_by(request.without_warnings()), splits, metric, keep)
+            leaver = LeaveOneOut(study.asked_by(request.without_warnings()), *scoring)
             scores = [
                 leaver.scores(index, paths.fit[:, index], paths.status[:, index])
                 for index in range(len(request.targets))
@@ -101,7 +92,7 @@ def _leave_one_out(
 
     with _progress_bar(requests, studies) as report:
         solved = solve_paths(requests, None, studies, report)
-        return list(map(scored, solved, studies, [splits for _, splits in rows]))
+        return list(map(with_scores, solved, studies, [scorer for _, scorer in scored]))
 
 
 def _progress_bar(requests: list[Request], studies: list[Study]) -> Any:
