@@ -37,6 +37,7 @@ class Tuning:
     sparse_lanes: int  # Lanes that share a sweep through a sparse matrix's entries.
     read_bytes: int  # Of a block of streamed rows, as float64.
     fast_bfloat16: bool  # Emulated products in it are slower than those in float32.
+    narrow_share: float  # Of the columns, up to which targets are fitted sooner one at a time.
     read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
     memory: int = field(default_factory=host_memory)  # Of the device.
 
@@ -52,6 +53,7 @@ CPU = Tuning(
     sparse_lanes=8,
     read_bytes=32 * MEGABYTE,
     fast_bfloat16=has_bfloat16_instructions(),
+    narrow_share=0.2 / (os.cpu_count() or 1) ** 0.5,  # Their joint products use every core.
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.
 ACCELERATOR = Tuning(
@@ -64,6 +66,7 @@ ACCELERATOR = Tuning(
     sparse_lanes=128,
     read_bytes=512 * MEGABYTE,
     fast_bfloat16=True,
+    narrow_share=0,
 )
 
 

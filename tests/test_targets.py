@@ -12,7 +12,8 @@ from support import ALPHAS
 
 import jaxreg
 from jaxreg import hardware, paths
-from jaxreg.sharing import route, splitting
+from jaxreg.sharing import narrow_steps, route, splitting
+from jaxreg.sharing.splitting_state import Terms
 
 N_TARGETS = 5
 RNG = np.random.default_rng(1)
@@ -185,6 +186,91 @@ def test_coarse_steps_that_go_astray_are_taken_again(monkeypatch, factor, precis
     model = with_alike_columns(0.8)
     assert_optimal_and_certified(model, path_of(model))
     assert (precisions, alone) == ({"bfloat16", "float32"}, [])
+
+
+@pytest.fixture
+def moves(monkeypatch):
+    """The width of each guess, and a zero for each run of joint steps, in a large problem."""
+    seen, guess, descend = [], splitting.guess_narrowly, splitting.descend
+
+    def guessed(*given):
+        seen.append(given[-1])
+        return guess(*given)
+
+    def descended(*given):
+        found = descend(*given)
+        seen.extend([0] if found[-1].n_steps else [])
+        return found
+
+    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, narrow_share=0.7))
+    monkeypatch.setattr(splitting, "MAX_POLISHED_PRODUCT", 0)
+    monkeypatch.setattr(splitting, "guess_narrowly", guessed)
+    monkeypatch.setattr(splitting, "descend", descended)
+    return seen
+
+
+def with_few_signals(**options):
+    """Each target depends on four of 100 columns, whose neighbours are correlated."""
+    rng = np.random.default_rng(4)
+    Z = rng.normal(size=(300, 101))
+    X = Z[:, 1:] + 0.7 * Z[:, :-1]
+    coef = rng.permuted(np.tile(np.r_[1, -1, 2, 0.5, np.zeros(96)], (N_TARGETS, 1)), axis=1)
+    Y = (X @ coef.T + rng.normal(size=(300, N_TARGETS))) * [1, 1e-3, 20, 1, 2]
+    return simulate(n=300, p=100, **options).but(X=X * np.geomspace(0.5, 2, 100), y=Y)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"factor": np.arange(100) % 40 > 0},
+        {"l1_ratio": 0.9, "standardize": True, "lower": 0.0, "upper": 0.6},
+    ],
+    ids=["lasso", "free columns", "bounded elastic net"],
+)
+def test_sparse_fits_need_no_joint_steps(options, moves, alone):
+    model = with_few_signals(**options)
+    model = model.but(y=model.y / model.y.std(0)) if "l1_ratio" in options else model
+    path = support.fit_path(model, 4, alpha_ratio=0.2)
+    assert_optimal_and_certified(model, path)
+    assert moves and 0 not in moves and not alone
+    assert not np.any(path.coef[0] * model.factor)
+
+
+def test_joint_steps_take_over_from_fits_that_outgrow_their_guesses(moves, alone):
+    model = with_few_signals()
+    assert_optimal_and_certified(model, support.fit_path(model, 6, alpha_ratio=1e-3))
+    assert moves == sorted(moves, key=lambda width: width or np.inf) and not alone
+    assert set(moves) == {32, 64, 0}
+
+
+def test_a_column_that_only_the_fit_reveals_enters_the_next_guess(moves, alone):
+    """Column 1 is uncorrelated with the targets, but takes the noise out of column 0."""
+    model = with_few_signals()
+    X, Y = model.X.copy(), model.X[:, [50]] + 0.1 * model.y / model.y.std(0)
+    centred = Y - Y.mean(0)
+    X[:, 1] -= centred @ np.linalg.lstsq(centred, X[:, 1])[0]
+    X[:, 0], X[:, 50] = X[:, 50] + X[:, 1], 0
+    model = model.but(X=X, y=Y)
+    path = support.fit_path(model, [10, 0.1])
+    assert_optimal_and_certified(model, path)
+    assert np.all(path.coef[1, :, 1] < 0)
+    assert len(moves) == 3 and 0 not in moves and not alone
+
+
+def test_guesses_that_keep_failing_are_given_up(monkeypatch, moves, alone):
+    monkeypatch.setattr(splitting, "STEPS_PER_GUESS", 0)
+    model = with_few_signals()
+    assert_optimal_and_certified(model, support.fit_path(model, 4, alpha_ratio=0.2))
+    assert np.count_nonzero(moves) == 1 + splitting.MAX_GUESSES and not alone
+
+
+def test_narrow_steps_that_overshoot_leave_the_start_as_it_was():
+    H, ones = 0.9 + 0.1 * jnp.eye(32), jnp.ones(32)
+    terms = Terms(-ones, ones / 10, 0 * ones, -np.inf * ones, np.inf * ones)
+    cut_short, finished = (narrow_steps._solve(H, ones, terms, 0 * ones, 1e-9, k) for k in (1, 9))
+    assert_array_equal(cut_short[0], 0)
+    assert_allclose(finished[0], 0.9 / (0.9 * 32 + 0.1), rtol=1e-4)
 
 
 def ridge(X, y, alpha, standardize):

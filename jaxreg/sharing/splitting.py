@@ -13,6 +13,8 @@ from jaxreg.engine import work
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.regularizer import Regularizer
+from jaxreg.hardware import Tuning
+from jaxreg.sharing.narrow_steps import guess_narrowly, width_for
 from jaxreg.sharing.splitting_matrices import (
     MAX_INVERSE_TRACE,
     Curvature,
@@ -21,7 +23,8 @@ from jaxreg.sharing.splitting_matrices import (
     coarsened,
     shifted_inverse,
 )
-from jaxreg.sharing.splitting_steps import Check, Coupling, Form, Trail, descend, first_state
+from jaxreg.sharing.splitting_state import Form, Trail, first_state
+from jaxreg.sharing.splitting_steps import Check, Coupling, descend
 from jaxreg.sharing.targets import (
     Block,
     Coordinates,
@@ -46,6 +49,9 @@ MIN_FLOAT32_AIM = 1e-7  # For a tighter one, only the product is in float32.
 # its columns are too alike. It goes on finely from the first alpha that needs too many checks, or
 # at which an objective is so small a share of the null model's that float32 would blur it.
 MAX_COARSE_INFLATION, MAX_COARSE_CHECKS, MIN_COARSE_OBJECTIVE = 100, 4, 1e-3
+# Narrow steps guess sparse fits, aiming for this share of the bound, and for less at each new try.
+# A failed guess shows which columns the next needs. After too many at one alpha, none is made.
+GUESS_MARGIN, STEPS_PER_GUESS, MAX_GUESSES = 1 / 8, 200, 4
 # Beyond these, pivoting on the unfinished targets is cheaper: the steps at one alpha, if no target
 # of the block is finished, and the steps for a whole path.
 ALPHA_STEPS, PATH_STEPS = 4000, 10_000
@@ -67,7 +73,7 @@ class Splitting:
     regularizer: Regularizer
     free_columns: np.ndarray
     is_lasso: bool
-    fast_bfloat16: bool
+    tuning: Tuning
     inverses: dict[tuple[float, np.dtype], Inverse] = field(default_factory=dict)
 
     @classmethod
@@ -76,11 +82,11 @@ class Splitting:
         facts = np.asarray(curvature.inflation), float(least_rho), regularizer_of(batch, fold)
         is_lasso = plan.kind == Kind.LASSO and not plan.bounded
         free_columns = np.asarray(plan.free_columns)
-        return cls(H, curvature, *facts, free_columns, is_lasso, plan.tuning.fast_bfloat16)
+        return cls(H, curvature, *facts, free_columns, is_lasso, plan.tuning)
 
     @cached_property
     def coarse_curvature(self) -> Curvature:
-        return coarsened(self.curvature, self.fast_bfloat16)
+        return coarsened(self.curvature, self.tuning.fast_bfloat16)
 
     def features(self, batch: Batch, fold: int, rows: AnyArray) -> Array:
         return centred_rows(batch, fold, rows)
@@ -143,11 +149,17 @@ class _Walk:
         self.state = first_state(spread, self.nulls, self.coef, gradient, self.form)
         self.before = self.state
         self.height = self.objective = to_host(self.nulls.loss)
+        self.n_used = len(splitting.free_columns)
+        self.widest = rough * splitting.tuning.narrow_share * len(H)
         self.in_use, self.spare_steps = 0.0, PATH_STEPS
         # The start is checked as it is, since a step's rounding could spoil its exact zeros.
         self.steps_per_check = 0
         # The excess that a unit of stride foretells, as a share of the null model's objective.
         self.foresight = 1.0
+
+    @property
+    def curvature(self) -> Curvature:
+        return self.splitting.coarse_curvature if self.coarse else self.splitting.curvature
 
     def _allowance(self, tol: float) -> np.ndarray:
         return np.maximum(ACCEPTED * tol * self.objective, 4 * epsilon(self.height) * self.height)
@@ -178,31 +190,60 @@ class _Walk:
         return self._descend(alphas, trail, live, n_steps)
 
     def _descend(
-        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, spent: int
+        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, n_steps: int
     ) -> tuple[int, np.ndarray, np.ndarray]:
-        limits, splitting, n_steps, n_checks = self.limits, self.splitting, spent, 0
+        """Guess while that pays, and then step, until every live target passes its check."""
+        limits, unfinished, n_guesses, n_checks, joint_steps = self.limits, live, 0, 0, 0
         aim = self.aim if self.spare_steps > PATH_STEPS / 2 else limits.tol
         left = min(limits.max_iter, max(self.spare_steps, 1))
-        curvature = splitting.coarse_curvature if self.coarse else splitting.curvature
         while True:
-            coupling = splitting.coupling(self.in_use, curvature.whitener.dtype)
-            enough = np.full(len(live), np.inf)
-            wanted, foretold = MARGIN * self._allowance(aim), self.foresight * self.height
-            np.divide(wanted, np.fmax(foretold, wanted), out=enough, where=live & (self.height > 0))
-            self.state, self.coef, check = descend(
-                *(splitting.regularizer, curvature, coupling, self.nulls, alphas),
-                *(trail, enough, np.int32(min(left - n_steps, self.steps_per_check)), self.form),
-            )
-            trail, check = Trail(self.state, self.state, 0 * trail.onward), to_host(check)
-            self.steps_per_check = STEPS_PER_CHECK
-            work.count_product(len(live) * (check.n_steps + 2), *splitting.H.shape)
-            n_steps, n_checks = n_steps + int(check.n_steps), n_checks + 1
-            self.objective = np.where(np.isfinite(check.objective), check.objective, 0)
-            self.in_use = float(check.in_use[live].mean())
-            self._learn(check, live, aim)
+            if n_guesses == MAX_GUESSES:
+                self.widest = 0
+            if width_for(self.n_used) <= self.widest:
+                n_guesses, max_steps = n_guesses + 1, 0
+                wanted = GUESS_MARGIN**n_guesses * self._allowance(aim)
+                trail, taken = self._guess(alphas, trail, unfinished, wanted, left - n_steps)
+                n_steps += taken
+            else:
+                n_checks, max_steps = n_checks + 1, min(left - n_steps, self.steps_per_check)
+            check = self._step_and_check(alphas, trail, live, aim, max_steps)
+            trail = trail.ending_at(self.state)
+            n_steps, joint_steps = n_steps + int(check.n_steps), joint_steps + int(check.n_steps)
             unfinished = live & ~(check.excess <= self._allowance(aim))
             patience = max(ALPHA_STEPS * unfinished.mean(), 5 * STEPS_PER_CHECK)
             stalled = self.coarse and n_checks == MAX_COARSE_CHECKS
-            if stalled or not unfinished.any() or n_steps >= min(left, patience):
-                self.spare_steps -= n_steps - spent
+            if stalled or not unfinished.any() or n_steps >= left or joint_steps >= patience:
+                self.spare_steps -= joint_steps
                 return max(n_steps, 1), check.excess, check.excess <= self._allowance(limits.tol)
+
+    def _guess(
+        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, wanted: np.ndarray, left: int
+    ) -> tuple[Trail, int]:
+        """A start with about the excess that is `wanted`, and the narrow steps that it took."""
+        width, enough = width_for(self.n_used), np.full(len(live), np.inf)
+        np.divide(wanted, self.height, out=enough, where=live & (self.height > 0))
+        guess, n_steps = guess_narrowly(
+            *(self.splitting.regularizer, self.curvature, self.nulls, alphas, trail, enough),
+            *(np.int32(min(left, STEPS_PER_GUESS)), self.form, width),
+        )
+        n_steps = to_host(n_steps)
+        work.count_product(np.sum(n_steps + 1), width, width)
+        return trail.ending_at(guess), int(n_steps.max())
+
+    def _step_and_check(
+        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, aim: float, max_steps: int
+    ) -> Check:
+        splitting, enough = self.splitting, np.full(len(live), np.inf)
+        coupling = splitting.coupling(self.in_use, self.curvature.whitener.dtype)
+        wanted, foretold = MARGIN * self._allowance(aim), self.foresight * self.height
+        np.divide(wanted, np.fmax(foretold, wanted), out=enough, where=live & (self.height > 0))
+        self.state, self.coef, check = descend(
+            *(splitting.regularizer, self.curvature, coupling, self.nulls, alphas),
+            *(trail, enough, np.int32(max_steps), self.form),
+        )
+        check, self.steps_per_check = to_host(check), STEPS_PER_CHECK
+        work.count_product(len(live) * (check.n_steps + 2), *splitting.H.shape)
+        self.objective = np.where(np.isfinite(check.objective), check.objective, 0)
+        self.in_use, self.n_used = float(check.in_use[live].mean()), int(check.n_used[live].max())
+        self._learn(check, live, aim)
+        return check

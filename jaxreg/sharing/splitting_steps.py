@@ -11,34 +11,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float
 
 from jaxreg._jax import AnyArray, dot, epsilon, program
 from jaxreg.engine.batch import spread_of
-from jaxreg.engine.regularizer import Regularizer, pull
+from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.sharing.splitting_matrices import INVERSE_ERROR, Curvature, Inverse
+from jaxreg.sharing.splitting_state import Form, State, Terms, Trail
 from jaxreg.sharing.targets import Nulls
-
-
-class State(NamedTuple):
-    """In units of each column's spread and each target's size, to be within float32."""
-
-    coef: Float[Array, "targets p"]
-    dual: Float[Array, "targets p"]  # A subgradient of the penalty at `coef`.
-    gradient: Float[Array, "targets p"]  # Of the loss there.
-
-
-class Trail(NamedTuple):
-    """A lasso's path is linear in alpha between changes in its support, so it is carried on."""
-
-    before: State
-    last: State
-    onward: Float[AnyArray, " targets"]  # As a share of the way between them.
-
-    def ahead(self) -> State:
-        onward = self.onward.astype(self.last.coef.dtype)[:, None]
-        return jax.tree.map(lambda then, now: now + onward * (now - then), self.before, self.last)
 
 
 class Coupling(NamedTuple):
@@ -55,27 +35,13 @@ class Check(NamedTuple):
     stride: AnyArray  # The squared length of the last step, which foretells `excess`.
     n_steps: AnyArray
     in_use: AnyArray  # The share of the columns that are free to move.
-
-
-class Form(NamedTuple):
-    """What a step and its check may leave out."""
-
-    is_lasso: bool  # With no bounds.
-    definite: bool
-    dtype: type
+    n_used: AnyArray  # The number that are not zero.
 
 
 def _times(rows: Array, matrix: Array) -> Array:
     """By its transpose, with sums in float32. `jnp.matmul` would widen both sides first."""
     last_axes = ((1,), (1,)), ((), ())
     return lax.dot_general(rows.astype(matrix.dtype), matrix, last_axes, "highest", jnp.float32)
-
-
-@program(static_argnames="form")
-def first_state(spread: Array, nulls: Nulls, coef: Array, gradient: Array, form: Form) -> State:
-    spread, size = spread[None], spread_of(nulls.loss)[:, None]
-    gradient = gradient / spread / size
-    return State(*(a.astype(form.dtype) for a in (coef * spread / size, -gradient, gradient)))
 
 
 @program(static_argnames="form")
@@ -93,15 +59,8 @@ def descend(
     """Step until each stride is short `enough`. Also returns the unscaled coefficients."""
     spread, size, rho = curvature.spread[None], spread_of(nulls.loss)[:, None], coupling.rho
     lower, upper, check_dtype = regularizer.lower[None], regularizer.upper[None], curvature.H.dtype
-    # These few numbers are found once, and not again for each element that uses them.
-    by_column = regularizer.l1[None] / spread, regularizer.l2[None] / spread**2, 1 / spread
-    unit_l1, unit_l2, per_spread, per_size = lax.optimization_barrier((*by_column, 1 / size))
-    scaled = [(alphas[:, None] * per_size) * unit_l1]
-    if form.is_lasso:
-        scaled += [0, -jnp.inf, jnp.inf]
-    else:
-        scaled += [alphas[:, None] * unit_l2, lower * spread * per_size, upper * spread * per_size]
-    l1, l2, low, high = (jnp.asarray(a, check_dtype) for a in scaled)
+    terms = Terms.of(regularizer, curvature, nulls, alphas, form)
+    null_gradient, l1, l2, low, high = terms
     # A push that beats the penalty only by rounding moves nothing.
     slack = max(64 * epsilon(spread), 8 * float(jnp.finfo(form.dtype).eps))
     edge, kept = (l1 * ((1 + slack) / rho)).astype(form.dtype), 1 / (1 + l2 / rho)
@@ -115,25 +74,27 @@ def descend(
     point, _, _, stride, n_steps = _steps(prox, coupling, trail.ahead(), enough, max_steps)
 
     coef = prox(point, check_dtype)
-    null_gradient = (nulls.gradient * per_spread * per_size).astype(check_dtype)
     gradient = null_gradient + dot(coef, curvature.H.T)
-    state = State(prox(point), rho * (point - prox(point)), gradient.astype(form.dtype))
+    # A fit that took no step may have come with a subgradient for only some of its columns.
+    dual = jnp.where(n_steps > 0, rho * (point - prox(point)), -gradient.astype(form.dtype))
+    state = State(prox(point), dual, gradient.astype(form.dtype))
+    per_spread = lax.optimization_barrier(1 / spread)
     unscaled, moving = coef * size * per_spread, (coef != 0) & (coef > low) & (coef < high)
     if not form.is_lasso:  # Whatever is at a rounded bound goes to the exact one.
         at_bound = jnp.where(coef < 0, lower, jnp.where(coef > 0, upper, 0))
         unscaled = jnp.where(moving, jnp.clip(unscaled, lower, upper), at_bound)
 
-    terms = (gradient + null_gradient + l2 * coef) * coef / 2 + l1 * jnp.abs(coef)
-    objective = nulls.loss + terms.sum(-1) * size[:, 0] ** 2
+    gains = (gradient + null_gradient + l2 * coef) * coef / 2 + l1 * jnp.abs(coef)
+    objective = nulls.loss + gains.sum(-1) * size[:, 0] ** 2
     if form.definite:
-        up, down = pull(coef, -gradient - l2 * coef, l1, low, high)
-        least = jnp.maximum(down, 0) - jnp.maximum(up, 0)
+        least = terms.least_subgradient(coef, gradient)
         excess = _excess(curvature, least, coef, null_gradient) * size[:, 0] ** 2
     else:
         at_fit = unscaled, gradient * spread * size, alphas, jnp.abs(objective)
         excess = jax.vmap(regularizer.excess_bounds)(*at_fit).sum(-1)
-    in_use = moving.sum(-1) / jnp.maximum(jnp.sum(lower < upper), 1)
-    return state, unscaled, Check(objective, excess, stride, n_steps, in_use)
+    n_moving, n_used = (jnp.sum(flags, -1, jnp.float32) for flags in (moving, coef != 0))
+    in_use = n_moving / jnp.maximum(jnp.sum(lower < upper), 1)
+    return state, unscaled, Check(objective, excess, stride, n_steps, in_use, n_used)
 
 
 def _excess(curvature: Curvature, subgradient: Array, coef: Array, null_gradient: Array) -> Array:
@@ -149,8 +110,8 @@ def _excess(curvature: Curvature, subgradient: Array, coef: Array, null_gradient
 
 class _Progress(NamedTuple):
     point: Array
-    sent: Array  # The sum of the rounded rows that have been multiplied,
-    image: Array  # and of their products.
+    sent: Array  # The rounded rows that have been multiplied add up to this,
+    image: Array  # and their products to the proximal map of the loss there.
     stride: Array
     n_steps: Array
 
@@ -164,21 +125,20 @@ def _steps(
 ) -> _Progress:
     """Ends at a point whose prox is the fit."""
     inverse, rho, relaxation = coupling
-    balance = start.coef + start.gradient * (1 / rho)
 
     def step(progress: _Progress) -> _Progress:
         point, sent, image, _, n_steps = progress
         coef = prox(point)
-        push = 2 * coef - point - balance
         # Only the change is multiplied, so each step makes up for the rounding of the last.
-        unsent = (push - sent).astype(inverse.others.dtype)
-        sent, image = sent + unsent.astype(sent.dtype), image + _times(unsent, inverse.others)
-        move = image + push * inverse.diagonal[None] + (start.coef - coef)
+        unsent = (2 * coef - point - sent).astype(inverse.others.dtype)
+        change = unsent.astype(sent.dtype)
+        image += _times(unsent, inverse.others) + change * inverse.diagonal[None]
+        move = image - coef
         stride = jnp.sum(move**2, -1).astype(enough.dtype)
-        return _Progress(point + relaxation * move, sent, image, stride, n_steps + 1)
+        return _Progress(point + relaxation * move, sent + change, image, stride, n_steps + 1)
 
-    point, zeros = start.coef + start.dual * (1 / rho), jnp.zeros_like(start.coef)
-    first = _Progress(point, zeros, zeros, jnp.full_like(enough, jnp.inf), jnp.int32(0))
+    point, sent = (start.coef + slope * (1 / rho) for slope in (start.dual, start.gradient))
+    first = _Progress(point, sent, start.coef, jnp.full_like(enough, jnp.inf), jnp.int32(0))
     return lax.while_loop(
         lambda now: jnp.any(now.stride > enough) & (now.n_steps < max_steps), step, first
     )
