@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -271,6 +272,22 @@ def test_narrow_steps_that_overshoot_leave_the_start_as_it_was():
     cut_short, finished = (narrow_steps._solve(H, ones, terms, 0 * ones, 1e-9, k) for k in (1, 9))
     assert_array_equal(cut_short[0], 0)
     assert_allclose(finished[0], 0.9 / (0.9 * 32 + 0.1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [1, 0.03])
+def test_a_large_hessian_is_inverted_by_halves(noise):
+    """The columns share ten factors, and their number does not halve evenly."""
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(2000, 10)) @ rng.normal(size=(10, 1003))
+    H = np.corrcoef(X + 3 * noise * rng.normal(size=X.shape), rowvar=False)
+    with jax.enable_x64():
+        curvature, _ = splitting.analyse(H, np.ones(len(H)))
+        diagonal, others = splitting.shifted_inverse(curvature.H, 0.1, np.dtype("float32"))
+    whitener = np.asarray(curvature.whitener, float)
+    assert_allclose(whitener @ H @ whitener.T, np.eye(len(H)), atol=1e-5)
+    assert_allclose(curvature.inflation, np.diag(np.linalg.inv(H)), rtol=1e-6)
+    expected = np.linalg.inv(H / 0.1 + np.eye(len(H)))
+    assert_allclose(np.diag(diagonal) + np.asarray(others), expected, atol=1e-4)
 
 
 def ridge(X, y, alpha, standardize):

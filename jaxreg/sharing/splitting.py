@@ -58,8 +58,9 @@ ALPHA_STEPS, PATH_STEPS = 4000, 10_000
 
 
 @program()
-def _collect(path: list[Array], kept: AnyArray) -> Array:
-    return jnp.take_along_axis(jnp.stack(path), kept[..., None], 0)
+def _collect(path: list[Array], kept: AnyArray | None) -> Array:
+    stacked = jnp.stack(path)
+    return stacked if kept is None else jnp.take_along_axis(stacked, kept[..., None], 0)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Splitting:
         is_new = np.diff(alphas, axis=0, prepend=np.inf) != 0
         kept = np.maximum.accumulate(is_new * np.arange(len(alphas))[:, None])
         n_iter, excess = (np.take_along_axis(a, kept, 0) for a in (n_iter, excess))
-        coordinates = Coordinates(_collect(path, kept), np.ones((1, 1)))
+        coordinates = Coordinates(_collect(path, None if is_new.all() else kept), np.ones((1, 1)))
         return Solution(coordinates, walk.nulls.intercept, alphas, n_iter, excess, solved)
 
 

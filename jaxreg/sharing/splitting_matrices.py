@@ -8,13 +8,14 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
-from jaxreg._jax import AnyArray, program, single_precision
+from jaxreg._jax import AnyArray, dot, program, single_precision
 from jaxreg.design.gram import symmetric, upper_panels
 from jaxreg.engine.batch import spread_of
 
 LEAST_RHO = 1e-3
 # Up to this trace of the inverse, rounding alters a length in its metric by under this share.
 MAX_INVERSE_TRACE, INVERSE_ERROR = 1e7, 0.05
+MIN_HALVED_COLUMNS, MAX_HALVINGS = 500, 2  # More would take longer to compile than they save.
 
 
 class Curvature(NamedTuple):
@@ -32,10 +33,17 @@ class Inverse(NamedTuple):
     others: Float[Array, "p p"]
 
 
-def _inverse_factor(H: Array, shift: Array | float) -> Array:
-    identity = jnp.eye(len(H), dtype=H.dtype)
-    factor = jnp.linalg.cholesky(H + shift * identity, symmetrize_input=False)
-    return solve_triangular(factor, identity, lower=True)
+def _inverse_factor(H: Array, shift: Array | float, halvings: int = MAX_HALVINGS) -> Array:
+    """A large one is found by halves, since products are much faster than a triangular solve."""
+    if not halvings or len(H) < MIN_HALVED_COLUMNS:
+        identity = jnp.eye(len(H), dtype=H.dtype)
+        factor = jnp.linalg.cholesky(H + shift * identity, symmetrize_input=False)
+        return solve_triangular(factor, identity, lower=True)
+    half = len(H) // 2
+    first = _inverse_factor(H[:half, :half], shift, halvings - 1)
+    below = dot(H[half:, :half], first.T)
+    second = _inverse_factor(H[half:, half:] - dot(below, below.T), shift, halvings - 1)
+    return jnp.block([[first, jnp.zeros_like(below.T)], [-dot(second, dot(below, first)), second]])
 
 
 @program()
