@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from operator import itemgetter
+from statistics import median
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -33,6 +33,7 @@ from jaxreg.selection.scoring import FoldScorer
 PEER_TOLERANCES = [tol for tol in rungs_from(LOOSEST["scikit-learn"]) if tol >= 1e-7]
 TIGHT_TOLERANCE, PEER_SWEEPS = 1e-9, 10**5
 PEER_SECONDS = 90  # Then the loop over targets is cut short, and its time is scaled up.
+ROUNDS = 5  # Each times every solver in turn, since a machine's speed drifts over minutes.
 
 
 class LassoFits(NamedTuple):
@@ -129,14 +130,24 @@ def measure_lasso(data: Data) -> Record:
     ours |= judge.grade(fits)
     scoring = deviation(cv.fold_errors, np.stack([own.errors for own in fits], -1))
     ours["accurate"] &= scoring <= MAX_SCORING_DEVIATION  # So the timed fits are the graded ones.
-    results = {"targets": data.Y.shape[1], "jaxreg": ours}
-    for dtype in PRECISIONS:
-        tol = judge.loosest_tolerance(dtype)
-        peer: Record = {"tolerance": tol, "accurate": False}
-        if tol is not None:
-            runs = (sklearn_loop(data.in_precision(dtype), alphas, tol) for _ in range(2))
-            found, seconds = min(runs, key=itemgetter(1))
-            peer |= {"seconds": seconds, "targets_timed": len(found), **judge.grade(found)}
-            peer["jaxreg_speedup"] = seconds / ours["seconds"]
-        results[f"sklearn {dtype}"] = peer
-    return results
+    tolerances = {dtype: judge.loosest_tolerance(dtype) for dtype in PRECISIONS}
+    peers: dict[str, Record] = {
+        dtype: {"tolerance": tol, "accurate": False} for dtype, tol in tolerances.items()
+    }
+    usable = {dtype: tol for dtype, tol in tolerances.items() if tol is not None}
+    ours["rounds"], rounds = [], {dtype: [] for dtype in usable}
+    for _ in range(ROUNDS):
+        _, took = timed(lambda: cross_validate(data, N_ALPHAS, alpha_ratio=LASSO_RATIO))
+        ours["rounds"].append(took["seconds"])
+        for dtype, tol in usable.items():
+            found, seconds = sklearn_loop(data.in_precision(dtype), alphas, tol)
+            rounds[dtype].append(seconds)
+            peers[dtype] |= {"targets_timed": len(found), **judge.grade(found)}
+    ours["seconds"] = median(ours["rounds"])
+    for dtype, seconds in rounds.items():
+        speedups = np.divide(seconds, ours["rounds"]).tolist()
+        peers[dtype] |= {"seconds": median(seconds), "rounds": seconds}
+        peers[dtype] |= {"jaxreg_speedup": median(speedups), "speedups": speedups}
+    return {"targets": data.Y.shape[1], "jaxreg": ours} | {
+        f"sklearn {dtype}": peer for dtype, peer in peers.items()
+    }
