@@ -41,6 +41,7 @@ def test_the_lasso_of_many_targets_is_graded_on_both_sides(targets):
     for solver in ("jaxreg", "sklearn float64", "sklearn float32"):
         assert results[solver]["accurate"]
         assert results[solver]["targets_graded"] == 16
+        assert len(results[solver]["rounds"]) == lasso.ROUNDS
         assert results[solver]["worst_excess"] <= MAX_EXCESS
 
 

@@ -84,8 +84,8 @@ def descend(
         at_bound = jnp.where(coef < 0, lower, jnp.where(coef > 0, upper, 0))
         unscaled = jnp.where(moving, jnp.clip(unscaled, lower, upper), at_bound)
 
-    gains = (gradient + null_gradient + l2 * coef) * coef / 2 + l1 * jnp.abs(coef)
-    objective = nulls.loss + gains.sum(-1) * size[:, 0] ** 2
+    by_column = (gradient + null_gradient + l2 * coef) * coef / 2 + l1 * jnp.abs(coef)
+    objective = nulls.loss + by_column.sum(-1) * size[:, 0] ** 2
     if form.definite:
         least = terms.least_subgradient(coef, gradient)
         excess = _excess(curvature, least, coef, null_gradient) * size[:, 0] ** 2
