@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._jax import AnyArray, dot, program, safe_divide, select
-from jaxreg.engine.regularizer import Regularizer, pull
+from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.sharing.splitting_matrices import Curvature
 from jaxreg.sharing.splitting_state import Form, State, Terms, Trail
@@ -48,7 +48,7 @@ def guess_narrowly(
 ) -> tuple[State, Array]:
     """Also returns each target's steps. Its estimated excess is to be under `enough`."""
     terms, start = Terms.of(regularizer, curvature, nulls, alphas, form), trail.ahead()
-    push = jnp.maximum(*pull(0 * terms.l1, -start.gradient, 0 * terms.l1, terms.low, terms.high))
+    push = jax.vmap(regularizer.push)(start.gradient)
     pressure = jnp.where(trail.last.coef != 0, jnp.inf, jnp.where(push > 0, push / terms.l1, 0))
     columns = lax.top_k(pressure.astype(jnp.float32), width)[1]
     places = jnp.arange(len(columns))[:, None], columns
