@@ -131,23 +131,24 @@ def measure_lasso(data: Data) -> Record:
     scoring = deviation(cv.fold_errors, np.stack([own.errors for own in fits], -1))
     ours["accurate"] &= scoring <= MAX_SCORING_DEVIATION  # So the timed fits are the graded ones.
     tolerances = {dtype: judge.loosest_tolerance(dtype) for dtype in PRECISIONS}
-    peers: dict[str, Record] = {
-        dtype: {"tolerance": tol, "accurate": False} for dtype, tol in tolerances.items()
-    }
-    usable = {dtype: tol for dtype, tol in tolerances.items() if tol is not None}
-    ours["rounds"], rounds = [], {dtype: [] for dtype in usable}
+    rounds = {dtype: [] for dtype, tol in tolerances.items() if tol is not None}
+    ours["rounds"], found = [], {}
     for _ in range(ROUNDS):
         _, took = timed(lambda: cross_validate(data, N_ALPHAS, alpha_ratio=LASSO_RATIO))
         ours["rounds"].append(took["seconds"])
-        for dtype, tol in usable.items():
-            found, seconds = sklearn_loop(data.in_precision(dtype), alphas, tol)
-            rounds[dtype].append(seconds)
-            peers[dtype] |= {"targets_timed": len(found), **judge.grade(found)}
+        for dtype, times in rounds.items():
+            found[dtype], seconds = sklearn_loop(
+                data.in_precision(dtype), alphas, tolerances[dtype]
+            )
+            times.append(seconds)
     ours["seconds"] = median(ours["rounds"])
-    for dtype, seconds in rounds.items():
-        speedups = np.divide(seconds, ours["rounds"]).tolist()
-        peers[dtype] |= {"seconds": median(seconds), "rounds": seconds}
-        peers[dtype] |= {"jaxreg_speedup": median(speedups), "speedups": speedups}
-    return {"targets": data.Y.shape[1], "jaxreg": ours} | {
-        f"sklearn {dtype}": peer for dtype, peer in peers.items()
-    }
+    results = {"targets": data.Y.shape[1], "jaxreg": ours}
+    for dtype, tol in tolerances.items():
+        peer: Record = {"tolerance": tol, "accurate": False}
+        if tol is not None:
+            speedups = np.divide(rounds[dtype], ours["rounds"]).tolist()
+            peer |= {"targets_timed": len(found[dtype]), **judge.grade(found[dtype])}
+            peer |= {"seconds": median(rounds[dtype]), "rounds": rounds[dtype]}
+            peer |= {"jaxreg_speedup": median(speedups), "speedups": speedups}
+        results[f"sklearn {dtype}"] = peer
+    return results
