@@ -14,12 +14,13 @@ from jaxreg.engine.batch import spread_of
 from jaxreg.fitting import LASSO
 from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_flag, as_floats, row_weights
+from jaxreg.inputs.bounds import as_bounds
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import as_alphas
 from jaxreg.inputs.joint import count_outputs
 from jaxreg.inputs.matrices import Matrix, as_matrix
 from jaxreg.inputs.matrices.base import Order
-from jaxreg.inputs.model import as_bounds, as_loss, as_penalty
+from jaxreg.inputs.model import as_loss, as_penalty
 from jaxreg.inputs.placement import rows_to_device, to_device
 from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import on_any_mesh

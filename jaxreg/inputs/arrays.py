@@ -69,6 +69,12 @@ def as_real(name: str, value: Any) -> AnyArray:
     return cells.astype(np.float64)
 
 
+def as_numbers(name: str, value: Any) -> AnyArray:
+    """As `as_floats`, but it may hold infinities and NaN."""
+    array = as_real(name, value)
+    return np.array(array, np.float64) if is_concrete(array) else array.astype(float)
+
+
 def as_floats(name: str, value: Any) -> AnyArray:
     """A small array as finite NumPy float64, or as the traced array that it is."""
     array = as_real(name, value)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxreg import losses, metrics
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
-from jaxreg.inputs.arrays import as_real, first, nan_unless
+from jaxreg.inputs.arrays import as_numbers, first, nan_unless
 from jaxreg.losses import Loss
 from jaxreg.metrics import Metric
 from jaxreg.penalties import L1, ElasticNet, Penalty
@@ -209,43 +209,10 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
     return penalty
 
 
-def _as_parameter(name: str, value: Any) -> AnyArray:
-    array = as_real(name, value)
-    return np.array(array, np.float64) if is_concrete(array) else array.astype(float)
-
-
 def _as_elastic_net(l1_ratio: Any, factor: Any, n_columns: int) -> ElasticNet:
-    l1_ratio, factor = _as_parameter("l1_ratio", l1_ratio), _as_parameter("factor", factor)
+    l1_ratio, factor = as_numbers("l1_ratio", l1_ratio), as_numbers("factor", factor)
     # Ones stand in for traced values, so that their shapes are still checked.
     known = (a if is_concrete(a) else np.ones(a.shape) for a in (l1_ratio, factor))
     ElasticNet(*(a if a.ndim else a.item() for a in known)).check(n_columns)
     factor = namespace(factor).broadcast_to(nan_unless(factor >= 0, factor), (n_columns,))
     return ElasticNet(nan_unless((l1_ratio >= 0) & (l1_ratio <= 1), l1_ratio), factor)
-
-
-def as_bounds(bounds: Any, n_columns: int) -> tuple[AnyArray, AnyArray]:
-    bounds = (None, None) if bounds is None else bounds
-    length = (
-        (len(bounds),) if isinstance(bounds, tuple | list) else getattr(bounds, "shape", ())[:1]
-    )
-    if length != (2,):
-        raise ValueError("bounds must be a pair, (lower, upper), each a number or one a column.")
-
-    def side(name: str, value: Any, default: float) -> AnyArray:
-        array = _as_parameter(f"The {name} of bounds", default if value is None else value)
-        if array.shape not in ((), (n_columns,)):
-            raise ValueError(
-                f"The {name} of bounds has shape {array.shape}, but X has {n_columns} columns. "
-                "Give one number, or one for each column."
-            )
-        return namespace(array).broadcast_to(array, (n_columns,))
-
-    lower, upper = bounds
-    lower, upper = side("lower", lower, -np.inf), side("upper", upper, np.inf)
-    valid = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
-    if is_concrete(valid) and (bad := first(~valid)) is not None:
-        raise ValueError(
-            f"bounds leave column {bad[0]} no value: lower is {lower[bad]} and upper is "
-            f"{upper[bad]}. Give lower <= upper, with -inf or inf for no bound."
-        )
-    return nan_unless(valid, lower), upper

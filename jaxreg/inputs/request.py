@@ -17,11 +17,12 @@ from jaxreg.engine.plan import Kind, Plan, Selection, structure_of
 from jaxreg.engine.stopping import Stop
 from jaxreg.inputs import frames, joint
 from jaxreg.inputs.arrays import as_flag, as_real, row_weights
+from jaxreg.inputs.bounds import as_bounds
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
 from jaxreg.inputs.matrices import Matrix, as_matrix
 from jaxreg.inputs.matrices.base import Order
-from jaxreg.inputs.model import as_bounds, as_loss, as_penalty, takes_any_rows
+from jaxreg.inputs.model import as_loss, as_penalty, takes_any_rows
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.placement import check_fits_in_memory, check_memory, to_device
 from jaxreg.inputs.response import Classes, response
