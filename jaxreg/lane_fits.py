@@ -10,6 +10,7 @@ from jaxreg.engine.certificate import Certificate, certify
 from jaxreg.engine.implicit_rules import with_derivatives, without_derivatives
 from jaxreg.engine.joint_lanes import as_one_vector
 from jaxreg.engine.path import Start
+from jaxreg.engine.plan import Kind
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.placement import to_device
 from jaxreg.inputs.request import Request
@@ -23,6 +24,10 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
     plan, dtype = request.plan, request.container.working_dtype
     lanes = jax.tree.map(lambda leaf: leaf[path], local(request, solved.lanes))
     free_columns: AnyArray = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
+    if solved.lost is not None and plan.kind != Kind.CUSTOM:
+        width = plan.p // (plan.outputs or 1)
+        weak = width * np.arange(plan.outputs or 1)[:, None] + to_host(solved.lost.columns)
+        free_columns = np.union1d(free_columns, weak)
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
     if solved.moments is None:
         work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)

@@ -11,7 +11,7 @@ from jax import Array
 from jaxreg._jax import program, to_host
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.moments import Moments
-from jaxreg.engine.path import unpenalized_goal
+from jaxreg.engine.path import unpenalized
 from jaxreg.engine.problem import Point
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.engine.rounds import Rounds
@@ -69,8 +69,9 @@ def relax(request: Request, solved: Solved, gammas: np.ndarray | None) -> list[S
 
 def _refit(request: Request, solved: Solved, penalized: Lanes) -> Lanes:
     """One alpha at a time, in all folds at once, with bounds that hold other columns at zero."""
-    batch, plan = solved.batch, request.plan.for_free_columns()
-    goal = unpenalized_goal(plan, batch, request.limits)
+    batch = solved.batch
+    plan, goal = unpenalized(request.plan, batch, batch.regularizer, request.limits)
+    moments = None if plan.collinear else solved.moments
     refits: list[Lanes] = []
     solved_on = np.zeros_like(penalized.coef[:, 0], bool)
     for lane in range(len(solved.alphas)):
@@ -81,8 +82,8 @@ def _refit(request: Request, solved: Solved, penalized: Lanes) -> Lanes:
             separated = (refits[-1].status == Status.NO_MINIMUM) & np.all(solved_on <= support, 1)
             known = separated | np.all(support == solved_on, 1)
         if not known.all():
-            pinned, start = _on_support(batch, solved.moments, found.coef, found.intercept)
-            rounds = Rounds(plan, batch, goal._replace(regularizer=pinned), solved.moments)
+            pinned, start = _on_support(batch, moments, found.coef, found.intercept)
+            rounds = Rounds(plan, batch, goal._replace(regularizer=pinned), moments)
             _, lanes = rounds.run(start, jax.device_put(to_host(batch.has_minimum) & ~known))
             found = jax.tree.map(lambda leaf: leaf[:, 0], to_host(lanes))
         refits.append(_select(known, refits[-1], found) if refits else found)

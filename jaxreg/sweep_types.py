@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxreg._jax import AnyArray
 from jaxreg.engine.batch import Batch, Lanes
+from jaxreg.engine.collinearity import Lost
 from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.joint_lanes import by_output
 from jaxreg.engine.moments import Moments
@@ -36,6 +37,7 @@ class Solved:
     paths: range  # The batch may go on with padding.
     batch: Batch
     moments: Moments | None
+    lost: Lost | None
     lanes: Lanes  # From the largest alpha to the smallest.
     alphas: AnyArray  # In that order too.
     restore: AnyArray  # Indexes that order into the user's.

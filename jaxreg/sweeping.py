@@ -12,6 +12,7 @@ import numpy as np
 from jaxreg import reporting
 from jaxreg._jax import AnyArray, is_concrete, namespace, to_host
 from jaxreg.engine.batch import Batch, Lanes, Task, set_up
+from jaxreg.engine.collinearity import Lost, doubt, lost_directions
 from jaxreg.engine.grid import grid_ends
 from jaxreg.engine.implicit_stages import (
     traced_batch,
@@ -66,6 +67,7 @@ class _Part(NamedTuple):
     weights: AnyArray
     batch: Batch
     moments: Moments | None
+    lost: Lost | None
 
 
 class _Course:
@@ -102,13 +104,17 @@ class _Course:
             self.alphas, self.restore = _descending_grid(request, task, weights, batch)
             if self.index == 0:
                 warn_of_scales(request, batch, self.alphas)
-        stores = self.stores_moments
+        lost = _lost(request, batch, self.alphas)
+        stores = self.stores_moments and lost is None
         moments = stored_moments(request.plan, batch, self.held_out) if stores else None
-        return _Part(self, paths, weights, batch, moments)
+        return _Part(self, paths, weights, batch, moments, lost)
 
     def finish(self, part: _Part, lanes: Lanes, objective: AnyArray | None) -> Solved:
         request, grid = self.request, (self.alphas, self.restore)
-        solved = Solved(part.paths, part.batch, part.moments, lanes, *grid, objective)
+        if part.lost is not None:
+            alphas = np.broadcast_to(self.alphas, lanes.status.shape)
+            lanes = doubt(part.batch, alphas, float(self.limits.tol), lanes, part.lost)
+        solved = Solved(part.paths, part.batch, part.moments, part.lost, lanes, *grid, objective)
         if (stop := self.limits.stop) is None:
             return solved
         if part.paths.start == 0:
@@ -137,6 +143,7 @@ def _solve(
     """Each part's lanes and, under a trace, the stand-in for their objectives."""
     first, sizes = parts[0].course, [part.course.size for part in parts]
     request, limits, plan = first.request, first.limits, first.request.plan
+    plan = replace(plan, collinear=any(part.lost is not None for part in parts))
     grids = [part.course.alphas for part in parts]
     alphas = namespace(grids).stack(grids)[np.repeat(np.arange(len(parts)), sizes)]
     if limits.stop is not None:
@@ -181,6 +188,14 @@ def _batch(request: Request, task: Task, weights: AnyArray) -> Batch:
     if plan.least_squares and request.grid.values is not None:
         return batch
     return (traced_free_columns if plan.traced else fit_free_columns)(plan, batch, request.limits)
+
+
+def _lost(request: Request, batch: Batch, alphas: AnyArray) -> Lost | None:
+    if request.plan.traced:
+        return None
+    by_qr = request.plan.solves_zero_directly and request.solver is None
+    alphas = alphas[alphas > 0] if by_qr else alphas
+    return lost_directions(batch, batch.regularizer, alphas.min()) if alphas.size else None
 
 
 def path_weights(request: Request, folds: Folds | None, paths: range, size: int) -> AnyArray:

@@ -126,7 +126,10 @@ def _measure(
     # that is lost in the rounding of the two values.
     noise = 16 * baseline.rounding(old.loss + trial.penalty_after)
     # In a fold far from the centre, `eta` is a difference of terms as large as the intercept.
-    noise += 16 * epsilon(noise) * baseline.slope[:, None] * jnp.abs(old.intercept)
+    terms = jnp.abs(old.intercept)
+    if goal.spread is not None:
+        terms += jnp.sum(jnp.abs(old.coef) * goal.spread[:, None], -1)
+    noise += 16 * epsilon(noise) * baseline.slope[:, None] * terms
     blurred = jnp.abs(before - after) <= noise * (resolution / epsilon(noise)) / 8
     by_slopes = penalty_drop - (trial.slope + slope) / 2
     drop = jnp.where(blurred | quadratic, by_slopes, before - after)

@@ -42,7 +42,11 @@ def certify(
     lanes_at_once: int,
     moments: Moments | None = None,
 ) -> Certificate:
-    """For the lanes of one fold. `free_columns` are those known to be unpenalized."""
+    """For the lanes of one fold.
+
+    The dual point is corrected on `free_columns`: those known to be unpenalized, and any that are
+    so weakly penalized that rounding the coefficients would spoil their gradient.
+    """
     batch = batch.only(fold)
     regularizer, variance, baseline = jax.tree.map(
         lambda leaf: leaf[0], (batch.regularizer, batch.variance, batch.baseline)
@@ -102,11 +106,11 @@ def _from_rows(
     tilt = jnp.where(problem.fit_intercept, slope_sum, 0)
     if problem.loss._traits.conjugate is None:
         return _Evidence(loss, gradient, tilt, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
-    inside = (w > regularizer.lower) & (w < regularizer.upper)
+    inside, pull = (a[free_columns] for a in _on_smooth_piece(regularizer, alpha, w))
     per_curvature = jnp.where(problem.fit_intercept, safe_divide(1, curvature_sum), 0)
-    slope = _balanced(total, tilt, per_curvature, free_columns, inside[free_columns])
+    slope = _balanced(total, tilt, per_curvature, free_columns, inside, pull)
     dual_gradient = total(lambda part, terms: part.X.transposed_times(slope(part, terms)))
-    dual_gradient = _zeroed(batch, dual_gradient, free_columns)
+    dual_gradient = _zeroed(batch, dual_gradient, free_columns, pull)
     shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
     conjugate, size = total(lambda part, terms: _loss_conjugate(part, shrink * slope(part, terms)))
     return _Evidence(loss, gradient, tilt, -conjugate - penalty_conjugate, size + loss_size)
@@ -144,13 +148,13 @@ def _for_joint_model(
     free = jnp.append(free_columns, jnp.arange(len(centre), len(w), len(centre) + 1))
     coupling = None if terms.coupling is None else terms.coupling[None]
     hessian = JointHessian(problem, terms.curvature[None], coupling)
-    inside = (w > regularizer.lower) & (w < regularizer.upper)
-    step = _newton_step(hessian.block(0, free), gradient[free], inside[free])
+    inside, pull = (a[free] for a in _on_smooth_piece(regularizer, alpha, w))
+    step = _newton_step(hessian.block(0, free), gradient[free] + pull, inside)
     slope = terms.slope - hessian.bend_rows(0, problem.times((0 * w).at[free].set(step), centre))
-    dual_gradient = _zeroed(batch, problem.transposed_times(slope, centre).ravel(), free)
+    dual_gradient = _zeroed(batch, problem.transposed_times(slope, centre).ravel(), free, pull)
     shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
     # A penalty other than the elastic net is never shown the intercepts.
-    balanced = ~jnp.any((dual_gradient[free] != 0) & inside[free])
+    balanced = ~jnp.any((dual_gradient[free] != 0) & inside & (pull == 0))
 
     y, slope = problem.by_output(problem.y), shrink * slope
     by_row = conjugate(safe_divide(slope, weights[None]).T, y.T).reshape(len(weights), -1).sum(-1)
@@ -179,12 +183,22 @@ def _for_least_squares(
     return _Evidence(jnp.maximum(point.loss, 0), point.gradient, point.tilt, dual, size)
 
 
+def _on_smooth_piece(regularizer: Regularizer, alpha: Array, w: Array) -> tuple[Array, Array]:
+    """Which coefficients are, and the penalty's slope there. Only an elastic net's is known."""
+    inside = (w > regularizer.lower) & (w < regularizer.upper)
+    if not regularizer.is_elastic_net:
+        return inside, jnp.zeros_like(w)
+    l1, l2 = alpha * regularizer.l1, alpha * regularizer.l2
+    return inside & ((w != 0) | (l1 == 0)), l1 * jnp.sign(w) + l2 * w
+
+
 def _balanced(
     total: Callable[[_OfRows], Any],
     tilt: Array,
     per_curvature: Array,
     free_columns: Array,
     movable: Array,
+    pull: Array,
 ) -> _OfRows:
     """The slopes after a Newton step on the intercept and unpenalized columns.
 
@@ -207,7 +221,7 @@ def _balanced(
 
     mean = per_curvature * total(lambda part, terms: free(part).transposed_times(terms.curvature))
     hessian, gradient = total(model)
-    step = _newton_step(hessian, gradient, movable)
+    step = _newton_step(hessian, gradient + pull, movable)
     return lambda part, terms: (
         levelled(part, terms) - terms.curvature * (free(part).times(step) - dot(mean, step))
     )
@@ -219,10 +233,10 @@ def _newton_step(hessian: Array, gradient: Array, movable: Array) -> Array:
     return scale * dot(inverse, scale * gradient)
 
 
-def _zeroed(batch: Batch, gradient: Array, free_columns: Array) -> Array:
+def _zeroed(batch: Batch, gradient: Array, free_columns: Array, pull: Array) -> Array:
     """With zeros for those unpenalized columns at which it is only rounding error."""
     noise = 256 * epsilon(gradient) * spread_of(batch.variance[0]) * batch.baseline.slope[0]
-    is_free = jnp.zeros(len(gradient), bool).at[free_columns].set(True)
+    is_free = jnp.zeros(len(gradient), bool).at[free_columns].set(pull == 0)
     return jnp.where(is_free & (jnp.abs(gradient) <= noise), 0, gradient)
 
 

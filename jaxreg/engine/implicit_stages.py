@@ -15,6 +15,7 @@ from jax import Array
 from jaxreg._compiled import bounded_jit
 from jaxreg._jax import is_concrete, pytree, static
 from jaxreg.engine.batch import Batch, Lanes, Task, set_up
+from jaxreg.engine.collinearity import doubt_under_trace
 from jaxreg.engine.grid import grid_ends
 from jaxreg.engine.implicit import differentiable, differentiable_null
 from jaxreg.engine.implicit_rules import without_derivatives
@@ -96,6 +97,12 @@ def _solve(
     valid = jnp.isfinite(alphas)
     alphas = jnp.where(valid, alphas, jnp.min(alphas, 1, keepdims=True, where=valid, initial=1))
     given = plan, batch, alphas, limits, start
-    if solver is None:
-        return without_derivatives(lambda: solve_path(*given, None, lambda done: None))
-    return without_derivatives(lambda: solve_lanes(solver, *given, lambda done: None))
+
+    def solve() -> Lanes:
+        if solver is None:
+            lanes = solve_path(*given, None, lambda done: None)
+        else:
+            lanes = solve_lanes(solver, *given, lambda done: None)
+        return doubt_under_trace(batch, alphas, limits.tol, lanes)
+
+    return without_derivatives(solve)

@@ -14,6 +14,7 @@ from jaxreg._jax import AnyArray, namespace, program, select, to_host
 from jaxreg.design import Storage
 from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
+from jaxreg.engine.collinearity import lost_directions
 from jaxreg.engine.least_squares import solve_unpenalized
 from jaxreg.engine.moments import Moments, moments, moments_in_one_pass
 from jaxreg.engine.plan import Kind, Plan
@@ -56,9 +57,7 @@ def fit_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
     """
     if plan.free_columns is not None and not len(plan.free_columns):
         return batch
-    alone = plan.for_free_columns()
-    goal = unpenalized_goal(alone, batch, limits)
-    goal = goal._replace(regularizer=_pin_penalized(batch.regularizer))
+    alone, goal = unpenalized(plan, batch, _pin_penalized(batch.regularizer), limits)
     window, found = Rounds(alone, batch, goal).run(batch.null, batch.has_minimum)
     has_minimum = to_host(found.status)[:, 0] != Status.NO_MINIMUM
     return batch._replace(null=window.point, has_minimum=has_minimum)
@@ -104,11 +103,18 @@ def goal_for(plan: Plan, batch: Batch, alphas: AnyArray, limits: Limits) -> Goal
     dtype, xp = batch.mean.dtype, namespace(alphas, limits.tol, limits.max_iter)
     alphas, tol, reach = (xp.asarray(value, dtype) for value in (alphas, limits.tol, plan.reach))
     numbers = jax.device_put((alphas, tol, xp.asarray(limits.max_iter, np.int32), reach))
-    return Goal(batch.regularizer, batch.baseline, *numbers)
+    spread = jax.device_put(np.sqrt(to_host(batch.variance))) if plan.collinear else None
+    return Goal(batch.regularizer, batch.baseline, *numbers, spread)
 
 
-def unpenalized_goal(plan: Plan, batch: Batch, limits: Limits) -> Goal:
-    return goal_for(plan, batch, np.zeros((len(batch.mean), 1)), limits)
+def unpenalized(
+    plan: Plan, batch: Batch, regularizer: Regularizer, limits: Limits
+) -> tuple[Plan, Goal]:
+    """For a fit at an alpha of zero, within the bounds of `regularizer`."""
+    collinear = not plan.traced and lost_directions(batch, regularizer, 0.0) is not None
+    plan = replace(plan.for_free_columns(), collinear=collinear)
+    goal = goal_for(plan, batch, np.zeros((len(batch.mean), 1)), limits)
+    return plan, goal._replace(regularizer=regularizer)
 
 
 @program()

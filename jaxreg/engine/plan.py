@@ -13,6 +13,7 @@ from jaxreg.engine.first_order import FirstOrder
 from jaxreg.engine.joint_ridge import ConjugateGradients
 from jaxreg.engine.model import Method
 from jaxreg.engine.pivoting import Pivoting
+from jaxreg.engine.qr_active_set import QRActiveSet
 from jaxreg.engine.spectral import Spectral
 from jaxreg.hardware import Tuning
 from jaxreg.penalties import ElasticNet, Penalty
@@ -88,6 +89,7 @@ class Plan:
     tuning: Tuning
     positive: bool = False  # Every alpha is known to be above zero.
     outputs: int | None = None  # Of a joint model, whose `p` counts coefficients and intercepts.
+    collinear: bool = False  # A Gram matrix has lost directions that matter.
     stops: bool = False  # The path may end early.
     selection: Selection | None = None
     storage: Storage = Storage.DENSE
@@ -131,6 +133,10 @@ class Plan:
     def method(self, n_folds: int, support: int = 0, slow: bool = False) -> Method:
         """For lanes that use `support` columns. Under a trace that is unknown, so be generous."""
         n, p = self._etas, self.p
+        if self.collinear and self.kind != Kind.CUSTOM:
+            needed = p if self.kind == Kind.RIDGE else support
+            if size := self._working_set(needed, slow=True):
+                return QRActiveSet(size if size < p else None)
         if self._iterates_ridge:
             return ConjugateGradients(self._steps_per_round(self.n, n_folds))
         if self._factors_ridge:
@@ -207,7 +213,7 @@ class Plan:
         """Folds of many rows have much the same Hessian, and it costs more than their gradients."""
         large = self.n * self.p >= SHARED_HESSIAN_MIN_ENTRIES
         tall = self.n >= SHARED_HESSIAN_ROWS_PER_COLUMN * self.p and self.p <= WORKING_SETS[-1]
-        suits = self.outputs is None and not (self.least_squares or self.traced)
+        suits = self.outputs is None and not (self.least_squares or self.traced or self.collinear)
         return large and tall and self.n_alphas > 1 and suits
 
     @property
@@ -223,19 +229,20 @@ class Plan:
         joint = self.storage is Storage.DENSE and self.outputs is not None
         # Single precision can neither land on a bound nor polish a lone fit.
         plain = self.kind != Kind.CUSTOM and not self.bounded and self.n_alphas > 1
-        return (large or joint) and plain and not self.traced
+        return (large or joint) and plain and not (self.traced or self.collinear)
 
     @property
     def may_survey(self) -> bool:
         """Whether all is summed block by block, so that a lane holds nothing for each row."""
-        return self.storage is Storage.STREAMED and self.outputs is None and self.p <= MAX_SURVEYED
+        suits = self.outputs is None and self.p <= MAX_SURVEYED and not self.collinear
+        return self.storage is Storage.STREAMED and suits
 
     @property
     def screens(self) -> bool:
         """Whether columns are left out of the rounds, and checked afterwards."""
         selects = self.kind in (Kind.LASSO, Kind.ELASTIC_NET) and self.outputs is None
         wide = self.storage is Storage.SPARSE and self.p > TALL_ALL_COLUMNS
-        return selects and wide and not self.traced
+        return selects and wide and not (self.traced or self.collinear)
 
     @property
     def stretch(self) -> int:

@@ -30,6 +30,7 @@ class Goal(NamedTuple):
     tol: Float[Array, ""]
     max_iter: Int[Array, ""]
     reach: Float[Array, ""]  # Lanes wait until their alpha is at least this share of the front's.
+    spread: Float[Array, "folds p"] | None = None  # Only where columns may cancel in `eta`.
 
     @property
     def n_alphas(self) -> int:
