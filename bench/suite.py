@@ -67,5 +67,5 @@ def _jaxreg_models(job_name: str) -> dict[str, str]:
 
 
 def _jaxreg(stage: Stage, reference: Reference, model: str, group: str) -> Record:
-    run = run_jaxreg(stage, model, count_work=group == "workloads")
+    run = run_jaxreg(stage, model)
     return grade_jaxreg(stage.job, reference, run)

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 
 from jaxreg._jax import AnyArray, dot, namespace, to_host
-from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.certificate import Certificate, certify
 from jaxreg.engine.implicit_rules import with_derivatives, without_derivatives
@@ -29,8 +28,6 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
         weak = width * np.arange(plan.outputs or 1)[:, None] + to_host(solved.lost.columns)
         free_columns = np.union1d(free_columns, weak)
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
-    if solved.moments is None:
-        work.count_product(plan.n_alphas, plan.p, (2 if plan.least_squares else 3) * plan.n)
     found = solved.alphas, lanes.coef, lanes.intercept
 
     def certificate() -> Certificate:

@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +13,17 @@ from threadpoolctl import ThreadpoolController, threadpool_info
 from jaxreg import _threads
 from jaxreg._jax import program
 from jaxreg._threads import side_by_side
-from jaxreg.engine import work
 
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_threads_have_the_settings_of_their_caller(x64):
     def settings(_):
-        work.count_product(1, 2, 3)
-        return jnp.zeros(()).dtype.itemsize, jax.config.jax_default_device
+        return jnp.zeros(()).dtype.itemsize, jax.config.jax_default_device, variable.get(None)
 
-    device = jax.devices()[-1]
-    with jax.enable_x64(x64), jax.default_device(device), work.counting() as counted:
-        assert side_by_side(settings, [0, 1]) == [(8 if x64 else 4, device)] * 2
-    assert counted.flops == 24
+    device, variable = jax.devices()[-1], ContextVar("variable")
+    variable.set("the caller's")
+    with jax.enable_x64(x64), jax.default_device(device):
+        assert side_by_side(settings, [0, 1]) == [(8 if x64 else 4, device, "the caller's")] * 2
 
 
 def test_a_thread_ends_at_its_next_program_once_the_caller_has_left():

@@ -8,7 +8,6 @@ import numpy as np
 
 import jaxreg
 from bench.job import NOTHING, Job, Record, Solution
-from jaxreg.engine.work import counting
 from jaxreg.selection.cross_validation import fit_folds
 
 
@@ -24,10 +23,6 @@ def solve(job: Job, variant: str, tolerance: float, path: int | None) -> tuple[S
     if action == "folds":
         fit = fit_folds(*arguments, **keywords)
         return Solution(fit.coef, fit.intercept, NOTHING), {}
-    if action == "count":
-        with counting() as work:
-            jaxreg.cross_validate(*arguments, **keywords)
-        return Solution(NOTHING, NOTHING, NOTHING), {"flops": float(work.flops)}
     cv = jaxreg.cross_validate(*arguments, **keywords)
     facts = {
         "converged": bool(np.all(cv.path.converged) and np.all(cv.fold_converged)),

@@ -12,7 +12,6 @@ from jaxtyping import Float, Int
 
 from jaxreg._jax import AnyArray, namespace, program, select, to_host
 from jaxreg.design import Storage
-from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.collinearity import lost_directions
 from jaxreg.engine.least_squares import solve_unpenalized
@@ -149,7 +148,6 @@ def stored_moments(plan: Plan, batch: Batch, held_out: HeldOut | None) -> Moment
     mean, variance = to_host((batch.mean, batch.variance))
     if np.any((variance > 0) & (variance[0] + mean[0] ** 2 > MAX_CANCELLATION * variance)):
         return None
-    work.count_product(plan.p, plan.n, plan.p)
     if held_out is None or plan.storage is not Storage.DENSE:
         return moments_in_one_pass(batch, held_out is not None)
     return moments(batch, *held_out)

@@ -9,10 +9,9 @@ from jax import Array, lax
 from jaxreg._jax import to_host
 from jaxreg._threads import side_by_side
 from jaxreg.design import Storage
-from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse, advance
 from jaxreg.engine.batch import Batch, Lanes
-from jaxreg.engine.curvature import FromRows, Hessian, Reference, RowHessian, constant_hessian
+from jaxreg.engine.curvature import FromRows, Hessian, Reference, constant_hessian
 from jaxreg.engine.first_order import FirstOrder
 from jaxreg.engine.haste import Haste
 from jaxreg.engine.joint_ridge import ConjugateGradients
@@ -23,7 +22,6 @@ from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Point
 from jaxreg.engine.proposal import hessian_for, propose
 from jaxreg.engine.shortcut import PATIENCE, Shortcut, reevaluated
-from jaxreg.engine.spectral import Spectral
 from jaxreg.engine.survey import Survey
 from jaxreg.engine.window import Goal, Trial, Window, open_window
 
@@ -90,7 +88,6 @@ class Rounds:
         method = plan.method(len(window.age), int(pulse.support), bool(pulse.age >= PATIENCE))
         if haste is not None:
             method = haste.instead_of(method, pulse)
-        self._count_products(hessian, method, len(window.age))
         trials = self._propose(method, hessian, reference, window)
         if survey is not None:
             smooth = survey.evaluated(window, trials, pulse)
@@ -108,13 +105,3 @@ class Rounds:
             return propose(method, hessian, reference, self.goal, window, folds, at_once)
 
         return side_by_side(for_group, list(groups))
-
-    def _count_products(self, hessian: Hessian, method: Method, n_folds: int) -> None:
-        n, p = self.plan.n, self.plan.p
-        if isinstance(hessian, RowHessian):
-            k = method.working_set or p
-            if method == Spectral(by_rows=True):
-                work.count_product(n_folds * n, p, n)
-            elif not (isinstance(method, FirstOrder) and method.matrix_free):
-                work.count_product(n_folds * k, n, k)
-        work.count_product(n_folds * self.plan.window, p, 2 * n if self.moments is None else p)

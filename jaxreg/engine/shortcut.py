@@ -7,7 +7,6 @@ for good as soon as a lane is slow to converge.
 import numpy as np
 
 from jaxreg._jax import AnyArray, program, single_precision, to_host
-from jaxreg.engine import work
 from jaxreg.engine.advance import Pulse
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.curvature import Reference, StoredHessian
@@ -38,7 +37,6 @@ class Shortcut:
     def hessian(self, window: Window, pulse: Pulse) -> tuple[StoredHessian, Reference]:
         if self._hessian is None or is_stale(self._plan, self._cursor, pulse):
             self._hessian, self._cursor = shared_hessian(self._batch, window), int(pulse.cursor)
-            work.count_product(self._plan.p, self._plan.n, self._plan.p)
         return self._hessian
 
     def is_spent(self, pulse: Pulse) -> bool:

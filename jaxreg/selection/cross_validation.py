@@ -97,7 +97,7 @@ def splits_for(request: Request, folds: Any, seed: int) -> Splits:
 def fit_folds(X: Any, y: Any, alphas: Any, *, folds: Any, seed: int = 0, **keywords: Any) -> Fit:
     """The paths that `cross_validate` scores and drops, after the one on all rows.
 
-    Not public: the tests and the benchmark use it to hold the folds to the accuracy rule.
+    Not public: the tests use it to hold the folds to the accuracy rule.
     """
     defaults = inspect.unwrap(cross_validate).__kwdefaults__ or {}
     options = Options(**{name: defaults[name] for name in Options.__annotations__} | keywords)

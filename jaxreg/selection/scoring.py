@@ -11,7 +11,6 @@ from jaxtyping import Float, Int
 
 from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
-from jaxreg.engine import work
 from jaxreg.engine.batch import Lanes, Status
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad
@@ -127,7 +126,6 @@ class FoldScorer:
         weights = pad(request.weight[rows[:n_test]] * self.splits.is_test[fold], len(rows), 0)
         y, base = responses.y[np.ix_(targets, rows)], responses.level[targets]
         given = y, base, request.offset[rows], weights
-        work.count_product(found.alphas.size, *features.shape)
         at_once = alphas_per_pass(request.plan, len(targets), sum(features.shape))
         fits = features, found.coordinates, found.intercept
         errors, eta = to_host(score_targets(*fits, *given, self.metric, self.keep, at_once))
@@ -193,7 +191,6 @@ def score_batch(
         return rows_to_device(by_row, plan.n, container, fill)
 
     given = target.task.X, beside_X(target.y), beside_X(target.level + request.offset), lanes
-    work.count_product(len(folds) * size, plan.p, plan.n_alphas)
     if plan.rows_are_apart and is_mean_over_rows(metric) and not keep:
         counts = [splits.test_counts(fold, request.shape[0]) for fold in folds]
         by_row = beside_X(request.weight, 0), beside_X(namespace(counts).stack(counts), 0)

@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array
 
 from jaxreg._threads import side_by_side
-from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, set_up
 from jaxreg.engine.curvature import Hessian, constant_hessian
 from jaxreg.engine.path import stored_moments
@@ -53,7 +52,6 @@ def factors(
     """For the first `count` folds of a batch, a few at a time. A ridge basis suits `alphas`."""
     plan, shared_kernel = request.plan, None
     if route == Route.BY_ROWS and not request.options.standardize:
-        work.count_product(plan.n, plan.p, plan.n)
         shared_kernel = diagonal.kernel_of(batch, 0)
 
     def factor(fold: int) -> Factor:

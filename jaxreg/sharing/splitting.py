@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from jaxreg._jax import AnyArray, epsilon, program, to_host
-from jaxreg.engine import work
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.regularizer import Regularizer
@@ -228,7 +227,6 @@ class _Walk:
             *(np.int32(min(left, STEPS_PER_GUESS)), self.form, width),
         )
         n_steps = to_host(n_steps)
-        work.count_product(np.sum(n_steps + 1), width, width)
         return trail.ending_at(guess), int(n_steps.max())
 
     def _step_and_check(
@@ -243,7 +241,6 @@ class _Walk:
             *(trail, enough, np.int32(max_steps), self.form),
         )
         check, self.steps_per_check = to_host(check), STEPS_PER_CHECK
-        work.count_product(len(live) * (check.n_steps + 2), *splitting.H.shape)
         self.objective = np.where(np.isfinite(check.objective), check.objective, 0)
         self.in_use, self.n_used = float(check.in_use[live].mean()), int(check.n_used[live].max())
         self._learn(check, live, aim)

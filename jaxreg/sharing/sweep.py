@@ -11,7 +11,6 @@ from jax import Array
 from jaxreg._jax import to_host
 from jaxreg._threads import side_by_side
 from jaxreg.axes import place
-from jaxreg.engine import work
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.curvature import Hessian
 from jaxreg.engine.grid import grid_ends
@@ -107,7 +106,6 @@ class SharedSweep:
     def _keep_fits(self, factor: Factor, targets: np.ndarray, y: Array, found: Solution) -> None:
         request, plan, (batch, _, H, solver) = self.request, self.request.plan, factor
         coef = solver.coef(batch, 0, found.coordinates)
-        work.count_product(found.alphas.size, plan.p, 3 * plan.n if H is None else 2 * plan.p)
         at_once = alphas_per_pass(plan, len(targets), plan.p + (H is None) * plan.n)
         fits = found.alphas, coef, found.excess
         intercept, objective, residual, gap = to_host(certify_targets(batch, H, y, *fits, at_once))
