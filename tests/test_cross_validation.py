@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from support import ALPHAS, N_FOLDS, fold_ids
 
 import jaxreg
-from jaxreg.selection.choice import choose
+from jaxreg.selection.choice import choose_lanes
 from jaxreg.selection.cross_validation import fit_folds
 from jaxreg.selection.folds import as_splits
 
@@ -177,8 +177,8 @@ def test_summary_weights_folds_by_their_rows():
     ],
 )
 def test_ties_go_to_the_larger_alpha_and_failures_lose(errors, best, best_1se):
-    choice = choose(np.array([0.1, 3.0, 1.0]), np.array(errors, float), np.ones(2))
-    assert (choice.best, choice.best_1se) == (best, best_1se)
+    summary = np.array([0.1, 3.0, 1.0]), np.mean(errors, 0), np.abs(np.subtract(*errors)) / 2
+    assert choose_lanes(*(a[None, :, None] for a in summary))[1:] == (best, best_1se)
 
 
 def test_results_follow_the_order_of_the_alphas():

@@ -1,6 +1,4 @@
-"""Summarize the folds' errors, and choose an alpha by them."""
-
-from typing import NamedTuple
+"""Choose an alpha by the folds' errors."""
 
 import numpy as np
 
@@ -8,33 +6,6 @@ from jaxreg._jax import AnyArray, namespace
 
 # Errors this close are a tie, which fits that differ only by rounding would break at random.
 TIE_IN_EPSILONS = 16
-
-
-class Choice(NamedTuple):
-    mean_error: AnyArray
-    std_error: AnyArray
-    best: AnyArray
-    best_1se: AnyArray
-
-
-def mean_and_std_error(fold_errors: AnyArray, fold_weights: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Over the first axis, that of the folds."""
-    xp = namespace(fold_errors, fold_weights)
-    share = (fold_weights / fold_weights.sum()).reshape(-1, *(1,) * (fold_errors.ndim - 1))
-    errors = xp.where(share > 0, fold_errors, 0)
-    with np.errstate(invalid="ignore", over="ignore"):  # A held-out row may overflow its loss.
-        mean = xp.sum(share * errors, axis=0)
-        variance = xp.sum(share * (errors - mean[None]) ** 2, axis=0)
-    variance /= xp.maximum(xp.sum(share > 0) - 1, 1)
-    # The root of zero has no derivative.
-    return mean, xp.where(variance == 0, 0, xp.sqrt(xp.where(variance == 0, 1, variance)))
-
-
-def choose(alphas: AnyArray, fold_errors: AnyArray, fold_weights: AnyArray) -> Choice:
-    """Along one path."""
-    mean, std = mean_and_std_error(fold_errors, fold_weights)
-    _, best, best_1se = choose_lanes(*(a[None, :, None] for a in (alphas, mean, std)))
-    return Choice(mean, std, best[0], best_1se[0])
 
 
 def choose_lanes(alphas: AnyArray, mean: AnyArray, std: AnyArray) -> tuple[AnyArray, ...]:

@@ -17,7 +17,7 @@ from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.penalties import Penalty
 from jaxreg.results import CrossValidation, Fit
-from jaxreg.selection.folds import Splits, as_splits, is_loo
+from jaxreg.selection.folds import Splits, as_splits, is_loo, split_by
 from jaxreg.selection.validating import validate
 from jaxreg.sweeping import sweep
 
@@ -85,12 +85,13 @@ def cross_validate(
         check_rows_agree(X, y=y, folds=folds)
         grid = many_alphas(alphas, alpha_ratio)
         requests = prepare_each(X, y, grid, options, container, whole=is_loo(folds))
-        rows = requests[0].weight, splits_for(requests[0], folds, seed)
+        rows = requests[0].weight, splits_for(requests[0], X, y, folds, seed)
         return validate(requests, [rows], gamma, metric, keep)[0]
 
 
-def splits_for(request: Request, folds: Any, seed: int) -> Splits:
+def splits_for(request: Request, X: Any, y: Any, folds: Any, seed: int) -> Splits:
     many_classes = request.loss._traits.many_classes
+    folds = split_by(folds, X, y, request.shape[0], many_classes)
     return as_splits(folds, seed, request.targets[0].y, request.weight, many_classes)
 
 
@@ -105,7 +106,7 @@ def fit_folds(X: Any, y: Any, alphas: Any, *, folds: Any, seed: int = 0, **keywo
     with container.scope():
         request = prepare(X, y, many_alphas(alphas, None), options, container)
         target = request.targets[0]
-        splits = splits_for(request, folds, seed)
+        splits = splits_for(request, X, y, folds, seed)
         paths = [
             to_fit(request, target, solved, place)[0]
             for solved in sweep(request, 0, splits, lambda done: None)

@@ -1,7 +1,9 @@
 """Turn the `folds` argument into each fold's training and held-out rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import jax
@@ -11,11 +13,16 @@ from jaxreg._jax import AnyArray, is_concrete, namespace, to_host
 from jaxreg.engine.path import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
-from jaxreg.inputs.sharding import ShardedRows
+from jaxreg.inputs.sharding import ShardedRows, gather
 
 FORMS = (
     "a count, 'loo', a fold id for each row, a splitter, or an iterable of (train, test) indices"
 )
+# More folds than this are refused, unless all of them together pass over few rows.
+MANY_FOLDS, FEW_ROWS = 1000, 10_000**2
+MOST_FRACTIONAL_IDS = 100
+
+Pair = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Splits:
     fold_of: AnyArray | None = None  # If no row is held out twice, and all others train.
     train_rows: list[np.ndarray] | None = None  # If not.
     n_rows: int = 0
-    leaves_one_out: bool = False  # Each fold is one row, to be scored without a refit.
+    leaves_one_out: bool = False  # Each fold is one row, refitted only where it must be.
 
     def __len__(self) -> int:
         return len(self.test_rows)
@@ -54,31 +61,81 @@ class Splits:
         return jax.tree.map(lambda part: np.pad(part, ((1, 0), (0, 0))), parts)
 
 
+@dataclass(frozen=True)
+class Unread:
+    """Rows on disk or in other processes, which are fetched only if a splitter looks at them."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.read()[index]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.read(), dtype)
+
+
+def split_by(
+    folds: Any,
+    X: Any,
+    y: Any,
+    n: int,
+    many_classes: bool,
+    remedy: str = "Pass splitter.split(X, y, groups) in its place",
+) -> Any:
+    """The pairs that a splitter makes of the user's `X` and `y`. Other `folds` pass through."""
+    if not is_splitter(folds):
+        return folds
+    if isinstance(spread := X, ShardedRows):
+        X = Unread((n, *spread.shape[1:]), cache(lambda: gather(spread)))
+    y = gather(y) if isinstance(y, ShardedRows) else y
+    try:
+        return _as_pairs(folds.split(X, y), n)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            "The splitter reads X or y, which is traced. Split outside of jit, vmap or grad, and "
+            "close over list(splitter.split(X, y))."
+        ) from error
+    except (TypeError, ValueError) as error:
+        if "'groups'" in str(error):
+            raise ValueError(f"{type(folds).__name__} needs groups. {remedy}.") from error
+        if np.ndim(y) != 2:
+            raise
+    # One that stratifies takes a single value for each row.
+    return _as_pairs(folds.split(X, strata(np.asarray(y).T, many_classes)), n)
+
+
 def as_splits(
     folds: Any, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool = False
 ) -> Splits:
-    """`y` has rows on its last axis. With `many_classes` it holds their numbers or shares."""
+    """For `folds` that have been through `split_by`.
+
+    `y` has rows on its last axis. With `many_classes` it holds their numbers or shares.
+    """
     n, y = len(weight), strata(y, many_classes)
     if is_loo(folds):
         return _each_row(weight)
     if is_count(folds):
         return _shuffled(int(folds), seed, y, weight, many_classes)
-    if is_splitter(folds):
-        # A splitter takes only the number of rows from X.
-        folds = folds.split(np.empty((n, 1)), y if is_concrete(y) else None)
     if isinstance(folds, jax.Array | ShardedRows):
         folds = to_host(as_array("folds", folds))
     if not _is_collection(folds) and is_concrete(folds):
         raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
-    items: Any = folds if hasattr(folds, "shape") else list(folds)
+    items: Any = folds
+    if not hasattr(folds, "shape"):
+        first = list(islice(rest := iter(folds), 1))
+        most = _most_folds(n) if first and _is_collection(first[0]) else None
+        items = [*first, *islice(rest, most)]
     if not is_concrete(items):
         raise TypeError(
             "folds is traced, but the number of folds must be known. Close over it, as a count or "
             "as NumPy arrays, rather than passing it through jit or vmap."
         )
     if _is_collection(next(iter(items), None)):
-        pairs = [_as_pair(pair, fold, n) for fold, pair in enumerate(items)]
-        splits = _from_pairs(pairs, n, weight)
+        splits = _from_pairs(_as_pairs(items, n), n, weight)
     else:
         splits = _from_ids(_fold_numbers(items, n, weight))
     if is_concrete(weight):
@@ -109,11 +166,19 @@ def check_seed(seed: Any) -> None:
         raise TypeError(f"seed is {seed!r}. Give a non-negative int; under jit, a static one.")
 
 
-def holding_out(rows: np.ndarray, n_rows: int) -> Splits:
+def holding_out(rows: AnyArray, n_rows: int) -> Splits:
     """A fold for each of `rows`, which trains on all other rows."""
-    fold_of = np.full(n_rows, -1)
-    fold_of[rows] = np.arange(len(rows))
+    fold_of = placed(np.full(n_rows, -1), rows, np.arange(len(rows)))
     return Splits(rows[:, None], np.ones((len(rows), 1), bool), fold_of)
+
+
+def placed(whole: AnyArray, rows: AnyArray, part: AnyArray) -> AnyArray:
+    """A copy of `whole`, with `part` in those rows."""
+    if (xp := namespace(whole, rows, part)) is not np:
+        return xp.asarray(whole).at[rows].set(part)
+    whole = whole.copy()
+    whole[rows] = part
+    return whole
 
 
 def _each_row(weight: AnyArray) -> Splits:
@@ -127,6 +192,18 @@ def _is_collection(value: Any) -> bool:
     return np.iterable(value) and not isinstance(value, str | bytes)
 
 
+def _most_folds(n: int) -> int:
+    return max(MANY_FOLDS, min(FEW_ROWS // n, 100 * MANY_FOLDS))
+
+
+def _check_count(count: int, n: int) -> None:
+    if count > _most_folds(n):
+        raise ValueError(
+            f"folds makes over {_most_folds(n):,} folds, each a fit to {n:,} rows. Pass a count "
+            "such as 10, fewer ids (a group's number % 10), or 'loo' to leave out each row."
+        )
+
+
 def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool) -> Splits:
     """Deal shuffled rows out in turn: class by class, if `y` holds classes or two values."""
     xp, n, live = namespace(y, weight), len(weight), weight > 0
@@ -136,6 +213,7 @@ def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes
             f"folds is {count}, but there are {n_live} rows of positive weight. "
             "Give at least 2 folds, and no more folds than rows."
         )
+    _check_count(count, n)
     check_seed(seed)
     # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
     # exact in any precision.
@@ -156,9 +234,16 @@ def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
         check_finite("folds", ids)
     try:
         known = np.unique(ids[weight > 0] if is_concrete(weight) else ids)
-        return np.minimum(np.searchsorted(known, ids), len(known) - 1)
+        numbers = np.minimum(np.searchsorted(known, ids), len(known) - 1)
     except TypeError as error:
         raise TypeError("folds has missing ids, or mixes types. Give each row one id.") from error
+    if ids.dtype.kind == "f" and len(known) > min(n / 2, MOST_FRACTIONAL_IDS) and np.any(known % 1):
+        raise ValueError(
+            f"folds has {len(known):,} different values in {n:,} rows, and not whole numbers, so "
+            "it holds measurements rather than fold ids. Cut it into a few bins, or pass a count."
+        )
+    _check_count(len(known), n)
+    return numbers
 
 
 def _from_ids(fold_of: np.ndarray) -> Splits:
@@ -166,7 +251,15 @@ def _from_ids(fold_of: np.ndarray) -> Splits:
     return Splits(*_padded(np.split(np.argsort(fold_of, kind="stable"), ends)), fold_of)
 
 
-def _as_pair(pair: Any, fold: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+def _as_pairs(items: Iterable[Any], n: int) -> list[Pair]:
+    pairs = []
+    for fold, pair in enumerate(items):
+        _check_count(fold + 1, n)
+        pairs.append(_as_pair(pair, fold, n))
+    return pairs
+
+
+def _as_pair(pair: Any, fold: int, n: int) -> Pair:
     if not _is_collection(pair) or len(parts := tuple(pair)) != 2:
         raise ValueError(f"Item {fold} of folds is not a (train, test) pair. Pass {FORMS}.")
 
@@ -180,12 +273,12 @@ def _as_pair(pair: Any, fold: int, n: int) -> tuple[np.ndarray, np.ndarray]:
                 f"The {name} rows of item {fold} of folds are empty or are not row numbers. "
                 f"Give one or more integers from 0 to {n - 1}."
             )
-        return rows.astype(np.int64)
+        return rows.astype(np.int64, copy=False)
 
     return as_rows("train", parts[0]), as_rows("test", parts[1])
 
 
-def _from_pairs(pairs: list[tuple[np.ndarray, np.ndarray]], n: int, weight: AnyArray) -> Splits:
+def _from_pairs(pairs: list[Pair], n: int, weight: AnyArray) -> Splits:
     if is_concrete(weight):
         pairs = [pair for pair in pairs if weight[pair[1]].any()]
     if not pairs:

@@ -6,22 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, pytree
+from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, to_host
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
-from jaxreg.inputs.grid import is_count, many_alphas
+from jaxreg.inputs.grid import many_alphas
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_loss, as_metric, check_classes_for
 from jaxreg.inputs.request import Options, Request, prepare_each
 from jaxreg.inputs.response import response
-from jaxreg.inputs.sharding import ShardedRows, gather, on_any_mesh
+from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss
 from jaxreg.results import CrossValidation
-from jaxreg.selection.choice import mean_and_std_error
 from jaxreg.selection.cross_validation import cross_validate
-from jaxreg.selection.folds import Splits, as_splits, check_seed, is_splitter, strata
+from jaxreg.selection.folds import Splits, as_splits, check_seed, split_by
+from jaxreg.selection.inner_folds import InnerFolds
 from jaxreg.selection.likeness import rows_are_alike
+from jaxreg.selection.std_error import (
+    has_linear_tails,
+    mean_over_folds,
+    std_error,
+    without_outliers,
+)
 from jaxreg.selection.validating import Rows, validate
 
 CHOICES = ("best", "best_1se")
@@ -57,7 +63,7 @@ def nested_cross_validate(
     alphas: Any = 100,
     *,
     outer_folds: Any = 5,
-    folds: Any = 10,
+    folds: Any = None,
     choice: str = "best",
     **keywords: Any,
 ) -> NestedCrossValidation:
@@ -70,7 +76,8 @@ def nested_cross_validate(
         outer_folds: A count, fold ids, a splitter or `(train, test)` pairs, as `folds` is in
             `cross_validate`.
         folds: The inner folds: a count, `"loo"`, a fold id for each row of `X`, or a splitter,
-            which is given each outer fold's training rows.
+            which is given each outer fold's training rows. None follows `outer_folds`: ten
+            shuffled folds for a count, and otherwise folds that keep its groups or its order.
         choice: `"best"` or `"best_1se"`.
 
     The other arguments are those of `cross_validate`.
@@ -82,28 +89,24 @@ def nested_cross_validate(
     given, container = call.arguments, Container.of(X)
     by_row = {name: given[name] for name in ("y", "sample_weight", "offset")}
     check_rows_agree(X, **by_row, folds=folds, outer_folds=outer_folds)
-    if not is_concrete(y, given["sample_weight"]) and is_splitter(folds):
-        raise TypeError("An inner splitter does not work under a trace. Pass folds as a count.")
-    folds = gather(folds) if isinstance(folds, ShardedRows) else folds
     with container.scope():
         n = as_matrix(X).shape[0]
         weight, loss = row_weights(given["sample_weight"], n), as_loss(given["loss"], n)
         values, _ = response(y, loss, weight)
         many_classes = loss._traits.many_classes
-        outer = _outer_splits(outer_folds, given["seed"], values.T, weight, many_classes)
+        outer = _outer_splits(outer_folds, given, values.T, weight, many_classes)
         metric = as_metric(given["metric"], loss)
         if is_concrete(values, outer.test_rows) and values.ndim == 1:
             test = values[outer.test_rows], outer.test_weights(weight)
             check_classes_for(metric, *test, "outer fold {}")
-        _check_inner(folds, n)
+        inner_folds = InnerFolds(folds, outer_folds, outer, X, y, weight)
         testing = [weight * outer.test_counts(fold, n) for fold in range(len(outer))]
         rows, classes = [], []
         for fold, test in enumerate(testing):
             train = weight * outer.training_counts(fold)
             own, known = response(y, loss, train)
             _check_classes_are_known(y, loss, test, known, fold)
-            within = _within(folds, strata(own.T, many_classes), train)
-            rows.append((train, as_splits(within, given["seed"], own.T, train, many_classes)))
+            rows.append((train, inner_folds.of(fold, given["seed"], own.T, many_classes)))
             classes.append(known)
         # Other classes make a model of another shape. A trace cannot ask if the rows are alike.
         joinable = len(set(classes)) == 1 and not container.traced
@@ -114,10 +117,18 @@ def nested_cross_validate(
         getattr(own, choice).error(X, y, sample_weight=test, **scoring)
         for own, test in zip(inner, testing, strict=True)
     ]
+    eta = None
+    if has_linear_tails(metric):
+        eta = getattr(inner[-1], choice).linear_predictor(X, offset=given["offset"])
     with container.scope():
-        xp = namespace(errors, testing)
-        fold_errors, totals = xp.stack(errors), xp.stack(testing).sum(1)
-        summary = fold_errors, *mean_and_std_error(fold_errors, totals)
+        errors, eta = to_host((errors, eta))
+        usual = fold_errors = namespace(errors).stack(errors)
+        if eta is not None:
+            by_model = fold_errors.reshape(len(outer), 1, -1)
+            cells = (part.T.reshape(by_model.shape[2], -1, n) for part in (eta, values))
+            usual = without_outliers(by_model, outer, weight, metric, *cells).reshape(usual.shape)
+        mean = mean_over_folds(fold_errors, outer.test_weights(weight).sum(1))
+        summary = fold_errors, mean, std_error(usual, outer, weight)
         return NestedCrossValidation(*container.deliver(summary), tuple(inner))
 
 
@@ -151,32 +162,16 @@ def _check_classes_are_known(y: Any, loss: Loss, test: AnyArray, known: Any, fol
         ) from error
 
 
-def _outer_splits(folds: Any, seed: int, *rows: Any) -> Splits:
-    check_seed(seed)
+def _outer_splits(
+    folds: Any, given: dict[str, Any], y: AnyArray, weight: AnyArray, many_classes: bool
+) -> Splits:
+    check_seed(given["seed"])
     try:
-        return as_splits(folds, seed, *rows)
+        folds = split_by(folds, given["X"], given["y"], len(weight), many_classes)
+        return as_splits(folds, given["seed"], y, weight, many_classes)
     except (TypeError, ValueError) as error:
         error.args = (f"In outer_folds: {error}",)
         raise
-
-
-def _check_inner(folds: Any, n: int) -> None:
-    if is_count(folds) or isinstance(folds, str) or is_splitter(folds):
-        return
-    if not hasattr(folds, "__len__") or len(folds) != n or np.ndim(next(iter(folds))) != 0:
-        raise TypeError(
-            "folds must apply to any outer fold's training rows, which (train, test) pairs cannot. "
-            f"Pass a count, 'loo', a splitter, or a fold id for each of the {n} rows."
-        )
-
-
-def _within(folds: Any, y: AnyArray, weight: AnyArray) -> Any:
-    """Counts and ids skip rows of weight zero by themselves. A splitter must not see them."""
-    if not is_splitter(folds):
-        return folds
-    rows = np.flatnonzero(weight)
-    pairs = folds.split(np.empty((len(rows), 1)), y[rows])
-    return [(rows[train], rows[test]) for train, test in pairs]
 
 
 def _brief(values: Any) -> str:

@@ -18,6 +18,7 @@ from jaxreg.engine.path import Limits, Start
 from jaxreg.engine.plan import Plan
 from jaxreg.fitting import LASSO, fit
 from jaxreg.inputs.container import Container
+from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import is_count, many_alphas, one_alpha
 from jaxreg.inputs.model import as_metric
 from jaxreg.inputs.padding import pad
@@ -27,10 +28,12 @@ from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.penalties import Penalty
 from jaxreg.results import Fit
-from jaxreg.selection.choice import choose
-from jaxreg.selection.folds import Splits, as_splits
+from jaxreg.selection.choice import choose_lanes
+from jaxreg.selection.cross_validation import splits_for
+from jaxreg.selection.folds import Splits
 from jaxreg.selection.hyperparameters import Space
 from jaxreg.selection.scoring import TestRows, check_scoring, score_batch, score_folds
+from jaxreg.selection.std_error import mean_over_folds
 from jaxreg.sweeping import path_weights, sweep
 
 STARTING_GRID = 20
@@ -104,6 +107,7 @@ def tune(
     }
     container = Container.of(X)
     _check_settings(container, steps, optimizer, metric)
+    check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset, folds=folds)
     with container.scope():
         grid = many_alphas(STARTING_GRID, None) if alpha is None else one_alpha(alpha)
         # Only the last fit is to warn of uneven scales.
@@ -121,7 +125,7 @@ def tune(
             raise ValueError("alpha is 0, but tune moves its logarithm. Start from a positive one.")
         penalty = LASSO if penalty is None else penalty
         space = Space.of(penalty, groups, hold_l1_ratio, request)
-        splits = as_splits(folds, seed, request.targets[0].y, request.weight)
+        splits = splits_for(request, X, y, folds, seed)
         measure = as_metric(metric, request.loss)
         check_scoring(request, splits, measure, False)
         with reporting.progress_bar(progress, (steps + 1) * len(splits)) as report:
@@ -217,7 +221,7 @@ def _step(plan: Plan, search: _Search, progress: _Progress) -> tuple[_Progress, 
         folds = jax.tree.map(lambda leaf: leaf[1:], lanes)
         settings = search.metric, False, search.whole_rows, 1
         errors, _ = score_folds(task.X, search.y, search.offset, folds, search.test, *settings)
-        mean = choose(alpha[None], errors, search.test.weights.sum(1)).mean_error[0]
+        mean = mean_over_folds(errors, search.test.weights.sum(1))[0]
         converged = jnp.all(folds.status == Status.CONVERGED)
         return mean, (Start(lanes.coef[0], lanes.intercept[0]), converged)
 
@@ -256,8 +260,9 @@ def _best_of_grid(request: Request, splits: Splits, metric: Metric) -> float:
             score_batch(request, request.targets[0], splits, solved, metric, False).errors
         )
         alphas = solved.alphas
-    choice = choose(alphas, np.concatenate(errors), splits.test_weights(request.weight).sum(1))
-    return float(alphas[choice.best])
+    mean = mean_over_folds(np.concatenate(errors), splits.test_weights(request.weight).sum(1))
+    _, best, _ = choose_lanes(*(a[None, :, None] for a in (alphas, mean, np.zeros_like(mean))))
+    return float(alphas[best[0]])
 
 
 def _check_settings(container: Container, steps: Any, optimizer: Any, metric: Any) -> None:

@@ -13,13 +13,21 @@ from jaxreg.engine.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.model import as_metric
 from jaxreg.inputs.request import Request
+from jaxreg.metrics import Metric
 from jaxreg.paths import count_fits, solve_paths
+from jaxreg.prediction import linear_predictor
 from jaxreg.relaxing import as_gammas
 from jaxreg.results import CrossValidation, Fit
-from jaxreg.selection.choice import choose_lanes, doubt_about, mean_and_std_error
+from jaxreg.selection.choice import choose_lanes, doubt_about
 from jaxreg.selection.folds import Splits
 from jaxreg.selection.leave_one_out import LeaveOneOut, check_leaves_one_out
 from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
+from jaxreg.selection.std_error import (
+    has_linear_tails,
+    mean_over_folds,
+    std_error,
+    without_outliers,
+)
 from jaxreg.sweep_types import Paths, Study
 
 Rows = tuple[AnyArray, Splits]  # Weights, and the folds of the rows that have any.
@@ -46,7 +54,7 @@ def validate(
     solve = _leave_one_out if rows[0][1].leaves_one_out else _refit_folds
     results = []
     for (paths, statuses), own in zip(solve(requests, gammas, scored), rows, strict=True):
-        result = _summarize(request, paths, *own)
+        result = _summarize(request, paths, *own, metric)
         if not container.traced:
             reporting.warn_if_unconverged(np.concatenate([np.ravel(part) for part in statuses]))
             _warn_of_doubts(requests, paths, result)
@@ -101,14 +109,14 @@ def _progress_bar(requests: list[Request], studies: list[Study]) -> Any:
 
 
 def _summarize(
-    request: Request, found: list[Paths], weight: AnyArray, splits: Splits
+    request: Request, found: list[Paths], weight: AnyArray, splits: Splits, metric: Metric
 ) -> CrossValidation:
     """With all of the axes `(penalties, alphas, targets)`, and with rows last."""
     path = stack_fits([paths.fit for paths in found], 0)
     status, errors, eta = stack([paths.scores for paths in found], 1)
-    mean, std = mean_and_std_error(errors, splits.test_weights(weight).sum(1))
-    penalty, best, best_1se = choose_lanes(path.alpha, mean, std)
-    targets = np.arange(len(request.targets))
+    mean = mean_over_folds(errors, splits.test_weights(weight).sum(1))
+    penalty, best, _ = choose_lanes(path.alpha, mean, namespace(mean).zeros_like(mean))
+    targets, n = np.arange(len(request.targets)), request.shape[0]
 
     def at(place: AnyArray) -> Fit:
         return jax.tree.map(
@@ -116,16 +124,25 @@ def _summarize(
             path,
         )
 
+    chosen, usual = at(best), errors
+    if has_linear_tails(metric):
+        model = chosen.coef, chosen.intercept, request.matrix, None, request.container
+        fitted = linear_predictor(*model, request.outputs).reshape(len(targets), -1, n)
+        y = request.targets.responses.y.reshape(fitted.shape)
+        fitted += request.offset.reshape(1, -1, n)
+        by_model = errors.reshape(len(splits), -1, len(targets))
+        usual = without_outliers(by_model, splits, weight, metric, fitted, y).reshape(errors.shape)
+    std = std_error(usual, splits, weight)
     return CrossValidation(
         path=path,
         fold_errors=errors,
         fold_converged=status == Status.CONVERGED,
         mean_error=mean,
         std_error=std,
-        best=at(best),
-        best_1se=at(best_1se),
+        best=chosen,
+        best_1se=at(choose_lanes(path.alpha, mean, std)[2]),
         best_index=(penalty, best),
-        out_of_fold=None if eta is None else out_of_fold(splits, eta, request.shape[0]),
+        out_of_fold=None if eta is None else out_of_fold(splits, eta, n),
     )
 
 
