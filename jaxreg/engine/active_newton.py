@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon, safe_divide
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.curvature import Hessian
@@ -210,11 +210,11 @@ def _solve(H: Array, concavity: Array, used: Array, right: Array) -> Array:
         attempt = carry[1]
         ridge = 16 * epsilon(H) * 100 ** jnp.maximum(attempt - 1, 0).astype(H.dtype)
         extra = jnp.where(attempt == 0, concavity, 0) + ridge
-        return lax.linalg.cholesky(H + jnp.diag(extra), symmetrize_input=False), attempt + 1
+        return _linalg.cholesky(H + jnp.diag(extra)), attempt + 1
 
     root, _ = lax.while_loop(
         lambda carry: jnp.isnan(carry[0][-1, -1]) & (carry[1] < MAX_FACTORINGS),
         factor,
         (jnp.full_like(H, jnp.nan), jnp.int32(0)),
     )
-    return unit * cho_solve((root, True), unit * right)
+    return unit * _linalg.cholesky_solve(root, unit * right)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon, program, safe_divide
 from jaxreg.design import Design, Storage
 from jaxreg.engine.batch import Batch, spread_of
@@ -229,7 +230,7 @@ def _balanced(
 
 def _newton_step(hessian: Array, gradient: Array, movable: Array) -> Array:
     scale = jnp.where(movable, safe_divide(1, jnp.sqrt(jnp.diagonal(hessian))), 0)
-    inverse = jnp.linalg.pinv(hessian * jnp.outer(scale, scale), hermitian=True)
+    inverse = _linalg.pseudo_inverse(hessian * jnp.outer(scale, scale))
     return scale * dot(inverse, scale * gradient)
 
 

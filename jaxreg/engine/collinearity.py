@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxreg import _linalg
 from jaxreg._jax import AnyArray, dot, epsilon, namespace, program, run_if, safe_divide, to_host
 from jaxreg.engine.batch import Batch, Lanes, Status, spread_of
 from jaxreg.engine.curvature import FromRows, RowHessian
@@ -55,7 +56,7 @@ def accurate_factors(
     """A column that is not `used` is cut loose from the others."""
     H, spread = _scaled_block(hessian, fold, columns, used)
     k, eps = len(H), epsilon(H)
-    values, V = jnp.linalg.eigh(H)
+    values, V = _linalg.eigh(H)
     s = jnp.sqrt(jnp.maximum(values, eps))
     T, unit, size = V / s[None], jnp.where(used, 1 / spread, 0), min(DIRECTIONS_PER_PASS, k)
     blurred = values < eps**0.5  # The others keep half their digits, and need no second pass.
@@ -71,7 +72,7 @@ def accurate_factors(
     identity = jnp.eye(k, dtype=H.dtype)
     M = lax.fori_loop(0, -(-blurred.sum() // size), for_block, identity)
     M = jnp.where(blurred[:, None], M, jnp.where(blurred[None], M.T, identity))
-    m, U = jnp.linalg.eigh(M)
+    m, U = _linalg.eigh(M)
     m = jnp.maximum(m, 0)
     return Factors(spread, jnp.sqrt(m)[:, None] * dot(U.T * s[None], V.T), dot(T, U), m)
 
@@ -151,7 +152,7 @@ def _may_have_lost(batch: Batch, columns: AnyArray, used: AnyArray) -> Array:
     def for_fold(fold: Array) -> Array:
         H, _ = _scaled_block(hessian, fold, columns, used)
         shift = epsilon(H) ** LOST_POWER * jnp.eye(len(H), dtype=H.dtype)
-        return jnp.isnan(jnp.linalg.cholesky(H - shift)[-1, -1])
+        return jnp.isnan(_linalg.cholesky(H - shift)[-1, -1])
 
     return hessian.X.map(for_fold, folds).any()
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Bool, Float
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon, run_if, safe_divide
 from jaxreg.design import Design, Root
 from jaxreg.engine.implicit_rules import as_root
@@ -139,17 +139,19 @@ def _factor(matrix: Float[Array, "k k"]) -> Callable[[Float[Array, "k m"]], Arra
     diagonal, eps = jnp.abs(jnp.diagonal(matrix)), epsilon(matrix)
     scale = safe_divide(1, jnp.sqrt(diagonal))[:, None]
     scaled = matrix * scale * scale.T + jnp.diag(diagonal == 0).astype(matrix.dtype)
-    lower = jnp.linalg.cholesky(scaled)
+    lower = _linalg.cholesky(scaled)
     regular = jnp.all(jnp.diagonal(lower) ** 2 > eps**0.5)
 
     def solve(right: Array) -> Array:
         def by_eigenvectors() -> Array:
-            values, vectors = jnp.linalg.eigh(scaled)
+            values, vectors = _linalg.eigh(scaled)
             sizes = jnp.abs(values)
             kept = jnp.where(sizes > 16 * eps * sizes.max(), sizes, 0)
             inverses = safe_divide(jnp.sign(values), kept)[:, None]
             return dot(vectors, inverses * dot(vectors.T, scale * right))
 
-        return scale * run_if(~regular, by_eigenvectors, cho_solve((lower, True), scale * right))
+        return scale * run_if(
+            ~regular, by_eigenvectors, _linalg.cholesky_solve(lower, scale * right)
+        )
 
     return solve

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon, program, safe_divide, to_host
 from jaxreg.engine.advance import Pulse
 from jaxreg.engine.joint_curvature import ColumnBasis, JointHessian
@@ -35,7 +35,7 @@ def kronecker_inverse(
     if hessian.coupling is not None:
         across = dot(hessian.coupling[fold], hessian.coupling[fold].T)
         among -= across - jnp.diag(jnp.diagonal(across))
-    by_output, rotation = jnp.linalg.eigh(among / basis.curvature)
+    by_output, rotation = _linalg.eigh(among / basis.curvature)
 
     def apply(strength: Array, residual: Array) -> Array:
         table = dot(rotation.T, residual.reshape(len(among), -1))
@@ -63,8 +63,8 @@ def _column_basis(
     if gram is None:
         return ColumnBasis(unit, ridge * unit**2, strength, curvature)
     scaled = gram * jnp.outer(unit, unit) + jnp.diag(ridge * unit**2 + epsilon(gram) ** 0.5)
-    rows = solve_triangular(jnp.linalg.cholesky(scaled), jnp.diag(unit), lower=True)
-    share, vectors = jnp.linalg.eigh(dot(rows * ridge[None], rows.T))
+    rows = _linalg.solve_lower(_linalg.cholesky(scaled), jnp.diag(unit))
+    share, vectors = _linalg.eigh(dot(rows * ridge[None], rows.T))
     return ColumnBasis(dot(vectors.T, rows), jnp.clip(share, 0, 1), strength, curvature)
 
 

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon, program, run_if, safe_divide
 from jaxreg.design import Design
 from jaxreg.engine.batch import Batch, Lanes, Status, spread_of
@@ -61,18 +61,18 @@ def _least_norm(design: Float[Array, "n p"], response: Array, units: Array, n_ro
     n, p = design.shape
     cutoff = 4 * max(n, p, n_rows) ** 0.5 * epsilon(design)
     if n > p:
-        triangle = jnp.linalg.qr(jnp.column_stack([design, response]), mode="r")
+        triangle = _linalg.qr_triangle(jnp.column_stack([design, response]))
         design, response = triangle[:p, :p], triangle[:p, p]
-    left, singular, right = jnp.linalg.svd(design, full_matrices=False)
+    left, singular, right = _linalg.svd(design)
     kept = singular > cutoff * singular[0]
     along = safe_divide(dot(response, left), jnp.where(kept, singular, 0))
 
     # The least-norm point lies in the span of the kept directions, once they are in user units.
     # Householder QR is accurate on such graded rows if the largest come first.
     order = jnp.argsort(-units)
-    span, factor = jnp.linalg.qr((units[:, None] * right.T * kept[None])[order])
+    span, factor = _linalg.qr((units[:, None] * right.T * kept[None])[order])
     factor += jnp.diag(~kept).astype(factor.dtype)
-    shortest = dot(span, solve_triangular(factor, along, trans="T"))[jnp.argsort(order)] * units
+    shortest = dot(span, _linalg.solve_lower(factor.T, along))[jnp.argsort(order)] * units
     if n <= p:
         return shortest
-    return jnp.where(kept.all(), solve_triangular(design, response), shortest)
+    return jnp.where(kept.all(), _linalg.solve_upper(design, response), shortest)

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon
 from jaxreg.engine.collinearity import accurate_factors
 from jaxreg.engine.curvature import FromRows, Hessian
@@ -123,10 +123,10 @@ class _Model(NamedTuple):
         order, floor = jnp.argsort(~basic), NOISE_IN_EPSILONS * epsilon(gradient)
         back, first = jnp.argsort(order), basic[order]
         ridge = jnp.diag(jnp.sqrt(self.l2 / self.spread**2 + floor**2))
-        U = jnp.linalg.qr(jnp.vstack([self.R, ridge])[:, order], mode="r")
+        U = _linalg.qr_triangle(jnp.vstack([self.R, ridge])[:, order])
         leading = jnp.where(first[None], U, jnp.eye(len(U), dtype=U.dtype))
         slope = jnp.where(basic, (gradient + l1_slope) / self.spread, 0)
-        y = solve_triangular(leading, slope[order], trans="T")
-        move = jnp.where(basic, -solve_triangular(leading, y)[back] / self.spread, 0)
+        y = _linalg.solve_lower(leading.T, slope[order])
+        move = jnp.where(basic, -_linalg.solve_upper(leading, y)[back] / self.spread, 0)
         remainder = jnp.linalg.norm(jnp.where(first[:, None], 0, U), axis=0)
         return move, gradient - self.spread * dot(y, U)[back], remainder[back] + floor

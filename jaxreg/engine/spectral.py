@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
+from jaxreg import _linalg
 from jaxreg._jax import dot, epsilon, safe_divide
 from jaxreg.design import Root
 from jaxreg.engine.curvature import Hessian, RowHessian
@@ -47,11 +47,11 @@ def common_basis(H: Array, ridge: Array, rotate: bool) -> tuple[Array, Array]:
     """
     spread = _spread(H, ridge)
     scaled = H / jnp.outer(spread, spread) + jnp.diag(ridge / spread**2 + _jitter(H))
-    factor = jnp.linalg.cholesky(scaled, symmetrize_input=False)
-    basis = solve_triangular(factor, jnp.diag(1 / spread), lower=True)
+    factor = _linalg.cholesky(scaled)
+    basis = _linalg.solve_lower(factor, jnp.diag(1 / spread))
     if not rotate:
         return basis, jnp.zeros_like(ridge)
-    eigenvalues, vectors = jnp.linalg.eigh(dot(basis * ridge[None], basis.T))
+    eigenvalues, vectors = _linalg.eigh(dot(basis * ridge[None], basis.T))
     return dot(vectors.T, basis), jnp.clip(eigenvalues, 0, 1)
 
 
@@ -88,7 +88,7 @@ def _by_rows(
         l2 > 0, safe_divide(1, l2), safe_divide(FREE_COLUMN_DOMINANCE * largest, diagonal)
     )
     softness = jnp.where(movable, softness, 0)
-    eigenvalues, vectors = jnp.linalg.eigh(root.kernel(softness))
+    eigenvalues, vectors = _linalg.eigh(root.kernel(softness))
     eigenvalues = jnp.maximum(eigenvalues, 0)[None]
     # A weaker ridge would amplify rounding error. Later rounds make up the difference.
     floored = jnp.maximum(strength, epsilon(l2) ** 0.75 * jnp.max(eigenvalues))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxreg import _linalg
 from jaxreg._jax import AnyArray, dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Batch
 from jaxreg.engine.spectral import common_basis
@@ -138,7 +139,7 @@ def by_rows(batch: Batch, fold: int, kernel: Array) -> ByRows:
     towards_mean = dot(kernel, share)
     kernel = kernel - towards_mean[None] - towards_mean[:, None] + dot(share, towards_mean)
     weighted = kernel * jnp.outer(root, root)
-    values, vectors = jnp.linalg.eigh(weighted)
+    values, vectors = _linalg.eigh(weighted)
     values = jnp.maximum(values, 0)
     base_error = jnp.linalg.norm(dot(weighted, vectors) - vectors * values[None]) + rounding
     skew = jnp.linalg.norm(dot(vectors, vectors.T) - jnp.eye(len(values), dtype=values.dtype))

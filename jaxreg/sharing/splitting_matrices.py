@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
+from jaxreg import _linalg
 from jaxreg._jax import AnyArray, dot, program, single_precision
 from jaxreg.design.gram import symmetric, upper_panels
 from jaxreg.engine.batch import spread_of
@@ -37,8 +37,8 @@ def _inverse_factor(H: Array, shift: Array | float, halvings: int = MAX_HALVINGS
     """A large one is found by halves, since products are much faster than a triangular solve."""
     if not halvings or len(H) < MIN_HALVED_COLUMNS:
         identity = jnp.eye(len(H), dtype=H.dtype)
-        factor = jnp.linalg.cholesky(H + shift * identity, symmetrize_input=False)
-        return solve_triangular(factor, identity, lower=True)
+        factor = _linalg.cholesky(H + shift * identity)
+        return _linalg.solve_lower(factor, identity)
     half = len(H) // 2
     first = _inverse_factor(H[:half, :half], shift, halvings - 1)
     below = dot(H[half:, :half], first.T)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxreg import _linalg
 from jaxreg._jax import AnyArray, dot, epsilon, program, safe_divide
 from jaxreg.engine.batch import Baseline, Batch, spread_of
 from jaxreg.engine.curvature import Hessian
@@ -133,7 +134,7 @@ def at_rest(H: Array, nulls: Nulls, free_columns: Int[AnyArray, " f"]) -> tuple[
         return coef, nulls.gradient
     rows = H[free_columns]
     unit = 1 / spread_of(jnp.diagonal(H))[free_columns][None]
-    inverse = jnp.linalg.pinv(rows[:, free_columns] * unit * unit.T, hermitian=True)
+    inverse = _linalg.pseudo_inverse(rows[:, free_columns] * unit * unit.T)
     free = -dot(nulls.gradient[:, free_columns] * unit, inverse) * unit
     return coef.at[:, free_columns].set(free), nulls.gradient + dot(free, rows)
 
