@@ -37,7 +37,7 @@ with TemporaryDirectory() as folder:
     loaded = jaxreg.load(Path(folder, "cv.npz"))
 np.testing.assert_array_equal(loaded.best.predict(X), cv.best.predict(X))
 
-assert "jaxreg[plot]" in import_error_of(lambda: jaxreg.plot)
-assert "jaxreg[sklearn]" in import_error_of(lambda: jaxreg.linear_model)
+assert "pip install matplotlib" in import_error_of(lambda: jaxreg.plot)
+assert "pip install scikit-learn" in import_error_of(lambda: jaxreg.linear_model)
 assert "pip install pandas" in import_error_of(cv.table)
 print(f"The installed package works, on Python {sys.version.split()[0]} and jax {jax.__version__}.")

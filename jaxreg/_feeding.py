@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._settings import lenient
 from jaxreg._threads import in_threads
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class Supplier:
         self.feed = Feed(np.int32(number), shape, dtype)
 
 
+@lenient()
 def _supply(words: tuple[int, ...], number: Array, key: Array) -> np.ndarray:
     """An error cannot pass through a program, so it is kept, and the program runs out on zeros."""
     supplier = _suppliers[int(number)]

@@ -1,6 +1,5 @@
 """Drive several programs at once from the host, where each would leave cores idle."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +11,9 @@ from typing import Any, TypeVar
 
 import jax
 from threadpoolctl import ThreadpoolController
+
+from jaxreg._limits import cores
+from jaxreg._settings import lenient
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,7 +30,7 @@ def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
     def in_thread(item: T) -> R:
         _caller_has_left.set(left)
-        with jax.enable_x64(x64), jax.default_device(device):
+        with jax.enable_x64(x64), jax.default_device(device), lenient():
             return jax.block_until_ready(function(item))
 
     pool, contexts = ThreadPoolExecutor(len(items)), [copy_context() for _ in items]
@@ -50,7 +52,7 @@ def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 @contextmanager
 def _sparing_cores(n_threads: int) -> Iterator[None]:
     """Hold BLAS to one thread if ours have no more than a core each: its idle threads spin."""
-    if (os.cpu_count() or 1) >= 2 * n_threads or not _limiting_blas.acquire(blocking=False):
+    if cores() >= 2 * n_threads or not _limiting_blas.acquire(blocking=False):
         yield
         return
     try:

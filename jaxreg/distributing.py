@@ -8,11 +8,14 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+from jaxreg._forks import check_not_forked
 from jaxreg._jax import is_tracing
+from jaxreg._settings import lenient
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.sharding import Layout, ShardedRows
 
 
+@lenient()
 def shard_rows(rows: Any, devices: Sequence[Any] | None = None) -> ShardedRows:
     """Mark an array to be split by rows over devices, however many rows there are.
 
@@ -24,6 +27,7 @@ def shard_rows(rows: Any, devices: Sequence[Any] | None = None) -> ShardedRows:
         rows: A dense array of numbers. It is not copied until it is used.
         devices: None is all of `jax.devices()`.
     """
+    check_not_forked()
     if is_tracing():
         raise TypeError("shard_rows does not work under jit. Pass in a sharded JAX array instead.")
     local = np.asarray(as_real("rows", rows))

@@ -1,6 +1,5 @@
 """Block sizes and budgets, which follow the platform."""
 
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,14 +7,9 @@ from typing import Any
 import jax
 import jax.core
 
+from jaxreg._limits import cores, total_memory
+
 MEGABYTE = 2**20
-
-
-def host_memory() -> int:
-    """In bytes. Where the system does not say, it is taken to be ample."""
-    if not hasattr(os, "sysconf"):
-        return 2**40
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def has_bfloat16_instructions(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
@@ -39,7 +33,7 @@ class Tuning:
     fast_bfloat16: bool  # Emulated products in it are slower than those in float32.
     narrow_share: float  # Of the columns, up to which targets are fitted sooner one at a time.
     read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
-    memory: int = field(default_factory=host_memory)  # Of the device.
+    memory: int = field(default_factory=total_memory)  # Of the device.
 
 
 # Blocks stay in cache, and a fold's model is solved alone so that no fold waits for another.
@@ -47,13 +41,13 @@ CPU = Tuning(
     window=10,
     block_bytes=4 * MEGABYTE,
     folds_at_once=1,
-    threads=min(os.cpu_count() or 1, 16),
+    threads=min(cores(), 16),
     steps_per_check=1,
     lane_bytes=256 * MEGABYTE,
     sparse_lanes=8,
     read_bytes=32 * MEGABYTE,
     fast_bfloat16=has_bfloat16_instructions(),
-    narrow_share=0.2 / (os.cpu_count() or 1) ** 0.5,  # Their joint products use every core.
+    narrow_share=0.2 / cores() ** 0.5,  # Their joint products use every core.
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.
 ACCELERATOR = Tuning(

@@ -11,7 +11,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxreg import reporting
+from jaxreg._forks import check_not_forked
 from jaxreg._jax import AnyArray, is_concrete, is_tracing, pytree, to_host
+from jaxreg._settings import lenient
 from jaxreg.engine.any_cost import Descent, Run
 from jaxreg.engine.batch import Status
 from jaxreg.engine.implicit_rules import without_derivatives
@@ -59,6 +61,7 @@ class Minimum:
     n_iter: Array
 
 
+@lenient()
 def minimize(
     cost: Callable[[Any], Array],
     params: Any,
@@ -84,6 +87,7 @@ def minimize(
         tol: The largest `residual` that counts as converged. None is 1e-8, or 1e-4 in float32.
         max_iter: The most solver steps for each alpha.
     """
+    check_not_forked()
     params, alphas = as_float_leaves(params), as_alphas("alpha", alpha)
     if alphas.ndim > 1 or not alphas.size:
         raise ValueError(f"alpha has shape {alphas.shape}. Give one number, or a 1-D grid.")

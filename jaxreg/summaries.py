@@ -6,12 +6,15 @@ import jax
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete
+from jaxreg._settings import lenient
 from jaxreg.inputs.frames import listed
+from jaxreg.inputs.remedies import is_interval
 
 if TYPE_CHECKING:
     from jaxreg.results import CrossValidation, Fit
 
 
+@lenient()
 def of_fit(fit: "Fit") -> str:
     if not _has_values(fit):
         return f"Fit(coef={fit.coef!r})"
@@ -23,6 +26,7 @@ def of_fit(fit: "Fit") -> str:
         nonzero += f" [{listed([fit.feature_names[j] for j in anywhere])}]"
     parts = [
         f"loss={loss}",
+        *([f"event={_label(fit.classes[1])}"] if fit.classes and fit._outputs is None else []),
         *([f"shape={alpha.shape}"] if alpha.ndim else []),
         f"alpha={_span(alpha, '.4g')}",
         nonzero,
@@ -33,6 +37,7 @@ def of_fit(fit: "Fit") -> str:
     return f"Fit({', '.join(parts)})"
 
 
+@lenient()
 def of_cross_validation(cv: "CrossValidation") -> str:
     if not _has_values(cv):
         return f"CrossValidation(path={cv.path!r})"
@@ -43,6 +48,10 @@ def of_cross_validation(cv: "CrossValidation") -> str:
         f"  mean_error: {_span(cv.mean_error, '.6g')}\n"
         f"  best: {cv.best!r}\n  best_1se: {cv.best_1se!r}\n)"
     )
+
+
+def _label(label: Any) -> str:
+    return str(label) if is_interval(label) else repr(label)
 
 
 def _tally(flags: np.ndarray) -> str:

@@ -7,6 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxreg._jax import is_concrete
+from jaxreg._settings import lenient
+from jaxreg.inputs.remedies import is_interval
 
 if TYPE_CHECKING:
     from jaxreg.results import Fit
@@ -15,6 +17,7 @@ INTERCEPT = "(intercept)"
 BACKENDS = ("pandas", "polars", "pyarrow")
 
 
+@lenient()
 def coefficient_table(fit: "Fit", backend: str | None) -> Any:
     if not is_concrete(fit):
         raise TypeError("table cannot run under jit, vmap or grad. Call it on the returned fit.")
@@ -29,7 +32,8 @@ def coefficient_table(fit: "Fit", backend: str | None) -> Any:
     if alpha.ndim:
         columns["alpha"] = alpha[lanes]
     if fit._outputs is not None and fit.loss._traits.many_classes:
-        columns["class"] = np.array(fit.classes or range(fit._outputs))[places[-1]]
+        labels = [str(c) if is_interval(c) else c for c in fit.classes or range(fit._outputs)]
+        columns["class"] = np.array(labels)[places[-1]]
     elif fit._outputs is not None:
         columns["target"] = places[-1]
     columns["feature"] = np.array([INTERCEPT, *names], object)[term].tolist()

@@ -161,7 +161,7 @@ def test_house_prices_through_a_one_hot_encoder(shared):
 
 
 @pytest.mark.slow
-def test_without_scikit_learn_the_message_names_the_extra():
+def test_without_scikit_learn_the_message_says_how_to_install_it():
     script = "import sys; sys.modules['sklearn'] = None; from jaxreg.linear_model import Lasso"
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert "pip install 'jaxreg[sklearn]'" in done.stderr.splitlines()[-1]
+    assert "pip install scikit-learn" in done.stderr.splitlines()[-1]

@@ -208,7 +208,8 @@ def test_other_mistakes_with_frames_and_series_are_refused(bad, message):
 def test_indexes_that_pair_rows_otherwise_are_refused(argument, labels):
     frame = FRAME if labels.min() == 0 else FRAME.set_axis(labels + 1)
     given = {"y": Y, argument: pd.Series(np.arange(N) % 4, labels)}
-    message = f"X and {argument} have different indexes|row 0|{argument}.loc[X.index]|to_numpy"
+    remedy = f"{argument}.loc[X.index]" if labels.min() == 0 else "do not match one to one"
+    message = f"X and {argument} have different indexes|row 0|{remedy}|to_numpy"
     refused(message, jaxreg.cross_validate, frame, **given)
 
 

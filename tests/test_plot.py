@@ -209,4 +209,4 @@ except ImportError as error:
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert "jaxreg[plot]" in done.stdout
+    assert "pip install matplotlib" in done.stdout

@@ -11,7 +11,7 @@ from reference import assert_optimal
 from storages import N, P, Sliced, assert_matches_the_reference, awkward, stream_in_blocks_of
 
 import jaxreg
-from jaxreg import hardware
+from jaxreg import _limits, hardware
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{support.GRID_END}")
 BLOCK = 60
@@ -107,6 +107,6 @@ def test_an_array_shorter_than_its_shape_is_refused():
 
 def test_a_call_that_needs_all_rows_in_memory_says_so(monkeypatch):
     model = awkward()
-    monkeypatch.setattr(hardware, "host_memory", lambda: model.X.nbytes // 2)
+    monkeypatch.setattr(_limits, "memory_left", lambda: model.X.nbytes // 2)
     with pytest.raises(ValueError, match=r"reads X into memory.*folds that are refitted"):
         support.cross_validate(model.but(X=Sliced(model.X)), folds="loo")

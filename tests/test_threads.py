@@ -1,6 +1,5 @@
 """The host threads that drive programs side by side."""
 
-import os
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -53,7 +52,7 @@ def blas_threads(_=None):
 @pytest.fixture
 def three_blas_threads(monkeypatch):
     """On four cores."""
-    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    monkeypatch.setattr(_threads, "cores", lambda: 4)
     jnp.linalg.cholesky(jnp.eye(2))  # Loads the LAPACK that JAX uses.
     pools = ThreadpoolController().select(user_api="blas")
     if {pool.get("threading_layer") for pool in pools.info()} != {"pthreads"}:

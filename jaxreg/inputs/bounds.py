@@ -5,19 +5,72 @@ from typing import Any
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
-from jaxreg.inputs.arrays import as_numbers, first, nan_unless
+from jaxreg.inputs.arrays import as_numbers, first, length, nan_unless
+from jaxreg.inputs.frames import as_frame, as_series
+
+Sides = tuple[AnyArray, AnyArray]
 
 
-def as_bounds(bounds: Any, n_columns: int) -> tuple[AnyArray, AnyArray]:
-    bounds = (None, None) if bounds is None else bounds
-    length = (
-        (len(bounds),) if isinstance(bounds, tuple | list) else getattr(bounds, "shape", ())[:1]
+def as_bounds(bounds: Any, n_columns: int) -> Sides:
+    """From `(lower, upper)`, or from such a pair for each column."""
+    lower, upper = _read((None, None) if bounds is None else bounds, n_columns)
+    valid = _leave_room(lower, upper)
+    if is_concrete(valid) and (bad := first(~valid)) is not None:
+        raise ValueError(
+            f"bounds leave column {bad[0]} no value: lower is {lower[bad]} and upper is "
+            f"{upper[bad]}. Give lower <= upper, with None, -inf or inf for no bound."
+        )
+    return nan_unless(valid, lower), upper
+
+
+def _read(bounds: Any, n_columns: int) -> Sides:
+    if as_frame("bounds", bounds) is not None:
+        raise TypeError("bounds is a data frame. Pass two of its series, as (lower, upper).")
+    may_be_pairs = length(bounds) == n_columns and all(length(item) == 2 for item in bounds)
+    if length(bounds) == 2:
+        return _two_by_two(bounds) if may_be_pairs else _sides(*bounds, n_columns)
+    if may_be_pairs:
+        return _pairs(bounds)
+    raise ValueError(
+        "bounds must be a pair, (lower, upper), each a number or one a column, or else a list "
+        f"with such a pair of numbers for each of the {n_columns} columns."
     )
-    if length != (2,):
-        raise ValueError("bounds must be a pair, (lower, upper), each a number or one a column.")
 
-    def side(name: str, value: Any, default: float) -> AnyArray:
-        array = as_numbers(f"The {name} of bounds", default if value is None else value)
+
+def _two_by_two(bounds: Any) -> Sides:
+    """Two sides for two columns look just like a pair for each."""
+    sides, pairs = _sides(*bounds, 2), _pairs(bounds)
+    has_tuples, known = any(isinstance(item, tuple) for item in bounds), is_concrete(sides)
+    # Equal lists, read as sides, would leave nothing to fit.
+    repeats = known and isinstance(next(iter(bounds)), list) and np.array_equal(*sides)
+    if isinstance(bounds, tuple) and not has_tuples and not repeats:
+        return sides
+    if known:
+        if not _leave_room(*sides).all() or np.array_equal(sides, pairs):
+            return pairs
+        if not _leave_room(*pairs).all():
+            # In a list of tuples that is a slip, which the other reading would hide.
+            return pairs if isinstance(bounds, list) and has_tuples else sides
+    raise ValueError(
+        "X has two columns, so bounds may be (lower, upper) or a pair for each column. Say which "
+        "with a tuple of two arrays: (np.array([lower_0, lower_1]), np.array([upper_0, upper_1]))."
+    )
+
+
+def _pairs(bounds: Any) -> Sides:
+    lower, upper = zip(*bounds, strict=True)
+    return _sides(lower, upper, len(lower))
+
+
+def _sides(lower: Any, upper: Any, n_columns: int) -> Sides:
+    def side(name: str, value: Any, free: float) -> AnyArray:
+        if (series := as_series(value)) is not None:
+            value = series.to_list()
+        elif isinstance(value, np.ndarray) and value.dtype == object:
+            value = value.tolist()
+        if isinstance(value, list | tuple):
+            value = [free if limit is None else limit for limit in value]
+        array = as_numbers(f"The {name} of bounds", free if value is None else value)
         if array.shape not in ((), (n_columns,)):
             raise ValueError(
                 f"The {name} of bounds has shape {array.shape}, but X has {n_columns} columns. "
@@ -25,12 +78,8 @@ def as_bounds(bounds: Any, n_columns: int) -> tuple[AnyArray, AnyArray]:
             )
         return namespace(array).broadcast_to(array, (n_columns,))
 
-    lower, upper = bounds
-    lower, upper = side("lower", lower, -np.inf), side("upper", upper, np.inf)
-    valid = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
-    if is_concrete(valid) and (bad := first(~valid)) is not None:
-        raise ValueError(
-            f"bounds leave column {bad[0]} no value: lower is {lower[bad]} and upper is "
-            f"{upper[bad]}. Give lower <= upper, with -inf or inf for no bound."
-        )
-    return nan_unless(valid, lower), upper
+    return side("lower", lower, -np.inf), side("upper", upper, np.inf)
+
+
+def _leave_room(lower: AnyArray, upper: AnyArray) -> AnyArray:
+    return (lower <= upper) & (lower < np.inf) & (upper > -np.inf)

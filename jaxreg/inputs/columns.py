@@ -1,8 +1,6 @@
 """Turn a data frame or a series into numbers, or name the column that holds something else."""
 
 import numbers
-import re
-from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -10,10 +8,16 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxreg.inputs.frames import listed
+from jaxreg.inputs.remedies import (
+    LOOKED_AT,
+    NUMERAL,
+    are_mostly_numerals,
+    for_missing,
+    for_stray,
+    is_date,
+)
 
-MISSING_REMEDY = "Drop the rows with missing or infinite values, or fill those values in."
 MAX_SPELLED_OUT = 60  # Names in a line of code that a message offers.
-NUMERAL = re.compile(r"\s*[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?\s*")
 
 
 def is_real(kind: type) -> bool:
@@ -45,8 +49,7 @@ def series_numbers(name: str, series: nw.Series[Any]) -> np.ndarray:
     check_present(name, series)
     if not _is_plain(series.dtype) and (stray := _first_stray(series, categories=False)):
         row, value = stray
-        remedy = "Encode text, categories and dates as numbers"
-        remedy += ", or for classes pass loss='logistic' or 'multinomial'." if name == "y" else "."
+        remedy = for_stray(name, value, _first_cells(series))
         raise TypeError(
             f"{name} has {value!r} at row {row}{_of(series)}, which is not a real number. {remedy}"
         )
@@ -59,7 +62,7 @@ def check_present(name: str, series: nw.Series[Any]) -> None:
     if missing.any():
         raise ValueError(
             f"{name} has a missing value at row {missing.argmax()}{_of(series)}, and "
-            f"{missing.sum()} in all. {MISSING_REMEDY}"
+            f"{missing.sum()} in all. {for_missing(name)}"
         )
 
 
@@ -99,21 +102,21 @@ def _describe_strays(
 ) -> str:
     column, (row, value) = next(iter(strays.items()))
     schema = frame.schema
+    categories = [c for c in strays if schema[c] in (nw.Categorical, nw.Enum)]
+    dates = [c for c, (_, found) in strays.items() if c not in categories and is_date(found)]
     labels = [
         c
         for c, (_, found) in strays.items()
-        if isinstance(found, str | bytes) or schema[c] in (nw.Categorical, nw.Enum)
-    ]
-    dates = [
-        c
-        for c, (_, found) in strays.items()
-        if isinstance(found, date | time | timedelta) and schema[c] not in (nw.Categorical, nw.Enum)
+        if c in categories or (isinstance(found, str | bytes) and c not in dates)
     ]
     what = "a category" if schema[column] in (nw.Categorical, nw.Enum) else "not a real number"
     parts = [f"{name} has {value!r}{_locate(row, column, frame.columns)}, which is {what}."]
     if len(strays) > 1:
         parts.append(f"In all, {len(strays)} columns are not numeric: {listed(list(strays))}.")
-    if labels and name == "y":
+    if labels and name != "X" and (name != "y" or _is_mostly_numerals(frame.get_column(labels[0]))):
+        cells = _first_cells(frame.get_column(labels[0]))
+        parts.append(for_stray(name, strays[labels[0]][1], cells))
+    elif labels and name == "y":
         parts.append("For classes, pass one column, with loss='logistic' or 'multinomial'.")
     elif labels:
         parts += _label_remedies(name, frame, labels, given)
@@ -143,7 +146,7 @@ def _label_remedies(
     if keys:
         remedies.append(f"Each row has its own value of {listed(keys)}: drop such identifiers.")
     to_encode = [c for c in labels if c not in keys + numerals]
-    if frame.implementation.is_pandas_like():
+    if frame.implementation.is_pandas_like() and hasattr(given, "columns"):
         own_label = dict(zip(frame.columns, given.columns, strict=True))
         to_encode = [own_label[c] for c in to_encode]
     if to_encode:
@@ -161,12 +164,12 @@ def _label_remedies(
 
 
 def _is_mostly_numerals(series: nw.Series[Any]) -> bool:
-    """As a column is when one cell of a file says "n/a", or its numbers have commas."""
-    if series.dtype in (nw.Categorical, nw.Enum):
-        return False
-    cells = series.drop_nulls().head(100).to_list()
-    numerals = sum(bool(NUMERAL.fullmatch(str(cell))) for cell in cells)
-    return 2 * numerals > len(cells)
+    is_category = series.dtype in (nw.Categorical, nw.Enum)
+    return not is_category and are_mostly_numerals(_first_cells(series))
+
+
+def _first_cells(series: nw.Series[Any]) -> list[Any]:
+    return series.drop_nulls().head(LOOKED_AT).to_list()
 
 
 def _check_complete(name: str, array: np.ndarray, names: list[str]) -> None:
@@ -179,7 +182,7 @@ def _check_complete(name: str, array: np.ndarray, names: list[str]) -> None:
     raise ValueError(
         f"{name} must be finite, but has {found}{_locate(row, names[place], names)}. "
         f"In all, that affects {bad.any(1).sum()} of {len(array)} rows, in {listed(affected)}. "
-        + MISSING_REMEDY
+        + for_missing(name)
     )
 
 

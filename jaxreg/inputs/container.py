@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh
 
+from jaxreg._forks import check_not_forked
 from jaxreg._jax import is_tracing, to_host
+from jaxreg._settings import lenient
 from jaxreg.inputs.sharding import Layout, put, row_axes
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ class Container:
     @classmethod
     def of(cls, X: object) -> Self:
         """Must be called before `scope` is entered, as it reads the user's own x64 flag."""
+        check_not_forked()
         traced, default = is_tracing(), np.dtype(jnp.result_type(float))
         working = default if traced else np.dtype(np.float64)
         if not isinstance(X, jax.Array):
@@ -43,8 +46,8 @@ class Container:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Float64 and no mesh, for this thread. Under a trace that is unsafe, so nothing is set."""
-        with ExitStack() as stack:
+        """No strict settings for this thread, and unless it is tracing, float64 and no mesh."""
+        with lenient(), ExitStack() as stack:
             if not self.traced:
                 stack.enter_context(jax.enable_x64(True))
                 if not get_abstract_mesh().empty:

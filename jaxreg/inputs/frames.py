@@ -1,12 +1,17 @@
 """Read the names and labels of data frames and series, of any library that narwhals knows."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Number
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
-import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from narwhals.dependencies import (
+    get_pandas,
+    get_pyarrow,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+)
 
 SHOWN_NAMES = 5
 
@@ -24,6 +29,8 @@ class Names(tuple[str, ...]):
 
 def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
     """`value` with distinct names that are all text, or None if it is no data frame."""
+    if name == "X" and _are_rows(value, is_pandas_like_series):
+        value = get_pandas().DataFrame(list(value))  # Lines the rows up by their labels.
     if is_pandas_like_dataframe(value):
         names = [str(label) for label in value.columns]
         if repeated := [label for label, count in Counter(names).items() if count > 1]:
@@ -38,7 +45,13 @@ def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def _are_rows(value: Any, is_row: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(map(is_row, value))
+
+
 def as_series(value: Any) -> nw.Series[Any] | None:
+    if (pyarrow := get_pyarrow()) is not None and isinstance(value, pyarrow.Array):
+        value = pyarrow.chunked_array([value])
     series = nw.from_native(value, series_only=True, pass_through=True)
     return series if isinstance(series, nw.Series) else None
 
@@ -49,11 +62,19 @@ def column_names(X: Any) -> tuple[str, ...] | None:
 
 
 def select_columns(X: Any, names: tuple[str, ...] | None) -> Any:
-    """A frame's columns of these names, in their order. Anything else is taken by position."""
-    frame = None if names is None else as_frame("X", X)
-    if frame is None or names is None or tuple(frame.columns) == names:
+    """The columns of these names, in their order. Those without names are taken by position."""
+    if names is None:
         return X
-    places = {name: place for place, name in enumerate(frame.columns)}
+    if _are_rows(X, lambda row: isinstance(row, tuple) and hasattr(row, "_fields")):
+        places = {kind: _places(kind._fields, names) for kind in set(map(type, X))}
+        return [[row[place] for place in places[type(row)]] for row in X]
+    if (frame := as_frame("X", X)) is None or tuple(frame.columns) == names:
+        return X
+    return frame[:, _places(frame.columns, names)].to_native()
+
+
+def _places(given: Sequence[str], names: tuple[str, ...]) -> list[int]:
+    places = {name: place for place, name in enumerate(given)}
     if missing := [name for name in names if name not in places]:
         known = set(names)
         others = [name for name in places if name not in known]
@@ -64,7 +85,26 @@ def select_columns(X: Any, names: tuple[str, ...] | None) -> Any:
             + "Encode, add or rename them. The indicator of a category that these rows lack is all "
             "zeros. To match columns by position instead, pass X.to_numpy()."
         )
-    return frame[:, [places[name] for name in names]].to_native()
+    return [places[name] for name in names]
+
+
+def by_output(name: str, value: Any, labels: Sequence[Any] | None) -> Any:
+    """A frame with a column for each class or target, in the order of their `labels`.
+
+    One whose names are none of the labels says nothing about them, and is taken by position.
+    """
+    frame = None if labels is None else as_frame(name, value)
+    if frame is None or labels is None or len(frame.columns) != len(labels):
+        return value
+    given, wanted = frame.columns, [str(label) for label in labels]
+    if set(given) == set(wanted):
+        return frame[:, [given.index(label) for label in wanted]].to_native()
+    if set(given) & set(wanted) and given != [str(place) for place in range(len(given))]:
+        raise ValueError(
+            f"{name} has the columns {listed(given)}, but the classes or targets are "
+            f"{listed(wanted)}. Rename them, or pass {name}.to_numpy() to match them by position."
+        )
+    return value
 
 
 def check_rows_agree(X: Any, **by_row: Any) -> None:
@@ -84,10 +124,15 @@ def check_rows_agree(X: Any, **by_row: Any) -> None:
         for other, earlier in indexes[:place]:
             if (row := _first_conflict(earlier, index)) is not None:
                 here, there = (labels[row : row + 1].tolist()[0] for labels in (earlier, index))
+                by_label = (
+                    f"Pass {name}.loc[{other}.index] to pair rows by label, or"
+                    if index.is_unique and set(earlier.tolist()) <= set(index.tolist())
+                    else "Their labels do not match one to one. Take the same rows of both, or pass"
+                )
                 raise ValueError(
                     f"{other} and {name} have different indexes: row {row} is {here!r} in {other} "
-                    f"and {there!r} in {name}. Pass {name}.loc[{other}.index] to pair rows by "
-                    f"label, or {name}.to_numpy() to pair them by position."
+                    f"and {there!r} in {name}. {by_label} {name}.to_numpy() to pair them by "
+                    "position."
                 )
 
 
@@ -96,10 +141,19 @@ def _first_conflict(first: Any, second: Any) -> int | None:
     if len(first) != len(second) or first.equals(second):
         return None
     ours, theirs, plain = first.tolist(), second.tolist(), list(range(len(first)))
-    # An index of 0, 1, ... only counts rows, unless the other holds those numbers in another order.
-    if plain in (ours, theirs) and set(ours) != set(theirs):
+    # An index of 0, 1, ... only counts rows, unless all the other's labels are among its numbers.
+    if plain in (ours, theirs) and len({*ours, *theirs}) > len(plain):
+        return None
+    if _counts_for(ours, theirs) or _counts_for(theirs, ours):
         return None
     return next((row for row in plain if not _same(ours[row], theirs[row])), None)
+
+
+def _counts_for(numbers: list[Any], labels: list[Any]) -> bool:
+    """What a fold leaves of 0, 1, ... still only counts rows, beside names or dates."""
+    if set(map(type, numbers)) != {int} or any(isinstance(label, Number) for label in labels):
+        return False
+    return numbers == sorted(set(numbers)) and set(map(str, numbers)).isdisjoint(labels)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -109,24 +163,67 @@ def _same(first: Any, second: Any) -> bool:
 
 def check_column_options(names: tuple[str, ...] | None, penalty: Any, bounds: Any) -> None:
     """Values for each column go by position, so a series must not label them otherwise."""
-    penalties = penalty if isinstance(penalty, list | tuple) else [penalty]
-    by_column: list[tuple[str, Any]] = [
-        (f"The penalty's {field}", getattr(each, field, None))
-        for each in penalties
-        for field in ("factor", "groups")
-    ]
-    by_column += [("bounds", side) for side in bounds] if isinstance(bounds, list | tuple) else []
+    by_column: list[tuple[str, Any]] = []
+    for each in penalty if isinstance(penalty, list | tuple) else [penalty]:
+        field = "groups" if hasattr(each, "groups") else "factor"  # A group's factor goes by name.
+        by_column.append((f"The penalty's {field}", getattr(each, field, None)))
+    if isinstance(bounds, list | tuple) and len(bounds) == 2:
+        by_column += [("bounds", side) for side in bounds]
+    owner = "X"
     for name, value in by_column:
-        if names is None or not is_pandas_like_series(value) or len(value) != len(names):
-            continue
-        labels = tuple(str(label) for label in value.index)
-        counts_only = np.array_equal(value.index, range(len(names))) and set(labels) != set(names)
-        if labels != names and not counts_only:
-            place = next(j for j, label in enumerate(labels) if label != names[j])
-            raise ValueError(
-                f"{name} has the label {labels[place]!r} where X has the column {names[place]!r}. "
-                "Put it in the order of X with .loc[X.columns], or pass its .to_numpy()."
-            )
+        check_order(name, value, names, owner)
+        if names is None and is_pandas_like_series(value) and not _only_counts(value.index):
+            # `X` has no names, but these must still agree with one another.
+            names, owner = tuple(map(str, value.index)), name.replace("The", "the")
+
+
+def check_order(name: str, value: Any, names: Sequence[str] | None, owner: str = "X") -> None:
+    """`value` has an entry for each of the columns of `owner`, which has these `names`."""
+    if names is None or not is_pandas_like_series(value) or len(value) != len(names):
+        return
+    labels = [str(label) for label in value.index]
+    if labels == list(names) or (_only_counts(value.index) and set(labels) != set(names)):
+        return
+    place = next(j for j, label in enumerate(labels) if label != names[j])
+    if set(labels) != set(names):
+        remedy = f"Give it the names that {owner} has"
+    elif owner in ("X", "y"):
+        remedy = f"Put it in the order of {owner} with .loc[{owner}.columns]"
+    else:
+        remedy = "Put both in the order of the columns of X"
+    raise ValueError(
+        f"{name} has the label {labels[place]!r} where {owner} has the column {names[place]!r}. "
+        f"{remedy}, or pass its .to_numpy()."
+    )
+
+
+def _only_counts(index: Any) -> bool:
+    return index.tolist() == list(range(len(index)))
+
+
+def label_order(y: Any) -> list[Any] | None:
+    """The labels of an ordered categorical or an enum, first to last. None for other kinds."""
+    if (frame := as_frame("y", y)) is None:
+        return _order_of(y)
+    orders = [_order_of(frame.get_column(name).to_native()) for name in frame.columns]
+    if any(order != orders[0] for order in orders):
+        raise ValueError(
+            "The columns of y put their labels in different orders, but one fit has one list of "
+            "classes. Give them the same ordered type, or fit each on its own."
+        )
+    return orders[0] if orders else None
+
+
+def _order_of(column: Any) -> list[Any] | None:
+    kind: Any = getattr(column, "dtype", None)
+    if getattr(kind, "ordered", False):  # Of pandas: a series, an index or a bare Categorical.
+        return kind.categories.tolist()
+    if (series := as_series(column)) is None:
+        return None
+    if isinstance(series.dtype, nw.Enum):
+        return list(series.dtype.categories)
+    arrow = getattr(kind, "pyarrow_dtype", None) or getattr(series.to_native(), "type", None)
+    return series.cat.get_categories().to_list() if getattr(arrow, "ordered", False) else None
 
 
 def column_label(place: int, names: Sequence[str] | None) -> str:

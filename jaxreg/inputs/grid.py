@@ -8,6 +8,11 @@ import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete
 from jaxreg.inputs.arrays import as_real, first, nan_unless
+from jaxreg.inputs.placement import check_fits_in_memory
+
+# Of the smallest fit: its padded coefficients and its other fields, in each of their copies.
+LEAST_NUMBERS_PER_FIT = 72
+MAX_COUNT = 10**6  # Neighbours in a grid of this size already differ by about `tol`.
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ def many_alphas(alphas: Any, ratio: Any) -> Grid:
             raise ValueError(
                 f"alphas is {alphas}. Give a count of at least 1, or an array of them."
             )
+        check_count("alphas", int(alphas))
         return Grid(int(alphas), ratio=None if ratio is None else _as_ratio(ratio))
     values = as_alphas("alphas", alphas)
     if values.ndim != 1 or not values.size:
@@ -47,7 +53,18 @@ def many_alphas(alphas: Any, ratio: Any) -> Grid:
         )
     if ratio is not None:
         raise ValueError("alpha_ratio shapes a default grid. Drop it, or give alphas as a count.")
+    check_fits_in_memory("the fits", LEAST_NUMBERS_PER_FIT * len(values), "alphas")
     return Grid(len(values), values)
+
+
+def check_count(name: str, count: int) -> None:
+    """Before a grid of that many values is made."""
+    check_fits_in_memory("the fits", LEAST_NUMBERS_PER_FIT * int(count), name)
+    if count > MAX_COUNT:
+        raise ValueError(
+            f"{name} is {count:,}, a grid so fine that its fits could not be told apart. "
+            f"Ask for fewer {name}, such as 100."
+        )
 
 
 def _as_ratio(given: Any) -> AnyArray:

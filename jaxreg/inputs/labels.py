@@ -7,34 +7,42 @@ from typing import Any
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
-from jaxreg.inputs.arrays import MISSING_REMEDY, as_floats, first, locate, nan_unless
+from jaxreg.inputs.arrays import as_floats, first, locate, nan_unless
+from jaxreg.inputs.columns import is_real
+from jaxreg.inputs.placement import check_memory
+from jaxreg.inputs.remedies import is_interval
 
 Classes = tuple[Hashable, ...]
+Order = list[Any] | None  # Of labels that carry one. Others are sorted.
 SHOWN_CLASSES = 5
 SHARES_TOLERANCE = 1e-4
+FEW_ROWS = 20  # Up to here, a class for each row may be meant.
+LEAST_TABLES = 4  # Of rows by classes, in a single fit: eta, probabilities, slopes and a step.
 
 
-def encode(y: AnyArray, live: AnyArray, classes: Classes | None) -> tuple[AnyArray, Classes | None]:
-    """`y` as floats and its classes, negative first. Proportions stay, and have no classes.
+def encode(
+    y: AnyArray, live: AnyArray, classes: Classes | None, order: Order = None
+) -> tuple[AnyArray, Classes | None]:
+    """`y` as floats and its classes, the event last. Proportions stay, and have no classes.
 
     Only `live` rows are judged. `classes` are those of an earlier fit.
     """
     if not is_concrete(y):
         return _encode_traced(y.astype(float), classes), classes
-    y = _without_missing(np.asarray(y))
+    y = as_labels(np.asarray(y))
     live = np.broadcast_to(live if is_concrete(live) else True, y.shape)
-    if classes in (None, (0, 1)) and _are_proportions(y[live]):
+    if order is None and classes in (None, (0, 1)) and _are_proportions(y[live]):
         return y, None
-    classes = classes or _two_classes(y[live])
-    negative, positive = (y == label for label in classes)
+    classes = classes or _two_classes(y[live], order)
+    negative, positive = (y == np.array(label) for label in classes)
     _check_known(y, live & ~negative & ~positive, classes)
     return positive.astype(np.float64), classes
 
 
 def encode_many(
-    y: AnyArray, live: AnyArray, classes: Classes | None
+    y: AnyArray, live: AnyArray, classes: Classes | None, order: Order = None
 ) -> tuple[AnyArray, Classes | None]:
-    """Each row's place among the sorted classes. Rows of shares stay, and have no classes."""
+    """Each row's place among the classes. Rows of shares stay, and have no classes."""
     if y.ndim == 2 and y.shape[1] > 1:
         return _as_shares(as_floats("y", y), live), None
     if not is_concrete(y):
@@ -42,9 +50,9 @@ def encode_many(
             "y is traced, so its classes cannot be listed. Close over y as a NumPy array, or pass "
             "jax.nn.one_hot(y, n_classes)."
         )
-    y = _without_missing(np.asarray(y).ravel())
+    y = as_labels(np.asarray(y).ravel())
     live = np.broadcast_to(live.ravel() if is_concrete(live) else True, y.shape)
-    classes = classes or _many_classes(y[live])
+    classes = classes or _many_classes(y[live], order)
     place_of = {label: place for place, label in enumerate(classes)}
     places = np.array([place_of.get(label, -1) for label in y.tolist()], np.float64)
     _check_known(y, live & (places < 0), classes)
@@ -63,23 +71,43 @@ def _as_shares(y: AnyArray, live: AnyArray) -> AnyArray:
     return nan_unless(valid, y) / namespace(total, live).where(live, total, 1)
 
 
-def _many_classes(labels: np.ndarray) -> Classes:
-    found = _sorted_labels(labels)
+def _many_classes(labels: np.ndarray, order: Order) -> Classes:
+    found = _distinct(labels, order)
     if len(found) < 2:
         raise ValueError(f"y has only one class, {found[0]!r}. Include rows of two or more.")
-    if labels.dtype.kind == "f" and np.any(labels % 1) and 2 * len(found) > max(len(labels), 20):
+    counted = f"y has {len(found)} distinct values in {len(labels)} rows"
+    if _looks_continuous(labels, found):
         raise ValueError(
-            f"y has {len(found)} distinct values in {len(labels)} rows, so it looks continuous, "
-            "but the multinomial loss takes labels. Use loss='squared', or turn y into text."
+            f"{counted}, so it looks continuous, but the multinomial loss takes labels. "
+            "Use loss='squared', or cut y into a few classes."
         )
+    if len(labels) > FEW_ROWS and 2 * len(found) > len(labels):
+        raise ValueError(
+            f"{counted}, so it looks like identifiers or measurements. Pass the column of classes, "
+            "or for numbers use loss='squared'. If most classes do have a single row, give y a "
+            "column of 0 and 1 for each."
+        )
+    check_memory(
+        f"y has {len(found):,} classes in {len(labels):,} rows, so a fit needs",
+        LEAST_TABLES * len(found) * len(labels),
+        "Merge the rare classes, or fit fewer rows.",
+    )
     return tuple(found)
 
 
-def _sorted_labels(labels: np.ndarray) -> list[Any]:
+def _looks_continuous(labels: np.ndarray, found: list[Any]) -> bool:
+    is_fractional = labels.dtype.kind == "f" and bool(np.any(labels % 1))
+    return is_fractional and 2 * len(found) > max(len(labels), FEW_ROWS)
+
+
+def _distinct(labels: np.ndarray, order: Order) -> list[Any]:
+    if order is not None:
+        present = set(labels.tolist())
+        return [label for label in order if label in present]
     try:
         return np.unique(labels).tolist()
     except TypeError as error:
-        raise TypeError("y mixes text and numbers. Give all its labels one type.") from error
+        raise TypeError("y mixes kinds of label. Give all its labels one type.") from error
 
 
 def _check_known(y: np.ndarray, unknown: np.ndarray, classes: Classes) -> None:
@@ -90,41 +118,46 @@ def _check_known(y: np.ndarray, unknown: np.ndarray, classes: Classes) -> None:
         )
 
 
-def _without_missing(y: np.ndarray) -> np.ndarray:
-    """`y` once no label is missing, with numbers that were held as objects in a numeric dtype."""
-    if y.dtype.kind == "O":
-        if (bad := first(~np.vectorize(_is_label, [bool])(y))) is not None:
-            raise ValueError(
-                f"y has {y[bad]!r}{locate(bad)}, which is not a label. {MISSING_REMEDY}"
+def as_labels(y: np.ndarray) -> np.ndarray:
+    """From `as_array`. Numbers that were held as objects get a numeric dtype."""
+    if y.dtype.kind in "OmM":
+        valid = np.reshape([_is_label(label) for label in y.flat], y.shape)
+        if (bad := first(~valid)) is not None:
+            raise TypeError(
+                f"y has {y[bad]!r}{locate(bad)}, which is not a label. Labels are text, numbers, "
+                "booleans or intervals: turn these into text, as with y.astype(str)."
             )
-        if not any(isinstance(label, str | bytes) for label in y.flat):
-            y = np.array(y.tolist())
+        is_number = {is_real(kind) for kind in set(map(type, y.flat))}
+        if len(is_number) > 1:
+            raise TypeError("y mixes text and numbers. Give all its labels one type.")
+        y = np.array(y.tolist()) if True in is_number else y
     return y if y.dtype.kind in "biuSUTO" else as_floats("y", y)
 
 
 def _is_label(value: Any) -> bool:
-    if isinstance(value, numbers.Real):
-        return bool(np.isfinite(float(value)))
-    return isinstance(value, str | bytes | np.bool_)
+    return isinstance(value, str | bytes) or is_real(type(value)) or is_interval(value)
 
 
 def _are_proportions(y: np.ndarray) -> bool:
     return y.dtype.kind == "f" and bool(np.all((y >= 0) & (y <= 1)) and np.any(y % 1 != 0))
 
 
-def _two_classes(labels: np.ndarray) -> Classes:
-    found = _sorted_labels(labels)
+def _two_classes(labels: np.ndarray, order: Order) -> Classes:
+    found = order if order is not None and len(order) == 2 else _distinct(labels, order)
     if len(found) > 2:
         shown = ", ".join(map(repr, found[:SHOWN_CLASSES])) + ", ..." * (len(found) > SHOWN_CLASSES)
+        remedy = "Give two classes or proportions in [0, 1], or pass loss='multinomial'."
+        if 2 * len(found) > max(len(labels), FEW_ROWS):
+            remedy = "Give two classes or proportions in [0, 1]; for numbers use loss='squared'."
         raise ValueError(
             f"y has {len(found)} distinct labels ({shown}), outside the domain of the logistic "
-            "loss. Give two classes or proportions in [0, 1], or pass loss='multinomial'."
+            f"loss. {remedy}"
         )
     if len(found) == 2:
         return tuple(found)
     # One class still has an objective and, without an intercept, a minimum.
     only = found[0]
-    if only not in (-1, 0, 1):
+    if order is not None or only not in (-1, 0, 1):
         raise ValueError(
             f"y has only one class, {only!r}, so the other is unknown. Include rows of both."
         )
@@ -135,7 +168,7 @@ def _encode_traced(y: AnyArray, classes: Classes | None) -> AnyArray:
     """Traced labels cannot be listed, so without known classes they must be 0/1 or -1/1."""
     if classes in (None, (0, 1)):
         return namespace(y).where(y == -1, 0, y)
-    if any(isinstance(label, str | bytes) for label in classes):
+    if not all(isinstance(label, numbers.Real) for label in classes):
         raise TypeError(
             f"y is traced, so it cannot hold the labels {classes}. Close over y as a NumPy array."
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import hardware
+from jaxreg import _limits
 from jaxreg._jax import AnyArray
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.padding import pad
@@ -45,8 +45,8 @@ def check_fits_in_memory(what: str, n_numbers: int, fewer: str) -> None:
 
 
 def check_memory(cause: str, n_numbers: int, remedy: str) -> None:
-    if (size := 8 * n_numbers) > (memory := hardware.host_memory()):
+    if (size := 8 * n_numbers) > (left := _limits.memory_left()):
         raise ValueError(
-            f"{cause} {size / 1e9:,.1f} GB of memory, and this machine has {memory / 1e9:,.1f} GB. "
-            + remedy
+            f"{cause} {size / 1e9:,.1f} GB of memory, and this process has {left / 1e9:,.1f} GB "
+            f"left. {remedy}"
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
 from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
+from jaxreg.inputs.frames import label_order
 from jaxreg.inputs.labels import Classes, encode, encode_many
 from jaxreg.losses import Loss
 
@@ -26,9 +27,10 @@ def response(
         )
     live = (weight > 0)[:, None] if given.ndim == 2 else weight > 0
     if loss._traits.two_class:
-        values, classes = encode(given, live, classes)
+        values, classes = encode(given, live, classes, None if classes else label_order(y))
     elif loss._traits.many_classes:
-        values, classes = encode_many(given, live, classes)
+        order = None if classes or given.size > n_rows else label_order(y)
+        values, classes = encode_many(given, live, classes, order)
         live = live if values.ndim == 2 else weight > 0
     else:
         values = as_floats("y", y)

@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 import jax
 import numpy as np
 from jax import Array
+from jax.custom_batching import custom_vmap
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import (
     AxisType,
@@ -21,6 +22,7 @@ from jax.sharding import (
 )
 
 from jaxreg._jax import F, is_concrete, is_tracing, to_host
+from jaxreg._settings import lenient
 
 
 def row_axes(X: object) -> tuple[str, ...]:
@@ -34,16 +36,30 @@ def row_axes(X: object) -> tuple[str, ...]:
     if not is_concrete(X):
         # A trace does not tell how an array lies on the mesh, so its rows are split over all of it.
         # Under `vmap`, it is more likely the data sets that are spread.
-        spread = mesh.are_all_axes_auto and not hasattr(X, "batch_dim")
+        spread = mesh.are_all_axes_auto and mesh.size > 1 and not _is_batched(X)
         split = mesh.axis_names if spread and len(X) % mesh.size == 0 else None
     axes = () if split is None else (split,) if isinstance(split, str) else tuple(split)
     return axes if prod(mesh.shape[axis] for axis in axes) > 1 else ()
 
 
+def _is_batched(X: Array) -> bool:
+    """Whether `vmap` maps over it, which shows in that `vmap` asks for a rule."""
+    asked, probe = [], custom_vmap(lambda values: values)
+
+    @probe.def_vmap
+    def _(size: int, batched: Sequence[bool], values: Array) -> tuple[Array, bool]:
+        asked.append(size)
+        return values, batched[0]
+
+    probe(jax.lax.stop_gradient(X))
+    return bool(asked)
+
+
 def on_any_mesh(function: F) -> F:
-    """Let a public function be traced on a mesh of explicit axes, by leaving them to XLA."""
+    """Let a public function run under strict settings, and be traced on explicit mesh axes."""
 
     @wraps(function)
+    @lenient()
     def call(*args: Any, **kwargs: Any) -> Any:
         if not is_tracing():
             return function(*args, **kwargs)
@@ -59,7 +75,7 @@ def on_any_mesh(function: F) -> F:
             args, kwargs = structure.unflatten(given)
             return function(*args, **kwargs)
 
-        with use_abstract_mesh(mesh):
+        with use_abstract_mesh(mesh):  # The axes are left to XLA.
             return auto_axes(of_traced, out_sharding=PartitionSpec())(traced)
 
     return cast(F, call)

@@ -4,8 +4,7 @@ try:
     import sklearn  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "jaxreg.linear_model needs scikit-learn. Install the `sklearn` extra: "
-        "pip install 'jaxreg[sklearn]'."
+        "jaxreg.linear_model needs scikit-learn. Install it: pip install scikit-learn"
     ) from error
 
 from jaxreg.linear_model._elastic_net_cv import ElasticNetCV, LassoCV

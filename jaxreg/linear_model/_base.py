@@ -1,24 +1,24 @@
-"""What the estimators share: their parameters, their input, and the terms they give jaxreg."""
+"""What the estimators share: their parameters, their predictions, and the terms they give jaxreg."""
 
-import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import sklearn.exceptions
 from scipy import sparse
-from sklearn import get_config
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model._base import LinearModel
 from sklearn.utils import Tags
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.validation import check_is_fitted
 
 from jaxreg import reporting
-from jaxreg.inputs.arrays import row_weights
+from jaxreg._forks import check_not_forked
+from jaxreg._settings import lenient
 from jaxreg.inputs.request import DEFAULT_MAX_ITER
+from jaxreg.linear_model._data import new_rows, scored_response
 from jaxreg.results import Fit
 
 T = TypeVar("T")
@@ -46,6 +46,7 @@ class Estimator(BaseEstimator):
         r" (MCP and SCAD|With gamma)[^.]*\.": "",
     }
     _warns_of_grid: ClassVar[bool] = False
+    _choices: ClassVar[dict[str, set[str]]] = {}  # For parameters that are given as text.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -65,40 +66,20 @@ def fitting(estimator: Estimator) -> Iterator[None]:
             message = re.sub(pattern, own, message)
         return ConvergenceWarning(message)
 
+    check_not_forked()
     estimator._validate_params()
+    for name, choices in estimator._choices.items():
+        if isinstance(value := getattr(estimator, name), str) and value not in choices:
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} is {value!r}. "
+                f"Choose from {', '.join(map(repr, sorted(choices)))}."
+            )
     token = reporting.rewrite.set(rewritten)
     try:
-        yield
+        with lenient():
+            yield
     finally:
         reporting.rewrite.reset(token)
-
-
-def training_data(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, **checks: Any
-) -> tuple[Any, np.ndarray, np.ndarray]:
-    """`X` of floats, dense or CSR, `y`, and float64 weights in the user's own scale."""
-    floats = [np.float64, np.float32]
-    X, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=floats, **checks)
-    y = dense("y", y)
-    y = y.astype(np.float64) if checks.get("y_numeric") else y
-    weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
-    row_weights(weight, len(y))  # Refuses negative ones before their sum is relied on.
-    return X, y, weight
-
-
-def dense(name: str, array: Any) -> np.ndarray:
-    """For the few steps that have no sparse form. A one-hot encoder's output is seldom large."""
-    if not sparse.issparse(array):
-        return array
-    size, limit = 8 * math.prod(array.shape) / 2**20, get_config()["working_memory"]
-    if size > limit:
-        raise ValueError(
-            f"{name} is sparse, but this model needs a dense copy, of {size:,.0f} MiB. "
-            f"If there is room for twice that, pass {name}.toarray() or raise the limit of "
-            f"{limit:,} MiB with sklearn.set_config(working_memory=...). Otherwise give "
-            "the model a penalty and any cv a count of folds, as in Ridge, RidgeCV(cv=5) or Lasso."
-        )
-    return array.toarray()
 
 
 def keywords(estimator: Any, **others: Any) -> dict[str, Any]:
@@ -120,11 +101,39 @@ def warm_start(estimator: Any, coef_shape: tuple[int, ...]) -> Fit | None:
     return last if estimator.warm_start and last and last.coef.shape == coef_shape else None
 
 
-class Regressor(RegressorMixin, LinearModel, Estimator):
-    """Inherits `predict` and `score`."""
+def linear_predictor(estimator: Any, X: Any) -> np.ndarray:
+    X = new_rows(estimator, X)
+    return safe_sparse_dot(X, estimator.coef_.T, dense_output=True) + estimator.intercept_
 
-    fit: Callable[..., Any]  # `LinearModel` declares one that returns nothing.
+
+class Sparsifiable:
+    """For the classes whose namesakes can store `coef_` as a sparse array."""
+
+    coef_: Any
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a CSR array, which is smaller if most of it is zero."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as a NumPy array again."""
+        check_is_fitted(self)
+        self.coef_ = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        return self
+
+
+class Regressor(RegressorMixin, Estimator):
     fit_intercept: bool
+
+    def predict(self, X: Any) -> np.ndarray:
+        """`X @ coef_.T + intercept_`."""
+        return linear_predictor(self, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared."""
+        return float(super().score(X, scored_response(self, X, y, sample_weight), sample_weight))
 
     def _keep(self, coef: np.ndarray, intercept: np.ndarray, dtype: np.dtype) -> None:
         """As in scikit-learn, a lone target loses its axis in `coef_`, but not in `intercept_`."""

@@ -9,10 +9,11 @@ from sklearn import linear_model as theirs
 
 from jaxreg import penalties
 from jaxreg.fitting import fit
-from jaxreg.inputs.grid import as_alphas, is_count
-from jaxreg.linear_model._base import fitting, keywords, parameters, training_data
+from jaxreg.inputs.grid import as_alphas, check_count, is_count
+from jaxreg.linear_model._base import fitting, keywords, parameters
+from jaxreg.linear_model._data import training_data
 from jaxreg.linear_model._least_squares import L1Regressor
-from jaxreg.linear_model._splitting import CrossValidated
+from jaxreg.linear_model._splitting import CrossValidated, check_metadata
 from jaxreg.selection.cross_validation import cross_validate
 
 LEAST_ALPHA = np.finfo(np.float64).resolution
@@ -41,10 +42,11 @@ class _AlongPath(CrossValidated, L1Regressor):
         """`y` is one target. With metadata routing, `params` go to the splitter."""
         with fitting(self):
             metadata = self._metadata("fit", sample_weight, params)
+            check_metadata(given := X, y, params)
             X, y, weight = training_data(self, X, y, sample_weight, y_numeric=True)
             ratios = as_l1_ratios("l1_ratio", getattr(self, "l1_ratio", 1.0))
             mixtures = [penalties.ElasticNet(ratio) for ratio in ratios]
-            grids, folds = self._grids(X, y, weight, ratios), self._pairs(X, y, metadata)
+            grids, folds = self._grids(X, y, weight, ratios), self._pairs(given, y, metadata)
             options = keywords(self, sample_weight=weight)
             sweeps = [
                 cross_validate(X, y, grid, folds=folds, penalty=penalty, **options)
@@ -70,6 +72,7 @@ class _AlongPath(CrossValidated, L1Regressor):
         if not is_count(self.alphas):
             given = as_alphas("alphas", self.alphas).reshape(-1)
             return np.tile(np.sort(given)[::-1], (len(ratios), 1))
+        check_count("alphas", self.alphas)
         if not ratios.all():
             raise ValueError(
                 "No alpha zeroes a fit with l1_ratio=0, so there is no default grid. "

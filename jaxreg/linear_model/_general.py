@@ -9,13 +9,14 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg import losses, penalties
 from jaxreg.fitting import fit
-from jaxreg.linear_model._base import Estimator, fitting, parameters, training_data
+from jaxreg.inputs import frames
+from jaxreg.linear_model._base import Estimator, fitting, parameters
+from jaxreg.linear_model._data import new_rows, scored_response, training_data
 from jaxreg.linear_model._logistic import log_probabilities
-from jaxreg.linear_model._splitting import CrossValidated
+from jaxreg.linear_model._splitting import CrossValidated, check_metadata
 from jaxreg.results import Fit
 from jaxreg.selection.cross_validation import cross_validate
 
@@ -44,14 +45,14 @@ class _AnyModel(Estimator):
         if is_classifier(self):
             places = self.predict_log_proba(X, offset).argmax(1)
             return self.classes_[places]
-        X = self._checked(X)
+        X = new_rows(self, X, offset=offset)
         return self._best.predict(X, offset)
 
     @available_if(is_classifier)
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """One score a class, or the log odds of the second of two."""
-        X = self._checked(X)
-        eta = self._best.linear_predictor(X, offset)
+        """One score a class, or the log odds of the second of two, as in `classes_`."""
+        X = new_rows(self, X, offset=offset)
+        eta = self._as_sorted(self._best.linear_predictor(X, offset).T).T
         return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
 
     @available_if(is_classifier)
@@ -67,6 +68,7 @@ class _AnyModel(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Accuracy, or for a regressor R squared."""
         measure = accuracy_score if is_classifier(self) else r2_score
+        y = scored_response(self, X, y, sample_weight, offset=offset)
         return float(measure(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
@@ -83,15 +85,13 @@ class _AnyModel(Estimator):
             tags.target_tags.positive_only = traits.domain[0] >= 0
         return tags
 
-    def _checked(self, X: Any) -> Any:
-        check_is_fitted(self, "coef_")
-        return validate_data(self, X, reset=False, accept_sparse="csr")
-
     def _call(
         self, X: Any, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, Any, dict[str, Any]]:
         """`X`, `y` and the keywords that the three functions share."""
-        labels = self.__sklearn_tags__().classifier_tags
+        frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
+        frames.check_column_options(frames.column_names(X), self.penalty, self.bounds)
+        labels, given = self.__sklearn_tags__().classifier_tags, y
         numeric = {"multi_output": not labels, "y_numeric": not labels}
         array, y, weight = training_data(self, X, y, sample_weight, **numeric)
         if labels:
@@ -104,6 +104,9 @@ class _AnyModel(Estimator):
                     "Only binary classification is supported by loss='logistic'. "
                     "Pass loss='multinomial'."
                 )
+            if frames.label_order(given) is not None:  # It decides what `offset` and `bounds` mean.
+                frame = frames.as_frame("y", given)
+                y = given if frame is None else frame[:, 0].to_native()
         shared = "loss", "fit_intercept", "standardize", "bounds", "solver", "tol", "max_iter"
         options = {name: getattr(self, name) for name in shared}
         own = {"penalty": _as_penalty(self.penalty), "sample_weight": weight, "offset": offset}
@@ -114,7 +117,19 @@ class _AnyModel(Estimator):
         self._best, self.n_iter_ = best, np.maximum(best.n_iter, 1)
         self.coef_, self.intercept_ = best.coef, np.asarray(best.intercept)[()]
         if is_classifier(self):
-            self.coef_, self.intercept_ = np.atleast_2d(best.coef), np.atleast_1d(best.intercept)
+            self.coef_ = np.atleast_2d(self._as_sorted(best.coef))
+            self.intercept_ = np.atleast_1d(self._as_sorted(best.intercept))
+
+    def _as_sorted(self, by_class: np.ndarray) -> np.ndarray:
+        """From the order of the labels to that of `classes_`.
+
+        scikit-learn's metrics sort the labels themselves, so any other would turn an AUC over.
+        """
+        assert self._best.classes is not None
+        places = [self._best.classes.index(label) for label in self.classes_.tolist()]
+        if self._best._outputs is None:
+            return by_class if places == [0, 1] else -by_class
+        return by_class[places]
 
 
 def _as_penalty(penalty: Any) -> Any:
@@ -175,8 +190,11 @@ class GeneralizedLinearModelCV(CrossValidated, _AnyModel):
         """With metadata routing, `params` go to the splitter."""
         with fitting(self):
             metadata = self._metadata("fit", sample_weight, params)
+            check_metadata(given := X, y, params)
             X, y, options = self._call(X, y, sample_weight, offset)
-            folds = self.cv if isinstance(self.cv, str) else self._pairs(X, y, metadata)
+            folds = self.cv
+            if not isinstance(folds, str):
+                folds = self._pairs(given, np.asarray(y), metadata)
             search = {"alpha_ratio": self.alpha_ratio, "folds": folds, "metric": self.metric}
             found = cross_validate(X, y, self.alphas, **search, **options)
         self.result_ = found

@@ -12,16 +12,9 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from jaxreg import penalties
 from jaxreg.fitting import fit
-from jaxreg.linear_model._base import (
-    TOL,
-    Regressor,
-    dense,
-    fitting,
-    keywords,
-    parameters,
-    training_data,
-    warm_start,
-)
+from jaxreg.inputs.frames import check_order
+from jaxreg.linear_model._base import TOL, Regressor, fitting, keywords, parameters, warm_start
+from jaxreg.linear_model._data import dense, training_data
 from jaxreg.results import Fit
 
 MANY_TARGETS = {"multi_output": True, "y_numeric": True}
@@ -109,6 +102,7 @@ class Ridge(MultiOutputMixin, Regressor):
         """`y` is `(rows,)` or `(rows, targets)`."""
         with fitting(self):
             X, y, weight = training_data(self, X, y, sample_weight, **MANY_TARGETS)
+            check_order("alpha", self.alpha, getattr(self, "_targets", None), "y")
             found = fit_ridge(X, y, self.alpha, weight, keywords(self))
         self._keep(found.coef, found.intercept, X.dtype)
         self.n_iter_ = np.maximum(found.n_iter, 1).reshape(-1)

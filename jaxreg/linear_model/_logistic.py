@@ -1,27 +1,27 @@
 """Logistic regression, for two classes or more, in scikit-learn's terms."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse, special
 from sklearn import linear_model as theirs
-from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, compute_class_weight
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 
 from jaxreg import penalties, reporting
 from jaxreg.fitting import fit_path
 from jaxreg.linear_model._base import (
     Estimator,
-    dense,
+    Sparsifiable,
     fitting,
     keywords,
+    linear_predictor,
     parameters,
-    training_data,
     warm_start,
 )
+from jaxreg.linear_model._data import dense, scored_response, training_data
 from jaxreg.results import Fit
 
 UNSET = "deprecated"  # scikit-learn's default for `penalty`, which leaves the choice to l1_ratio.
@@ -37,7 +37,7 @@ class Labelled(NamedTuple):
 
 
 @parameters
-class Classifier(LinearClassifierMixin, SparseCoefMixin, Estimator):
+class Classifier(ClassifierMixin, Sparsifiable, Estimator):
     """What `LogisticRegression` shares with its cross-validated twin."""
 
     _: KW_ONLY
@@ -53,6 +53,21 @@ class Classifier(LinearClassifierMixin, SparseCoefMixin, Estimator):
     n_jobs: int | None = None
 
     _wording = Estimator._wording | {"a positive alpha": "a finite C", "larger alpha": "smaller C"}
+    _choices: ClassVar[dict[str, set[str]]] = {"penalty": {"l1", "l2", "elasticnet", UNSET}}
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """One score a class, or the log odds of the second of two."""
+        scores = linear_predictor(self, X)
+        return scores[:, 0] if scores.shape[1:] == (1,) else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label."""
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        return float(super().score(X, scored_response(self, X, y, sample_weight), sample_weight))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Of shape `(rows, classes)`, in the order of `classes_`."""
@@ -173,7 +188,7 @@ class LogisticRegression(Classifier):
     warm_start: bool = False
 
     _parameter_constraints = theirs.LogisticRegression._parameter_constraints | {
-        "penalty": [StrOptions({"l1", "l2", "elasticnet", UNSET}), None]
+        "penalty": [str, None]
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

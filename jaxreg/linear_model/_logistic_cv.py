@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn import linear_model as theirs
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metadata_routing import UNUSED
 
 from jaxreg import reporting
-from jaxreg.inputs.grid import is_count
-from jaxreg.linear_model._base import fitting, parameters, training_data
+from jaxreg.inputs.grid import check_count, is_count
+from jaxreg.linear_model._base import fitting, parameters
+from jaxreg.linear_model._data import scored_response, training_data
 from jaxreg.linear_model._elastic_net_cv import as_l1_ratios
 from jaxreg.linear_model._logistic import L1_RATIO_OF, UNSET, Classifier, LogisticRegression
-from jaxreg.linear_model._splitting import CrossValidated, Fold, first_best
+from jaxreg.linear_model._splitting import CrossValidated, Fold, check_metadata, first_best
 
 DEFAULT = "warn"  # How scikit-learn 1.9 spells the defaults that it means to change.
 
@@ -40,10 +40,15 @@ class LogisticRegressionCV(CrossValidated, Classifier):
     use_legacy_attributes: bool | str = DEFAULT
 
     _parameter_constraints = theirs.LogisticRegressionCV._parameter_constraints | {
-        "penalty": [StrOptions({"l1", "l2", "elasticnet", UNSET})],
-        "l1_ratios": ["array-like", None, StrOptions({DEFAULT})],
-        "scoring": [StrOptions({*get_scorer_names(), DEFAULT}), callable, None],
-        "use_legacy_attributes": ["boolean", StrOptions({DEFAULT})],
+        "penalty": [str],
+        "l1_ratios": ["array-like", None, str],
+        "scoring": [str, callable, None],
+        "use_legacy_attributes": ["boolean", str],
+    }
+    _choices = Classifier._choices | {
+        "l1_ratios": {DEFAULT},
+        "scoring": {*get_scorer_names(), DEFAULT},
+        "use_legacy_attributes": {DEFAULT},
     }
     __metadata_request__score = {"sample_weight": UNUSED}  # noqa: RUF012
 
@@ -51,10 +56,11 @@ class LogisticRegressionCV(CrossValidated, Classifier):
         """With metadata routing, `params` go to the splitter and the scorer."""
         with fitting(self):
             Cs, ratios = self._checked_Cs(), self._checked_ratios()
+            check_metadata(given := X, y, params)
             X, y, weight = training_data(self, X, y, sample_weight)
             metadata = self._metadata("fit", None if sample_weight is None else weight, params)
             data = self._labelled(X, y, weight)
-            folds = self._folds(X, y, data.weight, metadata)
+            folds = self._folds(given, y, data.weight, metadata)
             # One `C` is another alpha in each fold, so the folds cannot share a sweep.
             parts = [data._replace(weight=fold.train_weight) for fold in folds]
             paths = [[(part, self._path(part, Cs, ratio)) for ratio in ratios] for part in parts]
@@ -80,10 +86,13 @@ class LogisticRegressionCV(CrossValidated, Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
         """By `scoring`."""
+        y = scored_response(self, X, y, sample_weight, **score_params)
         metadata = self._metadata("score", sample_weight, score_params)
         return self._scorer()(self, X, y, **metadata.for_scorer)
 
     def _checked_Cs(self) -> np.ndarray:
+        if is_count(self.Cs):
+            check_count("Cs", self.Cs)
         Cs = np.logspace(-4, 4, self.Cs) if is_count(self.Cs) else np.array(self.Cs, float)
         if Cs.ndim != 1 or not Cs.size or not np.all(Cs > 0):
             raise ValueError(f"Cs is {self.Cs!r}. Give a count, or a list of positive numbers.")

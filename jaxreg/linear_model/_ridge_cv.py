@@ -13,9 +13,10 @@ from sklearn.metrics import get_scorer
 from jaxreg import penalties
 from jaxreg.fitting import fit_path
 from jaxreg.inputs.grid import as_alphas
-from jaxreg.linear_model._base import Regressor, dense, fitting, keywords, parameters, training_data
+from jaxreg.linear_model._base import Regressor, fitting, keywords, parameters
+from jaxreg.linear_model._data import dense, training_data
 from jaxreg.linear_model._least_squares import MANY_TARGETS, Ridge, fit_ridge, weighted_design
-from jaxreg.linear_model._splitting import CrossValidated, Fold, first_best
+from jaxreg.linear_model._splitting import CrossValidated, Fold, check_metadata, first_best
 
 
 @parameters
@@ -41,12 +42,13 @@ class RidgeCV(CrossValidated, MultiOutputMixin, Regressor):
         """With metadata routing, `params` go to the splitter and the scorer."""
         with fitting(self):
             alphas = self._checked_alphas()
+            check_metadata(given := X, y, params)
             X, y, weight = training_data(self, X, y, sample_weight, **MANY_TARGETS)
             metadata = self._metadata("fit", None if sample_weight is None else weight, params)
             if self.cv is None:
                 scores = self._leave_one_out_scores(X, y, alphas, weight, metadata.for_scorer)
             else:
-                folds = self._folds(X, y, weight, metadata)
+                folds = self._folds(given, y, weight, metadata)
                 scores = np.mean([self._fold_scores(X, y, alphas, fold) for fold in folds], 0)
             alpha = alphas[first_best(scores)]
             found = fit_ridge(X, y, alpha, weight, keywords(self))

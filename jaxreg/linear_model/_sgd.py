@@ -7,15 +7,16 @@ import jax
 import numpy as np
 from scipy import sparse
 from sklearn import linear_model as theirs
-from sklearn.linear_model._base import SparseCoefMixin
 
-from jaxreg.linear_model._base import Regressor, dense, fitting, parameters, training_data
+from jaxreg.inputs.frames import check_order
+from jaxreg.linear_model._base import Regressor, Sparsifiable, fitting, parameters
+from jaxreg.linear_model._data import dense, training_data
 from jaxreg.linear_model._sgd_descent import Descent, Point, Reached
 from jaxreg.linear_model._sgd_pass import Rows
 
 
 @parameters
-class SGDRegressor(SparseCoefMixin, Regressor):
+class SGDRegressor(Sparsifiable, Regressor):
     """Stochastic gradient descent, a row at a time, as `sklearn.linear_model.SGDRegressor`.
 
     The losses, penalties, schedules and update rule are scikit-learn's. `fit` goes on until passes
@@ -58,6 +59,7 @@ class SGDRegressor(SparseCoefMixin, Regressor):
         with fitting(self), jax.enable_x64(True):
             warm = self.warm_start and hasattr(self, "coef_")
             data = self._rows(X, y, sample_weight, reset=not warm)
+            check_order("coef_init", coef_init, getattr(self, "_columns", None))
             if warm:
                 coef_init = self.coef_ if coef_init is None else coef_init
                 intercept_init = self.intercept_ if intercept_init is None else intercept_init

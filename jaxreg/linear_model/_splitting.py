@@ -8,9 +8,10 @@ from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.validation import _check_method_params
 
 from jaxreg import reporting
+from jaxreg.inputs.arrays import as_array, length
+from jaxreg.inputs.frames import check_rows_agree
 
 
 class Metadata(NamedTuple):
@@ -50,7 +51,8 @@ class CrossValidated:
         weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
         if get_config()["enable_metadata_routing"]:
             routed: Any = process_routing(self, method, **weighted, **params)
-            split = routed.splitter.split if "splitter" in routed and method == "fit" else {}
+            # With nothing to route, this answers to every key, so `in` would never end on it.
+            split = routed.splitter.split if method == "fit" else {}
             return Metadata(split, routed.scorer.score if self._scorer() else {})
         if params:
             raise ValueError(
@@ -63,15 +65,14 @@ class CrossValidated:
             return Metadata({}, {})
         return Metadata({}, weighted)
 
-    def _pairs(self, X: np.ndarray, y: np.ndarray, metadata: Metadata) -> list[Any]:
+    def _pairs(self, X: Any, y: np.ndarray, metadata: Metadata) -> list[Any]:
+        """`X` is the user's own, as a splitter may read its columns or its index."""
         splitter: Any = check_cv(self.cv, y, classifier=is_classifier(self))
         if not (pairs := list(splitter.split(X, y, **metadata.for_splitter))):
             raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list.")
         return pairs
 
-    def _folds(
-        self, X: np.ndarray, y: np.ndarray, weight: np.ndarray, metadata: Metadata
-    ) -> list[Fold]:
+    def _folds(self, X: Any, y: np.ndarray, weight: np.ndarray, metadata: Metadata) -> list[Fold]:
         rows, folds = np.arange(len(y)), []
         for train, test in self._pairs(X, y, metadata):
             train_weight = weight * np.bincount(rows[train], minlength=len(y))
@@ -80,9 +81,18 @@ class CrossValidated:
                     f"cv leaves fold {len(folds)} no training row of positive weight. "
                     "Shuffle the rows, or drop those of weight zero."
                 )
-            for_scorer = _check_method_params(X, metadata.for_scorer, rows[test])
+            for_scorer = {
+                name: np.asarray(value)[rows[test]] if length(value) == len(y) else value
+                for name, value in metadata.for_scorer.items()
+            }
             folds.append(Fold(train_weight, rows[test], for_scorer))
         return folds
+
+
+def check_metadata(X: Any, y: Any, params: dict[str, Any]) -> None:
+    check_rows_agree(X, y=y, **params)
+    if params.get("groups") is not None:
+        as_array("groups", params["groups"])  # A missing label would make a group of its own.
 
 
 def _takes_weights(scorer: Any) -> bool:

@@ -110,10 +110,11 @@ def _number(groups: Any) -> tuple[list[Any] | None, AnyArray]:
     if isinstance(groups, list | tuple):
         given = list(groups)
     elif np.ndim(groups) == 1:
-        given = np.asarray(groups).tolist()
+        given = np.asanyarray(groups).tolist()  # A masked label becomes None.
     else:
         raise TypeError(f"groups is {groups!r}. {HOW_TO_GROUP}")
     for column, label in enumerate(given):
+        label = None if label is np.ma.masked else label
         if isinstance(label, tuple | range) or not isinstance(label, Hashable):
             raise TypeError(f"groups holds {label!r}, which is no label. {HOW_TO_GROUP}")
         if label is None or str(label == label) != "True":  # Also pandas' NA, which has no truth.

@@ -102,6 +102,8 @@ def strides_to_zero(size: Array, growth: Array, kink: Array) -> Array:
 def as_numbers(name: str, value: Any) -> AnyArray:
     if not is_concrete(value):
         return jnp.asarray(value, float)
+    if np.ma.is_masked(value):
+        raise ValueError(f"The penalty's {name} has a masked value. Give a number in its place.")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"The penalty's {name} is {value!r}. It must hold real numbers.")

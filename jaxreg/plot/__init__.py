@@ -3,9 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
-    raise ImportError(
-        "jaxreg.plot needs matplotlib. Install the plot extra: pip install 'jaxreg[plot]'."
-    ) from error
+    raise ImportError("jaxreg.plot needs matplotlib. Install it: pip install matplotlib") from error
 
 from jaxreg.plot._geometry import contours
 from jaxreg.plot._paths import coefficient_path, cross_validation, stability

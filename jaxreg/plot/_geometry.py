@@ -10,6 +10,7 @@ from jax import Array
 from matplotlib.axes import Axes
 from scipy.sparse import issparse
 
+from jaxreg._settings import lenient
 from jaxreg.fitting import LASSO, fit
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.matrices import as_matrix
@@ -111,7 +112,7 @@ def _grid(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 def _beyond_ball(penalty: Any, alpha: float, best: np.ndarray, points: np.ndarray) -> np.ndarray:
     """A continuous function that is negative inside the ball through `best`."""
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), lenient():
         checked = as_penalty(penalty, 2)
         if isinstance(checked, Ball):
             norms = jax.vmap(jax.vmap(checked._norm))(jax.device_put(points))

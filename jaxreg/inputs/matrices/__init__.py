@@ -1,5 +1,6 @@
 """`X` as the user keeps it. Each kind checks itself and makes its own design operator."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.frames import as_frame, as_series
 from jaxreg.inputs.matrices.base import Matrix
 from jaxreg.inputs.matrices.in_memory import InMemory
+from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse
 from jaxreg.inputs.matrices.on_devices import OnDevices
 from jaxreg.inputs.matrices.on_disk import OnDisk
 from jaxreg.inputs.matrices.sparse import SparseMatrix
@@ -30,6 +32,12 @@ def as_matrix(X: Any) -> Matrix:
         )
     if isinstance(X, Mapping) and not issparse(X):
         raise TypeError("X is a dict. Make a pandas or polars data frame of it.")
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            f"X is {X!r}, but jaxreg opens no files. Read the data first, as with "
+            "pandas.read_csv, or with numpy.load(..., mmap_mode='r') if it is large."
+        )
+    X = without_jax_sparse(X)
     stays = issparse(X) or isinstance(X, ShardedRows) or _is_sliceable(X) or row_axes(X)
     given: Any = X if stays else as_real("X", X)
     _check_shape(tuple(given.shape))
@@ -59,6 +67,7 @@ def _is_sliceable(X: Any) -> bool:
 def _check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         remedy = "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        remedy = remedy if len(shape) < 2 else "Use X.reshape(len(X), -1) to flatten each row."
         raise ValueError(f"X has shape {shape}, but must be 2-D: (rows, columns). {remedy}")
     if not np.isfinite(np.array(shape, float)).all():
         raise ValueError(f"X has shape {shape}, which is not fully known. Compute its size first.")
