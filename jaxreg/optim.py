@@ -2,6 +2,9 @@
 
 Give them the gradient of the cost alone, without the penalty, and pass `params` to `update`. In an
 `optax.chain` they go last, as any change to their updates would spoil the exact zeros.
+
+A step is often too small to change a parameter in half precision. Such leaves are stepped in
+float32, and the state carries what rounding leaves out to the next step.
 """
 
 from __future__ import annotations
@@ -14,7 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._forks import check_not_forked
 from jaxreg._jax import is_concrete
+from jaxreg._settings import lenient
 from jaxreg.inputs.model import as_penalty
 from jaxreg.inputs.trees import Marks
 from jaxreg.penalties import Penalty
@@ -31,6 +36,8 @@ Scheduled = Any  # A number, or a function from the count of steps to one.
 class ProximalState(NamedTuple):
     n_steps: Array
     inner: Any
+    # For each leaf in half precision, what rounding has left out of it. None if there is none.
+    remainders: list[Array | None] | None = None
 
 
 def proximal_sgd(
@@ -113,28 +120,70 @@ def _proximal(
         if not callable(value):
             _check_number(name, value, "a non-negative number or a schedule", lambda v: v >= 0)
 
+    @lenient()
     def init(params: Any) -> ProximalState:
+        check_not_forked()
         as_penalty(penalty, Marks.of(where, params).size)
-        return ProximalState(jnp.zeros((), jnp.int32), direction.init(params))
+        left = [
+            jnp.zeros_like(w, jnp.float32) if _is_narrow(w) else None
+            for w in jax.tree.leaves(params)
+        ]
+        remainders = left if any(part is not None for part in left) else None
+        inner = direction.init(jax.tree.map(_widened, params))
+        return ProximalState(jnp.zeros((), jnp.int32), inner, remainders)
 
+    @lenient()
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ProximalState]:
+        check_not_forked()
         if params is None:
             raise ValueError("A prox needs the parameters. Call update(grads, state, params).")
         rate, strength = _at(learning_rate, state.n_steps), _at(alpha, state.n_steps)
-        params = jax.tree.map(jnp.asarray, params)
-        marks, count = Marks.of(where, params), optax.safe_increment(state.n_steps)
-        downhill, inner = direction.update(updates, state.inner, params)
+        stored, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, params))
+        if state.remainders is None and any(map(_is_narrow, stored)):
+            raise ValueError("params is in half precision, but init saw more. Call init on these.")
+        pairs = zip(stored, state.remainders or [None] * len(stored), strict=True)
+        params = structure.unflatten(w if left is None else _widened(w) + left for w, left in pairs)
+        marks, count = Marks.of(where, params), jnp.asarray(optax.safe_increment(state.n_steps))
+        downhill, inner = direction.update(jax.tree.map(_widened, updates), state.inner, params)
         updates = jax.tree.map(lambda d, w: (-rate * d).astype(w.dtype), downhill, params)
-        gains = jax.tree.broadcast(gain(inner, jnp.asarray(count)), params)
+        gains = jax.tree.broadcast(gain(inner, count), params)
         steps = [rate * g for g in marks.pick(gains)]
         before = marks.pick(params)
         descended = [w + move for w, move in zip(before, marks.pick(updates), strict=True)]
         after = _prox(penalty, descended, steps, strength)
         # Where the prox gives zero the update is `-w`, and adding that gives zero exactly.
         moves = [new.astype(w.dtype) - w for new, w in zip(after, before, strict=True)]
-        return marks.put(updates, moves), ProximalState(jnp.asarray(count), inner)
+        updates = marks.put(updates, moves)
+        if state.remainders is None:
+            return updates, ProximalState(count, inner)
+        leaves = zip(stored, jax.tree.leaves(params), jax.tree.leaves(updates), strict=True)
+        moves, remainders = zip(*(_narrowed(*each) for each in leaves), strict=True)
+        return structure.unflatten(moves), ProximalState(count, inner, list(remainders))
 
     return optax.GradientTransformation(init, update)
+
+
+def _is_narrow(leaf: Any) -> bool:
+    dtype = jnp.result_type(leaf)
+    return jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+
+
+def _widened(leaf: Any) -> Any:
+    return jnp.asarray(leaf, jnp.float32) if _is_narrow(leaf) else leaf
+
+
+def _narrowed(stored: Array, exact: Array, move: Array) -> tuple[Array, Array | None]:
+    """The update that takes `stored` nearest to `exact + move`, and what is then left out."""
+    if not _is_narrow(stored):
+        return move, None
+
+    def rounded(values: Array) -> Array:
+        """XLA may skip a cast down and up again, which would leave no remainder."""
+        return jax.lax.reduce_precision(values, 8, jnp.finfo(stored.dtype).nmant)
+
+    w, wanted = _widened(stored), exact + move
+    move = rounded(rounded(wanted) - w)
+    return move.astype(stored.dtype), wanted - rounded(w + move)
 
 
 def _at(value: Scheduled, n_steps: Array) -> Any:
