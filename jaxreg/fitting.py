@@ -59,6 +59,7 @@ def fit(
         standardize: Penalize each coefficient on the scale of its column. Results stay in the
             units of `X`. None is False, with a warning if spreads differ over 100-fold.
         bounds: `(lower, upper)` on the coefficients, each a number or one for each column.
+            None is no bound. A list with such a pair for each column is taken too.
         solver: One of `solvers`. None picks the fast route.
         init: An earlier `Fit` to start from.
         tol: The objective's allowed error, relative to its height above a perfect fit. None is

@@ -52,6 +52,8 @@ def objective(
     container = Container.of(X)
     with container.scope():
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
+        frames.check_column_options(names := frames.column_names(X), penalty, bounds)
+        frames.check_order("coef", coef, names)
         matrix = as_matrix(X)
         n, p = matrix.shape
         loss, penalty = as_loss(loss, n), as_penalty(penalty, p)

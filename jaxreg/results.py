@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxreg import prediction, summaries, tables
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
+from jaxreg._settings import lenient
 from jaxreg.archive import PathLike
 from jaxreg.indexing import keeps_axis
 from jaxreg.inputs.arrays import row_weights
@@ -43,7 +44,8 @@ class Fit:
         loss: The loss that was minimized.
         history: With a solver's `record=True`, the objective at the start and after each step.
             Once a fit has stopped, its last value repeats.
-        classes: The labels, sorted, so the negative of two is first; None unless `y` held labels.
+        classes: The labels in their own order, or else sorted. The last of two is the event. None
+            unless `y` held labels.
         feature_names: The names of the columns, if `X` had any. A frame of new rows is matched
             to them by name, and an array by position.
     """
@@ -196,6 +198,7 @@ class Fit:
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
 
+    @lenient()
     def __getitem__(self, index: Any) -> "Fit":
         """Index the leading axes, as those of `alpha`."""
         shape = self.alpha.shape

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
-from jaxreg.inputs.arrays import as_floats, first, locate, nan_unless
+from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
 from jaxreg.inputs.columns import is_real
+from jaxreg.inputs.frames import as_series, label_order
 from jaxreg.inputs.placement import check_memory
 from jaxreg.inputs.remedies import is_interval
 
@@ -16,7 +17,8 @@ Classes = tuple[Hashable, ...]
 Order = list[Any] | None  # Of labels that carry one. Others are sorted.
 SHOWN_CLASSES = 5
 SHARES_TOLERANCE = 1e-4
-FEW_ROWS = 20  # Up to here, a class for each row may be meant.
+FEW_ROWS = 20  # Up to here, a count of values does not tell labels from measurements.
+MANY_CLASSES = 1000  # Up to here, a class for each row may be meant, as in one-shot learning.
 LEAST_TABLES = 4  # Of rows by classes, in a single fit: eta, probabilities, slopes and a step.
 
 
@@ -59,6 +61,16 @@ def encode_many(
     return np.maximum(places, 0), classes
 
 
+def sortable(name: str, labels: Any) -> np.ndarray:
+    """Ids of folds or groups. Those that carry an order become their places in it."""
+    array = np.asarray(as_array(name, labels))
+    if array.ndim != 1 or (order := label_order(labels)) is None:
+        return array
+    place_of = {label: place for place, label in enumerate(order)}
+    series = as_series(labels)
+    return np.array([place_of[label] for label in (labels if series is None else series.to_list())])
+
+
 def _as_shares(y: AnyArray, live: AnyArray) -> AnyArray:
     total = y.sum(1, keepdims=True)
     valid = (abs(total - 1) <= SHARES_TOLERANCE) | ~live
@@ -81,7 +93,7 @@ def _many_classes(labels: np.ndarray, order: Order) -> Classes:
             f"{counted}, so it looks continuous, but the multinomial loss takes labels. "
             "Use loss='squared', or cut y into a few classes."
         )
-    if len(labels) > FEW_ROWS and 2 * len(found) > len(labels):
+    if len(found) > MANY_CLASSES and 2 * len(found) > len(labels):
         raise ValueError(
             f"{counted}, so it looks like identifiers or measurements. Pass the column of classes, "
             "or for numbers use loss='squared'. If most classes do have a single row, give y a "

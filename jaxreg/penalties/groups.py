@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg.inputs.frames import label_order
 from jaxreg.penalties.blocks import Blocks
 from jaxreg.penalties.selective import Shorthand, as_numbers, check_number
 
@@ -122,7 +123,8 @@ def _number(groups: Any) -> tuple[list[Any] | None, AnyArray]:
                 f"groups is {label} for column {column}. Give that column a label of its own."
             )
     try:
-        labels = sorted(set(given))
+        present, order = set(given), label_order(groups)
+        labels = sorted(present) if order is None else [each for each in order if each in present]
     except TypeError as error:
         raise TypeError("groups mixes kinds of label. Use only text, or only numbers.") from error
     places = {label: place for place, label in enumerate(labels)}

@@ -13,6 +13,7 @@ from jaxreg._jax import AnyArray, is_concrete, namespace, to_host
 from jaxreg.engine.path import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
+from jaxreg.inputs.labels import sortable
 from jaxreg.inputs.sharding import ShardedRows, gather
 
 FORMS = (
@@ -227,7 +228,7 @@ def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes
 
 def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
     """Ids as 0, 1, ... in sorted order. An id held only by rows of weight zero makes no fold."""
-    ids = np.asarray(as_array("folds", ids))
+    ids = sortable("folds", ids)
     if ids.shape != (n,):
         raise ValueError(f"folds has shape {ids.shape}, but X has {n} rows. Pass {FORMS}.")
     if ids.dtype.kind == "f":

@@ -11,7 +11,9 @@ from scipy.special import expit, logit
 
 from jaxreg._jax import AnyArray, pytree, static
 from jaxreg.engine.plan import Kind
-from jaxreg.inputs.arrays import as_array, as_flag, check_finite
+from jaxreg.inputs.arrays import as_flag, check_finite
+from jaxreg.inputs.frames import check_order
+from jaxreg.inputs.labels import sortable
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.request import Request
 from jaxreg.penalties import ElasticNet, Penalty
@@ -45,6 +47,7 @@ class Space:
                 "groups needs penalties.L1, L2 or ElasticNet. For the parameters of another "
                 "penalty, differentiate cross_validate(...).mean_error yourself."
             )
+        check_order("groups", groups, request.feature_names)
         group_of = _group_numbers(groups, p)
         return Space(pad(group_of, request.plan.p), l1_ratio, int(group_of.max()) + 1, p, kind)
 
@@ -75,7 +78,7 @@ class Space:
 
 
 def _group_numbers(groups: Any, n_columns: int) -> np.ndarray:
-    labels = np.asarray(as_array("groups", groups))
+    labels = sortable("groups", groups)
     if labels.shape != (n_columns,):
         raise ValueError(
             f"groups has shape {labels.shape}, but X has {n_columns} columns. "

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg import reporting
 from jaxreg._jax import AnyArray, is_concrete, pytree, static, to_host
+from jaxreg._settings import lenient
 from jaxreg.engine.plan import Kind
 from jaxreg.fitting import LASSO
 from jaxreg.inputs.arrays import as_real
@@ -57,6 +58,7 @@ class Stability:
         chosen = order[np.asarray(self.selected)[order]]
         return [self.feature_names[j] if self.feature_names else f"x{j}" for j in chosen]
 
+    @lenient()
     def __repr__(self) -> str:
         if not (is_concrete(self) and hasattr(self.selected, "dtype")):
             return f"Stability(selected={self.selected!r})"
