@@ -1,5 +1,7 @@
 """The proximal optimizers reach the minimum of the penalized objective, with exact zeros."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,3 +116,28 @@ def test_update_needs_the_parameters():
     optimizer = optim.proximal_sgd(0.1, 0.1, penalty=penalties.L1())
     with pytest.raises(ValueError, match=r"update\(grads, state, params\)"):
         optimizer.update(START, optimizer.init(START))
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize(
+    ("build", "penalty", "expected"),
+    [
+        (optim.proximal_sgd, penalties.L1(), [0.5, -1.5, 0]),
+        (optim.proximal_sgd, penalties.L2(), np.array([1, -2, 0.25]) / 1.0001**5000),
+        # Without a gradient, Adam's step is the rate over `eps`.
+        (partial(optim.proximal_adam, eps=1.0), penalties.L1(), [0.5, -1.5, 0]),
+    ],
+)
+def test_steps_too_small_for_half_precision_add_up(dtype, build, penalty, expected):
+    optimizer = build(0.001, 0.1, penalty=penalty)
+    start = {"half": jnp.array([1, -2, 0.25], dtype), "full": jnp.array([1, -2, 0.25], "float32")}
+
+    def step(_, carry):
+        params, state = carry
+        updates, state = optimizer.update(jax.tree.map(jnp.zeros_like, params), state, params)
+        return optax.apply_updates(params, updates), state
+
+    params, _ = jax.lax.fori_loop(0, 5000, step, (start, optimizer.init(start)))
+    assert params["half"].dtype == dtype
+    for leaf in params.values():
+        assert_allclose(np.asarray(leaf, float), expected, rtol=float(jnp.finfo(dtype).eps))

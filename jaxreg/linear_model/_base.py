@@ -1,4 +1,4 @@
-"""What the estimators share: their parameters, their predictions, and the terms they give jaxreg."""
+"""What the estimators share: parameters, predictions, and the terms that they give jaxreg."""
 
 import re
 from collections.abc import Iterator

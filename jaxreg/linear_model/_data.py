@@ -63,9 +63,9 @@ def _prepared(estimator: Any, X: Any) -> Any:
     """scikit-learn drops a mask, and compares only the names of a frame that are text."""
     X, is_list = without_jax_sparse(X), isinstance(X, list | tuple)
     if is_list or not hasattr(estimator, "feature_names_in_"):
-        X = frames.select_columns(X, getattr(estimator, "_columns", None))
-    if is_list and (frame := frames.as_frame("X", X)) is not None:
-        return frame.to_numpy()
+        given, X = X, frames.select_columns(X, getattr(estimator, "_columns", None))
+        if (is_list or X is not given) and (frame := frames.as_frame("X", X)) is not None:
+            return frame.to_numpy()
     if is_list or np.ma.isMaskedArray(X) or (isinstance(X, np.ndarray) and X.dtype.kind != "f"):
         as_array("X", X)
     return X
