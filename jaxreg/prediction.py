@@ -10,6 +10,7 @@ from jaxreg._jax import AnyArray, namespace, program, to_host
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.joint import as_offset
 from jaxreg.inputs.matrices import Matrix
+from jaxreg.inputs.placement import check_fits_in_memory
 from jaxreg.metrics import Metric, score
 
 
@@ -29,6 +30,8 @@ def linear_predictor(
             "Pass the columns that were fitted, in the same order."
         )
     offset = as_offset(offset, n, outputs)
+    if not container.traced:
+        check_fits_in_memory("the predictions", coef.size // p * n, "rows or fits at a time")
     if container.traced:
         eta = matrix.times(coef, container) + jnp.asarray(intercept, float)[..., None]
         return eta + jnp.broadcast_to(offset, eta.shape)

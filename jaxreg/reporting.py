@@ -54,7 +54,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     if (warning := rewrite.get()(category(message))) is None:
         return
     package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
-    while frame is not None and Path(frame.f_code.co_filename).is_relative_to(package):
+    while frame is not None and (
+        Path(frame.f_code.co_filename).is_relative_to(package)
+        or frame.f_globals.get("__name__") == "contextlib"  # A context used as a decorator.
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
 

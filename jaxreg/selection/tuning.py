@@ -22,7 +22,7 @@ from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import is_count, many_alphas, one_alpha
 from jaxreg.inputs.model import as_metric
 from jaxreg.inputs.padding import pad
-from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.placement import check_fits_in_memory, to_device
 from jaxreg.inputs.request import Options, Request, prepare
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
@@ -37,6 +37,7 @@ from jaxreg.selection.std_error import mean_over_folds
 from jaxreg.sweeping import path_weights, sweep
 
 STARTING_GRID = 20
+NUMBERS_PER_STEP = 40  # The room that a point takes, as a dictionary of small arrays.
 
 
 @pytree
@@ -273,6 +274,7 @@ def _check_settings(container: Container, steps: Any, optimizer: Any, metric: An
         )
     if not is_count(steps) or steps < 1:
         raise ValueError(f"steps is {steps!r}. Give a whole number of at least 1.")
+    check_fits_in_memory("the points visited", NUMBERS_PER_STEP * int(steps), "steps")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer is {optimizer!r}. Pass one such as optax.adam(0.1), or None.")
     if isinstance(metric, str) and metric in metrics.FOR_CLASSES:
