@@ -45,7 +45,7 @@ def shard_rows(rows: Any, devices: Sequence[Any] | None = None) -> ShardedRows:
     else:
         raise ValueError("devices leaves out a process. Give this one's devices, or some of each.")
     first_row = int(counts[: jax.process_index()].sum())
-    return ShardedRows(local, Layout.for_counts(devices, counts), first_row)
+    return ShardedRows(local, Layout.for_counts(devices, counts), first_row, rows)
 
 
 def _rows_of_each_process(local: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from jaxreg.engine.implicit_rules import without_derivatives
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.grid import as_alphas, is_count
 from jaxreg.inputs.model import as_penalty
+from jaxreg.inputs.placement import check_fits_in_memory
 from jaxreg.inputs.trees import Marks, as_float_leaves
 from jaxreg.penalties import Penalty
 from jaxreg.solvers import ProximalGradient
@@ -95,6 +96,7 @@ def minimize(
     penalty = as_penalty(penalty, marks.size)
     solver = _as_solver(solver, None if is_concrete(alphas) and not alphas.any() else penalty)
     start, unravel = _ravel(params, marks)
+    check_fits_in_memory("the parameters", alphas.size * start.nbytes // 8, "alphas")
 
     def flat_cost(w: Array) -> Array:
         with jax.default_matmul_precision("highest"):

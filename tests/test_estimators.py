@@ -212,7 +212,7 @@ def test_a_warm_lasso_follows_a_path():
 @pytest.mark.parametrize(
     ("model", "target", "message"),
     [
-        (ours.RidgeCV(), TWO, "could not convert string to float"),
+        (ours.RidgeCV(), TWO, "'yes' at row 0.*use LogisticRegression"),
         (ours.Lasso(alpha=-1), y, "'alpha' parameter of Lasso"),
         (ours.ElasticNet(l1_ratio=2), y, "'l1_ratio' parameter"),
         (ours.Ridge([1.0, -1.0, 1.0]), Y, "non-negative"),

@@ -82,6 +82,7 @@ def test_values_for_each_column_must_be_in_their_order_at_every_entry_point():
         lambda: jaxreg.objective(turned, 0, FRAME, y, 0.1),
         lambda: jaxreg.objective(np.ones(6), 0, FRAME, y, 0.1, penalty=penalties.L1(turned)),
         lambda: jaxreg.objective(np.ones(6), 0, FRAME, y, 0.1, bounds=(None, turned)),
+        lambda: jaxreg.fit(FRAME, y, 0.1, bounds=turned.map(lambda most: (0, most))),
         lambda: jaxreg.tune(FRAME, y, groups=turned),
         lambda: linear_model.GeneralizedLinearModel(bounds=(None, turned)).fit(FRAME, y),
         lambda: linear_model.SGDRegressor().fit(FRAME, y, coef_init=turned),
@@ -89,6 +90,22 @@ def test_values_for_each_column_must_be_in_their_order_at_every_entry_point():
     for call in calls:
         with pytest.raises(ValueError, match="label 'a' where X has the column 'f'"):
             call()
+
+
+def test_an_estimator_gives_the_same_remedy():
+    with pytest.raises(ValueError, match=r"row 0.*strip any symbols"):
+        linear_model.Lasso().fit(X, pd.Series(["$12"] * N))
+
+
+def test_sharded_rows_recall_their_index_and_their_names():
+    rows, turned = jaxreg.shard_rows(FRAME), pd.Series(y)[::-1]
+    for given in turned, jaxreg.shard_rows(turned):
+        with pytest.raises(ValueError, match="X and y have different indexes"):
+            jaxreg.fit(rows, given, 0.1)
+    fit = jaxreg.fit(rows, y, 0.1)
+    assert_allclose(fit.predict(FRAME[sorted(FRAME)]), X @ fit.coef + fit.intercept)
+    with pytest.raises(ValueError, match="before shard_rows"):
+        fit.predict(jaxreg.shard_rows(FRAME[sorted(FRAME)]))
 
 
 THIN = np.where(X > 1, X, 0).astype(np.float32)
@@ -109,6 +126,11 @@ def test_jaxs_sparse_matrices_are_fitted(convert):
     fit = jaxreg.fit(A := convert(jax.numpy.asarray(THIN)), y, 0.1, tol=1e-10)
     assert_allclose(fit.coef, expected.coef_, atol=1e-4)
     assert_allclose(fit.predict(A), expected.predict(THIN), atol=1e-3)
+
+
+def test_a_traced_sparse_matrix_is_read():
+    value = jax.jit(lambda A: jaxreg.objective(np.ones(6), 0, A, y, 0))
+    assert_allclose(value(sparse.BCOO.fromdense(THIN)), np.mean((THIN.sum(1) - y) ** 2) / 2, 1e-5)
 
 
 def test_an_unknown_kind_of_x_is_refused_after_one_slice():

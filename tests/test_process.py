@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import support
 from namesakes import TWO, X, y
+from scipy.sparse import csr_array
 
 import jaxreg
 from jaxreg import _limits, linear_model, optim, penalties
@@ -71,6 +72,11 @@ def test_what_is_left_of_the_address_space_counts(monkeypatch):
         lambda: jaxreg.cross_validate(X, y, 10**8),
         lambda: jaxreg.stability_selection(X, y, 10**8),
         lambda: jaxreg.fit(np.ones((40_000, 1)), np.arange(40_000) // 4, 1, loss="multinomial"),
+        lambda: jaxreg.fit_path(X, y, np.broadcast_to(0.1, 10**9)),
+        lambda: jaxreg.fit(csr_array((len(y), 10**10)), y, 0.1),
+        lambda: jaxreg.fit(tall := np.broadcast_to(1.0, (10**10, 2)), tall[:, 0], 0.1),
+        lambda: jaxreg.objective(np.ones((10**5, 1)), 0, np.ones((10**5, 1)), np.ones(10**5), 0),
+        lambda: jaxreg.tune(X, y, steps=10**10),
         lambda: linear_model.LassoCV(alphas=10**10).fit(X, y),
         lambda: linear_model.LogisticRegressionCV(Cs=10**10).fit(X, TWO),
     ],
@@ -80,6 +86,12 @@ def test_requests_beyond_the_memory_of_a_container_are_refused_at_once(monkeypat
     with support.compilations() as compiled, pytest.raises(ValueError, match="this process has"):
         call()
     assert not compiled
+
+
+def test_a_grid_of_more_parameters_than_memory_holds_is_refused(monkeypatch):
+    monkeypatch.setattr(_limits, "cgroup_memory", lambda _: 6 * GIB)
+    with pytest.raises(ValueError, match=r"parameters alone need 400\.0 GB"):
+        jaxreg.minimize(jnp.sum, np.ones(10**6, "f"), np.ones(10**5), penalty=penalties.L1())
 
 
 FORKS = """

@@ -13,6 +13,8 @@ from narwhals.dependencies import (
     is_pandas_like_series,
 )
 
+from jaxreg.inputs.sharding import ShardedRows
+
 SHOWN_NAMES = 5
 
 
@@ -56,8 +58,12 @@ def as_series(value: Any) -> nw.Series[Any] | None:
     return series if isinstance(series, nw.Series) else None
 
 
+def _as_given(value: Any) -> Any:
+    return value._given if isinstance(value, ShardedRows) else value
+
+
 def column_names(X: Any) -> tuple[str, ...] | None:
-    frame = as_frame("X", X)
+    frame = as_frame("X", _as_given(X))
     return None if frame is None else Names(frame.columns, frame.implementation.value)
 
 
@@ -65,6 +71,11 @@ def select_columns(X: Any, names: tuple[str, ...] | None) -> Any:
     """The columns of these names, in their order. Those without names are taken by position."""
     if names is None:
         return X
+    if isinstance(X, ShardedRows) and column_names(X) not in (None, names):
+        raise ValueError(
+            f"X does not have just the columns that were fitted, in their order: {listed(names)}. "
+            "Select them before shard_rows, as frame[list(fit.feature_names)]."
+        )
     if _are_rows(X, lambda row: isinstance(row, tuple) and hasattr(row, "_fields")):
         places = {kind: _places(kind._fields, names) for kind in set(map(type, X))}
         return [[row[place] for place in places[type(row)]] for row in X]
@@ -115,9 +126,10 @@ def check_rows_agree(X: Any, **by_row: Any) -> None:
                 f"{name} is the name of a column. Pass the column itself, X[{value!r}], "
                 "and drop it from X."
             )
+    given = {name: _as_given(value) for name, value in {"X": X, **by_row}.items()}
     indexes = [
         (name, value.index)
-        for name, value in {"X": X, **by_row}.items()
+        for name, value in given.items()
         if is_pandas_like_dataframe(value) or is_pandas_like_series(value)
     ]
     for place, (name, index) in enumerate(indexes):
@@ -169,6 +181,8 @@ def check_column_options(names: tuple[str, ...] | None, penalty: Any, bounds: An
         by_column.append((f"The penalty's {field}", getattr(each, field, None)))
     if isinstance(bounds, list | tuple) and len(bounds) == 2:
         by_column += [("bounds", side) for side in bounds]
+    elif is_pandas_like_series(bounds) and any(isinstance(b, list | tuple) for b in bounds):
+        by_column.append(("bounds", bounds))
     owner = "X"
     for name, value in by_column:
         check_order(name, value, names, owner)

@@ -53,7 +53,6 @@ def many_alphas(alphas: Any, ratio: Any) -> Grid:
         )
     if ratio is not None:
         raise ValueError("alpha_ratio shapes a default grid. Drop it, or give alphas as a count.")
-    check_fits_in_memory("the fits", LEAST_NUMBERS_PER_FIT * len(values), "alphas")
     return Grid(len(values), values)
 
 
@@ -77,6 +76,8 @@ def _as_ratio(given: Any) -> AnyArray:
 
 def as_alphas(name: str, alphas: Any) -> AnyArray:
     values = as_real(name, alphas)
+    if values.ndim:
+        check_fits_in_memory("the fits", LEAST_NUMBERS_PER_FIT * values.size, "alphas")
     if not is_concrete(values):
         return nan_unless(values >= 0, values.astype(float))
     values = np.array(values, np.float64)

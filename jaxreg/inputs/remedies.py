@@ -15,6 +15,7 @@ NUMERAL = re.compile(
     r"\s*([%$€£¥₹kKM]|(?<= )[^\W\d]{1,4})?\)?\s*"
 )
 WRITTEN_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4})([ T].*)?")
+FOR_CLASSES = "For classes, pass loss='logistic' or 'multinomial'. Other losses take numbers."
 LOOKED_AT = 100  # Cells that tell what a column of text holds.
 
 
@@ -39,7 +40,7 @@ def for_stray(name: str, value: Any, column: Iterable[Any]) -> str:
             remedy = "The rest of its column looks like numbers: correct it or drop its row"
         return f"{remedy}, and convert the column, as pandas.to_numeric does."
     if name == "y":
-        return "For classes, pass loss='logistic' or 'multinomial'. Other losses take numbers."
+        return FOR_CLASSES
     return "Encode text and categories as numbers." if name.startswith("X") else "Give numbers."
 
 

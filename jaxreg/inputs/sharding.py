@@ -174,8 +174,9 @@ def put(array: Any, place: Any) -> Array:
 class ShardedRows:
     """What `shard_rows` returns. `shape` counts the rows of all processes."""
 
-    def __init__(self, local: Any, layout: Layout, first_row: int) -> None:
+    def __init__(self, local: Any, layout: Layout, first_row: int, given: Any) -> None:
         self._local, self._layout, self._first_row = local, layout, first_row
+        self._given = given  # For its index and the names of its columns.
         self.shape: tuple[int, ...] = (len(layout.slots), *local.shape[1:])
         self.dtype: np.dtype = local.dtype
 

@@ -14,7 +14,7 @@ from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_array, as_real, check_finite, per_row, row_weights
 from jaxreg.inputs.labels import as_labels
 from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse
-from jaxreg.inputs.remedies import is_interval
+from jaxreg.inputs.remedies import FOR_CLASSES, is_interval
 
 
 def training_data(
@@ -30,11 +30,7 @@ def training_data(
     X, y = validate_data(estimator, X, y, reset, accept_sparse="csr", dtype=floats, **checks)
     y = dense("y", y)
     if checks.get("y_numeric"):
-        try:
-            y = y.astype(np.float64)
-        except ValueError:
-            y = as_real("y", y)  # Names the row and the remedy.
-        check_finite("y", y)
+        check_finite("y", y := y.astype(np.float64))
     return X, y, _weights(sample_weight, len(y))
 
 
@@ -75,12 +71,29 @@ def _check_response(estimator: Any, y: Any) -> None:
     if y is None or sparse.issparse(y):
         return
     given = as_array("y", y)
-    are_objects = is_classifier(estimator) and given.dtype == object and given.size
-    if are_objects and is_interval(as_labels(given).flat[0]):
+    if given.dtype.kind not in "OUST" or not given.size:
+        return
+    if not is_classifier(estimator):
+        try:
+            given.astype(np.float64)  # scikit-learn takes numbers that are written as text.
+        except (TypeError, ValueError):
+            _refuse_text(estimator, y)
+    elif is_interval(as_labels(given).flat[0]):
         raise TypeError(
             "y holds intervals, which scikit-learn's tools do not take as labels. "
             "Pass y.astype(str), or use jaxreg.fit."
         )
+
+
+def _refuse_text(estimator: Any, y: Any) -> None:
+    """With `fit`'s row and remedy, but in the terms and the class of error of scikit-learn."""
+    try:
+        as_real("y", y)
+    except TypeError as error:
+        said = str(error)
+        if not type(estimator).__name__.startswith("Generalized"):  # The others take no such loss.
+            said = said.replace(FOR_CLASSES, "For classes, use LogisticRegression.")
+        raise ValueError(said) from None
 
 
 def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:

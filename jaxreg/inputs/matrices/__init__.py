@@ -18,9 +18,12 @@ from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse
 from jaxreg.inputs.matrices.on_devices import OnDevices
 from jaxreg.inputs.matrices.on_disk import OnDisk
 from jaxreg.inputs.matrices.sparse import SparseMatrix
+from jaxreg.inputs.placement import check_memory
 from jaxreg.inputs.sharding import ShardedRows, row_axes
 
 __all__ = ["Matrix", "as_matrix"]
+
+LEAST_VECTORS = 3  # As for weights, offsets and predictions, or coefficients and their bounds.
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -41,6 +44,12 @@ def as_matrix(X: Any) -> Matrix:
     stays = issparse(X) or isinstance(X, ShardedRows) or _is_sliceable(X) or row_axes(X)
     given: Any = X if stays else as_real("X", X)
     _check_shape(tuple(given.shape))
+    n, p = map(int, given.shape)
+    check_memory(
+        f"X has shape {n, p}, and a few numbers for each row and each column already need",
+        LEAST_VECTORS * (n + p),
+        "Drop the empty columns, or take a sample of the rows.",
+    )
     return _of_its_kind(given)
 
 
