@@ -2,70 +2,116 @@
 
 import argparse
 import json
+import os
+import platform
+import signal
 import sys
+from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
-from bench import catalog, record
-from bench.job import Record
-from bench.peers import PACKAGES
+from bench import pins, report
+from bench.data import Source
+from bench.jobs import GROUPS, JOBS, PEERS
+from bench.machine import describe_hardware
+from bench.problem import Record
 from bench.process import Programs
-from bench.suite import Suite
-from bench.tables import markdown
+from bench.runner import Runner
 
 CACHE = Path(__file__).parent / ".cache"
+GPU_SECONDS = 460  # So that the group fits a loan of 8 minutes.
 
 
-def build_parser() -> argparse.ArgumentParser:
-    shared = argparse.ArgumentParser(add_help=False)
-    add = shared.add_argument
-    names = [*catalog.GROUPS, *catalog.GROUP_OF]
-    add("--jobs", nargs="+", choices=names, default=list(catalog.GROUPS), help="default: all")
-    add("--peers", nargs="*", choices=PACKAGES, default=PACKAGES, help="none named: jaxreg alone")
-    add("--data", type=Path, help="the folder of the real sets' .npz files")
+class OutOfTime(Exception):
+    """The whole run's time is spent."""
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="jobs or groups; give none to list them")
+    add("--output", type=Path, default=CACHE / "results.json", help="written after each job")
+    add("--report", type=Path, help="run nothing, and report on this earlier output")
+    add("--chart", type=Path, help="the PNG file to draw")
+    add("--against", type=Path, help="another checkout of jaxreg, to run as one more peer")
+    add("--pin", action="store_true", help="pin the objectives; with --against, the other's")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="none named: jaxreg alone")
+    add("--data", type=Path, default=Path(), help="the folder of the real sets")
+    add("--size", type=float, default=1.0, help="scales generated data, except the pinned")
+    add("--rounds", type=int, default=5, help="how often each solver is timed")
+    add("--limit", type=float, help="seconds that a peer may take on a job")
+    add("--seconds", type=int, help=f"when to stop; {GPU_SECONDS} for the group gpu")
     add("--rscript", default=Programs.rscript, help="an Rscript that has glmnet")
     add("--adelie-python", default=Programs.adelie_python, help="a Python that has adelie")
-    add("--limit", type=float, help="seconds that a peer may take on a job")
-    add("--cache", type=Path, default=CACHE, help="where calibration is kept")
-
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("calibrate", parents=[shared], help="cache exact fits and peer tolerances")
-    run = commands.add_parser("run", parents=[shared], help="time, calibrating where needed")
-    run.add_argument("--output", type=Path, help="the JSON file to write")
-    report = commands.add_parser("report", help="print a run's JSON as Markdown tables")
-    report.add_argument("results", type=Path)
-    report.add_argument("--chart", type=Path, help="the PNG file to draw")
-    return parser
+    add("--cache", type=Path, default=CACHE, help="where minima and tolerances are kept")
+    options = parser.parse_args(arguments)
+    if unknown := [name for name in options.names if name not in GROUPS | JOBS]:
+        parser.error(f"no job or group is called {unknown[0]}. Give no name, to list them.")
+    if options.against and not (options.against / "jaxreg" / "__init__.py").exists():
+        parser.error(f"{options.against} holds no package jaxreg. Give the root of a checkout.")
+    if options.rounds < 1 or options.size <= 0:
+        parser.error("--rounds and --size must be positive.")
+    return options
 
 
-def run_suite(options: argparse.Namespace) -> Record:
+def run(options: argparse.Namespace) -> Record:
+    # Several processes share one GPU, so none may claim it all.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    names = dict.fromkeys(job for name in options.names for job in GROUPS.get(name, [name]))
+    wanted = {solver.package for name in names for solver in JOBS[name].solvers}
     programs = Programs(options.rscript, options.adelie_python)
-    results = record.new_results(programs, options.peers)
-    versions = {peer: results["versions"][peer] for peer in options.peers}
-    timed = options.command == "run"
-    output = options.output if timed else None
-    suite = Suite(programs, versions, options.data, options.cache, options.limit, timed)
-    if output:
-        results["product_gflops"] = record.measure_product_rate()
-    names = [name for choice in options.jobs for name in catalog.GROUPS.get(choice, [choice])]
-    for name in dict.fromkeys(names):
-        results["jobs"][name] = suite.run_job(name)
-        if output:
-            record.save(results, output)  # After each job, so that an interrupted run is of use.
+    packages = ["jaxreg", "jax", "numpy", *(peer for peer in options.peers if peer in wanted)]
+    versions = {package: programs.version(package) for package in packages}
+    results = {
+        "date": datetime.now(UTC).date().isoformat(),
+        "hardware": describe_hardware(options.size),
+        "versions": {"python": platform.python_version(), **versions},
+        "size": options.size,
+        "complete": False,
+        "jobs": {},
+    }
+
+    def save() -> None:
+        options.output.parent.mkdir(parents=True, exist_ok=True)
+        options.output.write_text(json.dumps(results, indent=1) + "\n")
+
+    def stop(*_: object) -> None:
+        raise OutOfTime
+
+    settings = options.cache, options.rounds, options.limit, options.against
+    runner = Runner(Source(options.size, options.data), programs, versions, *settings)
+    usual = signal.signal(signal.SIGALRM, stop)
+    signal.alarm(options.seconds or (GPU_SECONDS if "gpu" in options.names else 0))
+    try:
+        with closing(runner):
+            for name in names:
+                results["jobs"][name] = runner.run(JOBS[name])
+                print(report.summary(name, results["jobs"][name]), file=sys.stderr, flush=True)
+                save()
+        results["complete"] = True
+    except OutOfTime:
+        print("Stopped unfinished: the time is spent.", file=sys.stderr)
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, usual)
+        save()
     return results
 
 
-def main() -> int:
-    options = build_parser().parse_args()
-    if options.command != "report":
-        return 0 if record.jaxreg_passed(run_suite(options)) else 1
-    results = json.loads(options.results.read_text())
-    print(markdown(results))
+def main(arguments: list[str] | None = None) -> int:
+    options = parse(arguments)
+    if not options.names and not options.report:
+        print(*(f"{group}: {' '.join(names)}" for group, names in GROUPS.items()), sep="\n")
+        return 0
+    results = json.loads(options.report.read_text()) if options.report else run(options)
+    print(report.markdown(results))
+    if options.pin:
+        pins.update(results, "against" if options.against else "ours")
     if options.chart:
         from bench.chart import draw  # Only this needs matplotlib.
 
         draw(results, options.chart)
-    return 0
+    return 0 if report.jaxreg_passed(results) else 1
 
 
 if __name__ == "__main__":

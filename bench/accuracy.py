@@ -1,94 +1,141 @@
-"""The accuracy rule, and the reference fits that it is measured against."""
+"""The accuracy rule, and how an answer is held to it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bench.exact import solve_path
-from bench.job import Array, Job, Record, Solution
-from bench.objective import held_out_errors, objectives
+from bench.objective import (
+    held_out_errors,
+    mean_and_variance,
+    objectives,
+    penalty_scale,
+    predict,
+    row_loss,
+)
+from bench.problem import Answer, Array, Problem, Record
 
-# The rule: no fit's objective may exceed the minimum by more than this share of it.
-MAX_EXCESS = 1e-6
-# A solver that undercuts the reference by this much shows that the reference is no minimum.
-MAX_UNDERCUT = 1e-9
+MAX_EXCESS = 1e-6  # The rule: no fit's objective may exceed the minimum by more than this share.
+LIMITS = {
+    "path_excess": MAX_EXCESS,
+    "fold_excess": MAX_EXCESS,
+    "implied_excess": MAX_EXCESS,
+    # Errors from fits within the rule can still move by about its square root, and further
+    # where few rows are held out.
+    "fold_error_deviation": 2e-2,
+    # The timed call's errors must be those of the graded predictions, up to float32 scoring.
+    "scoring_deviation": 1e-4,
+}
+# `implied_excess` takes a Hessian for each fit, so it samples them.
+IMPLIED_ALPHAS, IMPLIED_TARGETS, IMPLIED_COLUMNS = 4, 8, 2500
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The results of exact fits. NaN marks a fit that was left out of a spot check."""
+    """A judge's findings on one target's first paths. NaN marks a fit that it left out."""
 
-    objectives: Array  # (paths, alphas)
-    fold_errors: Array  # (folds, alphas)
-
-
-def exact_reference(job: Job) -> Reference:
-    fits = [solve_path(job, path, job.alphas) for path in range(job.n_paths)]
-    return Reference(
-        np.array([objectives(job, path, *fit) for path, fit in enumerate(fits)]),
-        np.array([held_out_errors(job, path, *fits[path]) for path in range(1, job.n_paths)]),
-    )
+    minima: Array  # (paths, alphas)
+    fits: Answer  # Those that reach the minima, unless these are only lower bounds.
+    slack: float = 1e-9  # A solver that undercuts the minima by this share disproves them.
 
 
-def cached_reference(job: Job, cache: Path) -> Reference:
-    file = cache / f"{job.fingerprint}-reference.npz"
-    if not file.exists():
-        reference = exact_reference(job)
-        cache.mkdir(parents=True, exist_ok=True)
-        np.savez(file, **vars(reference))
-    with np.load(file) as arrays:
-        return Reference(**arrays)
+def reference_from(problem: Problem, coef: Array, intercept: Array) -> Reference:
+    paths = list(enumerate(zip(coef, intercept, strict=True)))
+    errors = np.array([held_out_errors(problem, path, *fit) for path, fit in paths[1:]])
+    minima = np.array([objectives(problem, path, *fit) for path, fit in paths])
+    return Reference(minima, Answer(coef, intercept, errors))
 
 
-def spot_reference(job: Job, near: Solution, paths: Sequence[int], picks: list[int]) -> Reference:
-    """Exact fits at a few alphas of a few paths, started from `near`, when all cost too much."""
-    minima, errors = np.full((2, job.n_paths, len(job.alphas)), np.nan)
-    for path in paths:
-        coef, intercept = near.coef[path].copy(), near.intercept[path].copy()
-        start = np.nan_to_num(coef[picks]), np.nan_to_num(intercept[picks])
-        coef[picks], intercept[picks] = solve_path(job, path, job.alphas[picks], start)
-        minima[path, picks] = objectives(job, path, coef, intercept)[picks]
-        if path:
-            errors[path, picks] = held_out_errors(job, path, coef, intercept)[picks]
-    return Reference(minima, errors[1:])
+def grade(problem: Problem, references: list[Reference], answer: Answer, first: int = 0) -> Record:
+    """The worst of each measure that the answer allows. Its paths begin with number `first`."""
+    found = defaultdict(list)
+    for k, (own, reference) in enumerate(zip(problem.targets(), references, strict=False)):
+        part = answer.target(k) if problem.y.ndim == 2 else answer
+        if answer.least_error.size:  # Its one fit is at an alpha of its own.
+            least = reference.fits.fold_errors.mean(0).min()
+            found["fold_error_deviation"].append(abs(answer.least_error[k] / least - 1))
+            own = replace(own, alphas=answer.alphas[:, k])
+            reference = reference_from(own, *(a[None] for a in solve_path(own, 0, own.alphas)))
+        paths = range(first, len(reference.minima))
+        for path, *fit in zip(paths, part.coef, part.intercept, strict=False):
+            found["fold_excess" if path else "path_excess"].append(
+                excess(own, reference, path, *fit)
+            )
+        if part.fold_errors.size and reference.fits.fold_errors.size:
+            off_by = deviation(part.fold_errors, reference.fits.fold_errors)
+            found["fold_error_deviation"].append(off_by)
+        if part.out_of_fold.size:
+            losses = row_loss(own.loss, part.out_of_fold, own.y[:, None])
+            rescored = [2 * losses[own.folds == fold].mean(0) for fold in range(own.n_paths - 1)]
+            found["scoring_deviation"].append(deviation(part.fold_errors, np.array(rescored)))
+            if k < IMPLIED_TARGETS and (own.penalty == "lasso" or own.X.shape[1] < IMPLIED_COLUMNS):
+                found["implied_excess"] += _implied_excesses(own, reference, part.out_of_fold)
+    worst = {name: _worst(np.array(values)) for name, values in found.items()}
+    accurate = bool(worst) and all(value <= LIMITS[name] for name, value in worst.items())
+    return {**worst, "targets_graded": len(references), "accurate": accurate}
 
 
-def excess(job: Job, reference: Reference, path: int, coef: Array, intercept: Array) -> float:
-    """The worst `(P - P*) / P*` along one path. A fit that is absent or NaN counts as infinite."""
-    minima = reference.objectives[path]
-    ratios = (objectives(job, path, coef, intercept) / minima - 1)[~np.isnan(minima)]
-    if (ratios < -MAX_UNDERCUT).any():
+def excess(problem: Problem, reference: Reference, path: int, *fit: Array) -> float:
+    """The worst `(P - P*) / P*` along one path. A fit that is NaN counts as infinite."""
+    minima = reference.minima[path]
+    ratios = (objectives(problem, path, *fit) / minima - 1)[~np.isnan(minima)]
+    if (ratios < -reference.slack).any():
         raise RuntimeError(f"A solver beat the reference by {-np.nanmin(ratios):.1e} of its value.")
-    return max(_worst(ratios), 0.0)
+    return _worst(ratios)
 
 
-def deviation(errors: Array, expected: Array) -> float | None:
+def deviation(errors: Array, expected: Array) -> float:
     """The worst difference in a fold's error, as a share of the mean error at that alpha."""
-    known = ~np.isnan(expected)
-    if not errors.size or not known.any():
-        return None
-    mean_error = np.nansum(expected, axis=0) / np.maximum(known.sum(axis=0), 1)
-    return _worst(
-        np.abs(errors - expected)[known] / np.broadcast_to(mean_error, known.shape)[known]
-    )
+    known = ~np.isnan(expected[0])
+    errors, expected = errors[: len(expected), known], expected[:, known]
+    return _worst(np.abs(errors - expected) / expected.mean(0))
 
 
-def assess(job: Job, reference: Reference, solution: Solution) -> Record:
-    """Grade all that a solution holds; what it does not hold is None."""
-    excesses = [
-        excess(job, reference, path, *fit)
-        for path, fit in enumerate(zip(solution.coef, solution.intercept, strict=True))
-        if not np.isnan(reference.objectives[path]).all()
-    ]
-    return {
-        "path_excess": excesses[0] if excesses else None,
-        "fold_excess": max(excesses[1:], default=None),
-        "fold_error_deviation": deviation(solution.fold_errors, reference.fold_errors),
-        "accurate": max(excesses) <= MAX_EXCESS if excesses else None,
-    }
+def relative_difference(found: ArrayLike, expected: ArrayLike) -> float:
+    """The largest. It is infinite if the shapes differ, or if either holds a NaN."""
+    if np.shape(found) != np.shape(expected):
+        return np.inf
+    scale = np.maximum(np.abs(expected), np.finfo(float).tiny)
+    return _worst(np.abs(np.subtract(found, expected)) / scale)
+
+
+def implied_excess(problem: Problem, path: int, alpha: float, exact: Answer, eta: Array) -> float:
+    """How far above its minimum a fold's fit must be, to predict `eta` for the held-out rows.
+
+    `cross_validate` returns those predictions, but not the fit. A step `s` from the exact fit, in
+    the intercept and the columns that are in use or nearly so, costs `s' H s / 2` to second
+    order. This is the cost of the cheapest step that gives `eta`. So it is the fit's own excess
+    where the held-out rows determine the step, and less where they are too few.
+    """
+    rows = problem.training_rows(path)
+    best = predict(problem, slice(None), exact.coef[None], exact.intercept[None])[:, 0]
+    mean, variance = mean_and_variance(problem.loss, best[rows])
+    X = (problem.X - problem.X.mean(0)) / penalty_scale(problem, rows)
+    pull = np.abs((mean - problem.y[rows]) @ X[rows]) / rows.sum()
+    ridge = problem.penalty == "ridge"
+    X = np.column_stack([np.ones(len(X)), X[:, ridge | (pull > 0.99 * alpha)]])
+    weighted, held_out = X[rows] * np.sqrt(variance / rows.sum())[:, None], X[~rows]
+    hessian = weighted.T @ weighted + np.diag(ridge * alpha * (np.arange(X.shape[1]) > 0))
+    # A stiff spring in place of the constraint, which would magnify the rounding of `eta`.
+    spring = 100 / len(held_out)
+    system = hessian + spring * held_out.T @ held_out
+    system[np.diag_indices_from(system)] *= 1 + 1e-11  # Columns may be dependent.
+    step = np.linalg.solve(system, spring * (eta - best[~rows]) @ held_out)
+    return step @ hessian @ step / 2
+
+
+def _implied_excesses(problem: Problem, reference: Reference, out_of_fold: Array) -> list[float]:
+    known, fits, found = np.flatnonzero(~np.isnan(reference.minima[0])), reference.fits, []
+    for i in known[:: -max(len(known) // IMPLIED_ALPHAS, 1)]:
+        for path in range(1, len(reference.minima)):
+            exact = Answer(fits.coef[path, i], fits.intercept[path, i])
+            eta = out_of_fold[~problem.training_rows(path), i]
+            gap = implied_excess(problem, path, problem.alphas[i], exact, eta)
+            found.append(gap / reference.minima[path, i])
+    return found
 
 
 def _worst(values: Array) -> float:
-    return float(np.where(np.isnan(values), np.inf, values).max())
+    return float(np.where(np.isnan(values), np.inf, values).max(initial=0))

@@ -6,27 +6,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from bench.job import Record
-from bench.ratios import in_group, speedup
+from bench.problem import Record
+from bench.report import ROLES, comparisons, speedup
 
 WIN, LOSS = "#2a6fb0", "#d1622b"
-# Title, group of jobs, the peer's role, and which of jaxreg's times is compared.
-PANELS = [
-    ("Warm, against the fastest tuned peer", "workloads", "tuned", "seconds"),
-    ("Large sweep, warm, against scikit-learn", "sweep", "tuned", "seconds"),
-    ("First call, against the fastest usual peer", "workloads", "usual", "first_call_seconds"),
-    ("Ridge, warm, against the best scikit-learn route", "ridge", "tuned", "seconds"),
-    ("Warm, against cv.glmnet at equal accuracy", "real", "usual", "seconds"),
-    ("Warm, against cv.glmnet at its looser default", "real", "default", "seconds"),
-    ("First call, against cv.glmnet at equal accuracy", "real", "usual", "first_call_seconds"),
-]
 
 
 def draw(results: Record, file: Path) -> None:
     panels = {
-        title: {name: speedup(job, role, measure) for name, job in jobs.items()}
-        for title, group, role, measure in PANELS
-        if (jobs := in_group(results, group))
+        f"{group.capitalize()}, {when}, beside {ROLES[role]}": {
+            name: speedup(job, role, measure) for name, job in jobs.items()
+        }
+        for (group, role), jobs in comparisons(results).items()
+        for when, measure in {"warm": "seconds", "first call": "first_seconds"}.items()
+        if when == "warm" or role == "usual"
     }
     ratios = [ratio for panel in panels.values() for ratio in panel.values() if ratio]
     if not ratios:

@@ -7,8 +7,8 @@ badly conditioned sets. They still check it, since none may find a lower objecti
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from bench.job import Array, Job
 from bench.objective import mean_and_variance, penalty_scale, row_loss
+from bench.problem import Array, Problem
 
 RELATIVE_GAIN = 1e-13  # Stop once a Newton step promises less than this share of the objective.
 MAX_STEPS = 500
@@ -16,18 +16,18 @@ NEW_COLUMNS_A_STEP = 20
 
 
 def solve_path(
-    job: Job, path: int, alphas: Array, start: tuple[Array, Array] | None = None
+    problem: Problem, path: int, alphas: Array, start: tuple[Array, Array] | None = None
 ) -> tuple[Array, Array]:
     """Coefficients and intercepts on one path's rows. A `start` for each alpha only saves time."""
-    rows = job.training_rows(path)
-    X, y = job.X[rows], job.y[rows]
-    centre, scale = X.mean(axis=0), penalty_scale(job, rows)
+    rows = problem.training_rows(path)
+    X, y = problem.X[rows], problem.y[rows]
+    centre, scale = X.mean(axis=0), penalty_scale(problem, rows)
     X -= centre
     X /= scale
-    if job.penalty == "ridge":
+    if problem.penalty == "ridge":
         coef, intercept = _ridge(X, y - y.mean(), alphas), y.mean()
     else:
-        lasso = _Lasso(X, y, 0.0 if job.offset is None else job.offset[rows], job.loss)
+        lasso = _Lasso(X, y, problem.offset[rows] if problem.offset.size else 0.0, problem.loss)
         points = np.empty((len(alphas), 1 + X.shape[1]))
         for i, alpha in enumerate(alphas):
             if start is not None:

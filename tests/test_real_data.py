@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import catalog
-from bench.accuracy import MAX_EXCESS, excess, spot_reference
-from bench.job import NOTHING, Solution
+from bench.accuracy import MAX_EXCESS, excess, reference_from
+from bench.data import Source
+from bench.exact import solve_path
+from bench.jobs import JOBS
 from jaxreg.selection.cross_validation import fit_folds
 
 SETS = ["gasoline", "riboflavin", "ames", "california_housing", "leukemia", "spam", "car_claims"]
@@ -17,16 +18,17 @@ SETS = ["gasoline", "riboflavin", "ames", "california_housing", "leukemia", "spa
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", SETS)
 def test_default_path_meets_the_accuracy_rule_on_the_folds(shared, name):
-    job = catalog.build(name, shared / "data")
+    job = JOBS[name].data(Source(real_sets=shared / "data"))
+    offset, picks = job.offset if job.offset.size else None, [20, 50, 80, 99]
     for standardize in (False, True):
-        keywords = {"loss": job.loss, "offset": job.offset, "standardize": standardize}
+        keywords = {"loss": job.loss, "offset": offset, "standardize": standardize}
         fits = fit_folds(job.X, job.y, 100, folds=job.folds, **keywords)
         assert fits.converged.all()
 
-        solved = replace(job, alphas=fits.alpha[0], standardize=standardize)
-        near = Solution(fits.coef, fits.intercept, NOTHING)
-        reference = spot_reference(solved, near, range(job.n_paths), [20, 50, 80, 99])
+        solved = replace(job, alphas=fits.alpha[0, picks], standardize=standardize)
+        found = list(zip(fits.coef[:, picks], fits.intercept[:, picks], strict=True))
+        exact = (solve_path(solved, path, solved.alphas, near) for path, near in enumerate(found))
+        reference = reference_from(solved, *map(np.array, zip(*exact, strict=True)))
         for path in range(job.n_paths):
-            found = fits.coef[path], fits.intercept[path]
-            assert excess(solved, reference, path, *found) <= MAX_EXCESS
+            assert excess(solved, reference, path, *found[path]) <= MAX_EXCESS
         assert np.count_nonzero(fits.coef[0, -1]) > 0

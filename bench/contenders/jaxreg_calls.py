@@ -1,0 +1,96 @@
+"""jaxreg through its public functions, from NumPy input to results on the host."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxreg
+from bench.jobs import JOBS
+from bench.problem import KEEP, Answer, Problem, Record
+
+
+class Counted:
+    """Counts the rows that are read from a file."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.shape, self.rows_read = array, array.shape, 0
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        self.rows_read += len(self.array[rows])
+        return self.array[rows]
+
+
+def prepare(problem: Problem, variant: str) -> Callable[..., Answer]:
+    """Compiles nothing, so that the first call pays for all that a user's would."""
+    keywords = _keywords(problem) | ({"loss": _own_logistic} if variant == "own loss" else {})
+    if variant.startswith("vmap"):
+        return _on_each_set(problem, variant.split()[1])
+    if variant == "jit":
+        traced = jax.jit(partial(_call, **keywords))
+        return jax.enable_x64(True)(lambda *_: _answer(traced(problem.X, problem.y)))
+
+    def solve(tolerance: float, path: int | None) -> Answer:
+        own = keywords | ({"keep": True} if path == KEEP else {})
+        if path not in (None, KEEP):
+            del own["folds"]
+            own |= {"alphas": problem.alphas, "sample_weight": 1.0 * problem.training_rows(path)}
+        if not isinstance(problem.X, np.memmap):
+            return _answer(_call(problem.X, problem.y, **own))
+        answer = _answer(_call(X := Counted(problem.X), problem.y, **own))
+        return replace(answer, passes=np.array(X.rows_read / len(problem.y)))
+
+    return solve
+
+
+def _keywords(problem: Problem) -> Record:
+    arrays = {name: getattr(problem, name) for name in ("alphas", "folds", "offset")}
+    keywords = {name: values for name, values in arrays.items() if values.size}
+    keywords |= {"loss": problem.loss, "progress": False}
+    if problem.penalty == "ridge":
+        keywords["penalty"] = jaxreg.penalties.L2()
+    if problem.standardize:
+        keywords["standardize"] = True
+    return keywords | (JOBS[problem.job].options if problem.job else {})
+
+
+def _call(X: Any, y: Any, **keywords: Any) -> jaxreg.Fit | jaxreg.CrossValidation:
+    if "folds" in keywords:
+        return jaxreg.cross_validate(X, y, **keywords)
+    return (jaxreg.fit if "alpha" in keywords else jaxreg.fit_path)(X, y, **keywords)
+
+
+def _answer(result: jaxreg.Fit | jaxreg.CrossValidation) -> Answer:
+    result = jax.device_get(result)
+    if isinstance(result, jaxreg.Fit):
+        facts = {"alphas": result.alpha, "objectives": result.objective}
+        return Answer(
+            result.coef[None], result.intercept[None], **facts, converged=result.converged
+        )
+    converged = np.append(result.path.converged, result.fold_converged)
+    answer = replace(_answer(result.path), fold_errors=result.fold_errors, converged=converged)
+    if result.out_of_fold is None:
+        return answer
+    return replace(answer, out_of_fold=result.out_of_fold.swapaxes(0, 1))
+
+
+def _on_each_set(problem: Problem, dtype: str) -> Callable[..., Answer]:
+    """One `fit` under `jit(vmap(...))`, with the data on the device beforehand."""
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    data = jax.device_put((problem.X.astype(dtype), problem.y.T.astype(dtype)))
+    fit_all = jax.jit(jax.vmap(partial(jaxreg.fit, alpha=float(problem.alphas[0]))))
+
+    def solve(*_: object) -> Answer:
+        answer = _answer(fit_all(*data))
+        return replace(answer, coef=answer.coef[None], intercept=answer.intercept[None])
+
+    return solve
+
+
+def _own_logistic(eta: jax.Array, y: jax.Array) -> jax.Array:
+    """The loss as a user would write it, with nothing to tell jaxreg what it is."""
+    return jnp.logaddexp(0.0, eta) - y * eta
