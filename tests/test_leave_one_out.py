@@ -5,11 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import simulate
+from scipy import sparse
 from scipy.special import expit
-from support import ALPHAS, cross_validate, fit_path
+from support import ALPHAS, cross_validate
 
 import jaxreg
-from jaxreg import penalties
+from jaxreg import losses, penalties
+from jaxreg.selection import doubts, leave_one_out
 
 RIDGE = simulate(l1_ratio=0.0)
 WEIGHT = np.random.default_rng(1).uniform(0.2, 3, 60) * (np.arange(60) % 25 != 3)
@@ -26,6 +28,30 @@ def each_row(model):
 
 def brute_force(model, alphas=ALPHAS, metric=None):
     return model.fold_errors(alphas, each_row(model), metric)
+
+
+@pytest.fixture
+def steps_alone(monkeypatch):
+    monkeypatch.setattr(doubts, "ALL_ROWS_MAY_MISS", np.inf)
+    monkeypatch.setattr(doubts, "ONE_ROW_MAY_MISS", np.inf)
+
+
+@pytest.fixture
+def small_rounds(monkeypatch):
+    """Sixty rows are treated as many are."""
+    monkeypatch.setattr(leave_one_out, "FEW_ROWS", 0)
+    monkeypatch.setattr(leave_one_out, "FEW_TRACED_ROWS", 0)
+    monkeypatch.setattr(leave_one_out, "ROUND", 4)
+    monkeypatch.setattr(leave_one_out, "TRACED_ROUND", 4)
+
+
+@pytest.fixture
+def refitted(monkeypatch):
+    rows, original = [], leave_one_out.holding_out
+    monkeypatch.setattr(
+        leave_one_out, "holding_out", lambda own, n: rows.extend(own) or original(own, n)
+    )
+    return rows
 
 
 EXACT = {
@@ -71,7 +97,7 @@ def test_no_penalty_gives_the_press_residuals():
     [simulate(), simulate(l1_ratio=0.5, weight=WEIGHT, upper=0.5)],
     ids=["lasso", "weighted and bounded elastic net"],
 )
-def test_the_step_is_exact_for_squared_loss_while_the_support_stands(model):
+def test_the_step_is_exact_for_squared_loss_while_the_support_stands(model, steps_alone):
     def pattern(coef):
         return np.sign(coef.round(12)) + np.isclose(coef, model.upper, atol=1e-12)
 
@@ -89,29 +115,52 @@ def test_the_step_is_exact_for_squared_loss_while_the_support_stands(model):
     np.testing.assert_allclose(found[stands], brute_force(model)[stands], atol=tolerance)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        simulate("logistic", l1_ratio=0.0),
-        simulate("logistic"),
-        simulate("poisson", l1_ratio=0.5, weight=WEIGHT, offset=OFFSET, standardize=True),
-    ],
-    ids=["logistic ridge", "logistic lasso", "poisson elastic net"],
-)
-def test_the_step_recovers_most_of_what_the_training_error_misses(model):
+LASSO = simulate()
+SENTINEL = np.where((np.arange(60) == 9)[:, None] & (np.arange(6) == 0), 1e3, LASSO.X)
+APPROXIMATE = {
+    "lasso": LASSO,
+    "skewed columns": LASSO.but(X=np.exp(2 * LASSO.X), standardize=True),
+    "a row that hides a column": LASSO.but(X=SENTINEL, standardize=True),
+    "logistic ridge": simulate("logistic", l1_ratio=0.0),
+    "nearly separated": simulate("logistic", weight=WEIGHT),
+    "poisson": simulate("poisson", l1_ratio=0.5, weight=WEIGHT, offset=OFFSET, standardize=True),
+}
+
+
+@pytest.mark.parametrize("model", APPROXIMATE.values(), ids=APPROXIMATE)
+def test_the_mean_is_within_five_percent_of_refitting_every_row(model, small_rounds):
     weights = None if model.weight is None else model.weight[model.weight > 0]
     expected = np.average(brute_force(model), 0, weights)
-    training = np.array([model.deviance(*model.solve(alpha)) for alpha in ALPHAS])
-    missed = cross_validate(model, folds="loo").mean_error - expected
-    assert np.all(np.abs(missed) < 0.25 * (expected - training))
+    np.testing.assert_allclose(cross_validate(model, folds="loo").mean_error, expected, rtol=0.05)
 
 
-def test_near_separation_the_step_is_too_hopeful_as_the_manual_says():
-    model = simulate("logistic", weight=WEIGHT)
-    expected = np.average(brute_force(model), 0, WEIGHT[WEIGHT > 0])
-    found = cross_validate(model, folds="loo").mean_error
-    np.testing.assert_allclose(found[:-1], expected[:-1], rtol=0.1)
-    assert 0.75 < found[-1] / expected[-1] < 0.85
+def test_a_metric_that_jumps(small_rounds):
+    model = simulate("logistic")
+    expected = brute_force(model, metric=lambda eta, y, weight: np.mean((eta > 0) != y))
+    found = cross_validate(model, folds="loo", metric="misclassification").mean_error
+    np.testing.assert_allclose(found, expected.mean(0), rtol=0.05)
+
+
+def test_few_rows_are_all_refitted():
+    cv = cross_validate(LASSO, folds="loo", keep=True)
+    np.testing.assert_allclose(cv.fold_errors, brute_force(LASSO), atol=1e-7)
+    np.testing.assert_allclose((cv.out_of_fold - LASSO.y) ** 2, cv.fold_errors.T, atol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_many_rows_are_refitted_only_where_one_dominates_a_column(container, refitted):
+    model = simulate(n=2000, standardize=True)
+    X = model.X.copy()
+    X[:, 5] = np.arange(2000) == 3  # Constant without its row, so it cannot come into use.
+    model.y[3] = model.eta(*model.solve(ALPHAS[-1]))[3]  # Nor is it in use with it.
+    cross_validate(model.but(X=container(X)), folds="loo")
+    assert not refitted
+    X[9, 0] = 1e6
+    found = cross_validate(model.but(X=container(X)), folds="loo").fold_errors[9]
+    expected = model.but(X=X).fold_errors(ALPHAS, each_row(model)[9:10])[0]
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+    assert len(refitted) == leave_one_out.ROUND
 
 
 def test_a_row_that_alone_decides_a_coefficient_is_refitted():
@@ -121,12 +170,13 @@ def test_a_row_that_alone_decides_a_coefficient_is_refitted():
 
 
 @pytest.mark.slow
-def test_an_interpolating_lasso_gets_no_error_and_is_not_chosen():
-    cv = cross_validate(simulate(n=20, p=30), folds="loo")
-    interpolates = np.count_nonzero(cv.path.coef, 1) == 19
-    assert interpolates[-1]
-    assert np.isnan(cv.mean_error[interpolates]).all()
-    assert np.isfinite(cv.mean_error[cv.best_index])
+@pytest.mark.parametrize(
+    ("loss", "l1_ratio"), [("squared", 1.0), ("squared", 0.3), ("logistic", 1.0), ("poisson", 1.0)]
+)
+def test_more_columns_than_rows(loss, l1_ratio, small_rounds):
+    model = simulate(loss, n=20, p=30, l1_ratio=l1_ratio)
+    found = cross_validate(model, folds="loo").mean_error
+    np.testing.assert_allclose(found, brute_force(model).mean(0), rtol=0.05)
 
 
 def test_another_metric_and_each_target():
@@ -158,21 +208,20 @@ def test_max_features_limits_the_choice():
     [
         {"penalty": penalties.GroupLasso(np.array([0, 1, 0, 1, 2, 2]))},
         {"penalty": penalties.Lp(1.5)},
-        {"loss": "huber", "penalty": penalties.L2()},
+        {"loss": losses.Huber(1.0), "penalty": penalties.L2()},
     ],
     ids=["group lasso", "Lp", "Huber"],
 )
-def test_other_convex_models_agree_with_a_fold_for_each_row(keywords):
+def test_other_convex_models_agree_with_a_fold_for_each_row(keywords, small_rounds):
     model = simulate()
     expected = cross_validate(model, folds=np.arange(60), **keywords).mean_error
-    training = fit_path(model, **keywords).error(model.X, model.y)
-    missed = cross_validate(model, folds="loo", **keywords).mean_error - expected
-    assert np.all(np.abs(missed) < 0.25 * (expected - training))
+    found = cross_validate(model, folds="loo", **keywords).mean_error
+    np.testing.assert_allclose(found, expected, rtol=0.05)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "model", [RIDGE, simulate("logistic", l1_ratio=0.0)], ids=["ridge", "step"]
+    "model", [RIDGE, simulate("logistic", l1_ratio=0.0)], ids=["ridge", "refits"]
 )
 def test_under_jit_and_grad(model):
     def error(alpha):
@@ -185,8 +234,24 @@ def test_under_jit_and_grad(model):
     np.testing.assert_allclose([value, slope], [here, (above - below) / 0.002], rtol=5e-3)
 
 
+@pytest.mark.slow
+def test_a_trace_gives_nan_where_its_one_round_of_refits_is_too_few(small_rounds):
+    alphas = np.array([9, 0.003])
+
+    def run(scale):
+        cv = jaxreg.cross_validate(LASSO.X, scale * LASSO.y, alphas, folds="loo", **LASSO.keywords)
+        return cv.mean_error[0], cv
+
+    with jax.enable_x64(True):
+        slope, cv = jax.device_get(jax.jit(jax.grad(run, has_aux=True))(1.0))
+    expected = brute_force(LASSO, alphas).mean(0)
+    np.testing.assert_allclose([cv.mean_error[0], slope / 2], expected[0], rtol=1e-6)
+    assert np.isnan(cv.mean_error[1])
+    assert cv.fold_converged.sum(0).tolist() == [60, 4]
+
+
 @pytest.mark.parametrize(("n", "p"), [(60, 6), pytest.param(20, 30, marks=pytest.mark.slow)])
-def test_the_step_is_newtons_on_the_objective_without_the_row(n, p):
+def test_the_step_is_newtons_on_the_objective_without_the_row(n, p, steps_alone):
     model = simulate("logistic", n=n, p=p, l1_ratio=0.0)
     design, ridge = np.column_stack([model.X, np.ones(n)]), np.r_[np.ones(p), 0]
 

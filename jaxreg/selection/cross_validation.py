@@ -55,8 +55,8 @@ def cross_validate(
 
     Args:
         folds: A count; a fold id for each row; a splitter or iterable of `(train, test)` indices,
-            which may leave gaps, overlap or repeat; or `"loo"`, to leave each row out without a
-            refit. A count is stratified when `y` has two values or holds classes.
+            which may leave gaps, overlap or repeat; or `"loo"`, to leave each row out with few
+            refits. A count is stratified when `y` has two values or holds classes.
         seed: Shuffles the rows when `folds` is a count.
         metric: `"deviance"` (the mean squared error, for the squared loss), `"mae"`,
             `"misclassification"`, `"auc"` (one minus it), or a JAX function

@@ -1,12 +1,13 @@
-"""Leave each row out without a refit: exactly for ridge, and otherwise by one Newton step."""
+"""Leave each row out: by formula for ridge, and otherwise by a Newton step or else a refit."""
 
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._jax import AnyArray, epsilon, namespace, program, to_host
 from jaxreg.engine.batch import Status
@@ -17,14 +18,17 @@ from jaxreg.inputs.request import Request
 from jaxreg.metrics import Metric, score
 from jaxreg.results import Fit
 from jaxreg.selection import ridge_spectrum
-from jaxreg.selection.folds import Splits, holding_out
+from jaxreg.selection.doubts import assess, dominance
+from jaxreg.selection.folds import Splits, holding_out, placed
 from jaxreg.selection.leverage import influence
 from jaxreg.selection.scoring import Scores, score_batch
-from jaxreg.sweeping import sweep
+from jaxreg.sweeping import path_weights, sweep
 
 REMEDY = "Pass folds as a count; as many folds as rows leaves each one out by refitting"
-# A row whose leverage lengthens its step this much more than the median row's is refitted.
-MAX_AMPLIFICATION = 100
+# Up to so many rows are all refitted if any is. Of more rows, so many are refitted in a round.
+FEW_ROWS, ROUND = 128, 32
+# A trace cannot wait to see what is needed, so it makes a single, larger round.
+FEW_TRACED_ROWS, TRACED_ROUND = 256, 64
 
 
 class LeaveOneOut:
@@ -32,72 +36,119 @@ class LeaveOneOut:
 
     def __init__(self, request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
         self.refit_statuses: list[np.ndarray] = []
-        self.request, self.splits, self.metric, self.keep = request, splits, metric, keep
+        self.request, self.metric, self.keep = request, metric, keep
+        self.rows, self.weight = splits.test_rows[:, 0], splits.test_weights(request.weight)
 
     def scores(self, index: int, path: Fit, status: AnyArray) -> Scores:
         """From the path on all rows of the target at `index`, and that path's status."""
-        request, rows = self.request, self.splits.test_rows[:, 0]
-        exact = ridge_spectrum.is_plain_ridge(request)
-        eta = self._exactly(index, path) if exact else self._by_newton(index, path)
-        xp = namespace(eta, status, rows)
-        eta = xp.asarray(eta)[:, rows].T
-        status = xp.broadcast_to(status, eta.shape)
-        if not request.container.traced:
-            eta, status = self._refit_stuck_rows(index, path, eta, status)
-        errors = self._errors(index, eta)
-        return Scores(status, errors, eta[..., None] if self.keep else None)
+        request, n = self.request, len(self.rows)
+        if ridge_spectrum.is_plain_ridge(request):
+            found = self._exactly(index, path, status)
+        elif request.container.traced and n <= FEW_TRACED_ROWS:
+            found = self._refit(index, path, np.arange(n))
+        else:
+            found = self._by_newton(index, path, status)
+        return found if self.keep else found._replace(eta=None)
 
     @cached_property
     def _spectrum(self) -> ridge_spectrum.Spectrum:
         return ridge_spectrum.decompose(self.request, bool(self.request.options.standardize))
 
-    def _exactly(self, index: int, path: Fit) -> AnyArray:
-        request, target = self.request, self.request.targets[index]
+    def _exactly(self, index: int, path: Fit, status: AnyArray) -> Scores:
+        request, target, options = self.request, self.request.targets[index], self.request.options
         alphas = to_device(path.alpha, request.container)
         equal = ridge_spectrum.has_equal_weights(request)
         residuals = ridge_spectrum.left_out_residuals(self._spectrum, target.task.y, alphas, equal)
-        return target.y[None] - self._local(residuals)[:, : request.shape[0]]
+        eta = self._by_fold(target.y[None] - self._local(residuals)[:, : request.shape[0]])
+        xp, free = namespace(eta, status), request.free_columns
+        found = Scores(xp.broadcast_to(status, eta.shape), self._errors(index, eta), eta[..., None])
+        # The formulas fail only for a row that alone moves an unpenalized or uncentred column.
+        if (free is None or not len(free)) and (options.fit_intercept or not options.standardize):
+            return found
+        return self._settled(index, path, found, xp.where(xp.isnan(eta), np.inf, 0))
 
-    def _by_newton(self, index: int, path: Fit) -> AnyArray:
-        """NaN for a row without which the Hessian is singular, or nearly so."""
-        eta, leverage, step = influence(self.request, index, path, leaving_one_out=True)
-        xp, slack = namespace(eta), 1 - leverage
-        regular = slack > epsilon(eta) ** (1 / 3)
-        if not self.request.container.traced:
-            typical = np.median(slack[:, self.splits.test_rows[:, 0]], 1, keepdims=True)
-            regular &= slack > typical / MAX_AMPLIFICATION
-        return xp.where(regular, eta + step / xp.where(regular, slack, 1), np.nan)
+    def _by_newton(self, index: int, path: Fit, status: AnyArray) -> Scores:
+        rows = influence(self.request, index, path, leaving_one_out=True)
+        xp, slack = namespace(rows.eta, status), 1 - rows.leverage
+        # Without a row whose leverage is one, the Hessian is singular.
+        regular = slack > epsilon(slack) ** (1 / 3)
+        step = xp.where(regular, rows.step / xp.where(regular, slack, 1), np.nan)
+        eta = self._by_fold(rows.eta + step)
+        errors = self._errors(index, eta)
+        with np.errstate(all="ignore"):
+            leeway = xp.abs(self._by_fold(step)) + self._unseen(self._by_fold(rows.pull))
+            ends = [self._errors(index, eta + sign * leeway) - errors for sign in (1, -1)]
+        doubt = xp.maximum(*map(xp.abs, ends))
+        # A refit has no minimum either where the whole has none.
+        lost = xp.where(status == Status.NO_MINIMUM, 0, np.inf)[None]
+        doubt = xp.where(xp.isfinite(doubt), doubt, lost)
+        found = Scores(xp.broadcast_to(status, eta.shape), errors, eta[..., None])
+        return self._settled(index, path, found, doubt)
 
-    def _refit_stuck_rows(
-        self, index: int, path: Fit, eta: np.ndarray, status: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A row that alone decides a coefficient, as that of a rare category does, gets a fold.
+    @cached_property
+    def _dominance(self) -> AnyArray:
+        weights = path_weights(self.request, None, range(1), 1)
+        given = self.request.targets[0].task, weights
+        given = lax.stop_gradient(given) if self.request.container.traced else given
+        return self._local(dominance(*given))[self.rows, None]
 
-        Where most rows are such, the fit interpolates, and that alpha is left without an error.
-        """
-        request, stuck = self.request, np.isnan(eta)
-        wanted = stuck & (stuck.mean(0) <= 0.5)[None] & (status != Status.NO_MINIMUM)
-        folds = np.flatnonzero(wanted.any(1))
-        if not folds.size:
-            return eta, status
-        splits, target = (
-            holding_out(self.splits.test_rows[folds, 0], request.shape[0]),
-            request.targets[index],
-        )
+    def _unseen(self, pull: AnyArray) -> AnyArray:
+        """How far the column that a row dominates could move its `eta`, once the row is gone."""
+        share, weight = self._dominance, self.weight / self.weight.sum()
+        xp = namespace(pull, share, weight)
+        odds = share / xp.maximum(1 - share, epsilon(share))
+        # The column's scale in the penalty falls too, whatever this row's own residual.
+        usual = xp.sqrt((weight * pull**2).sum(0, keepdims=True))
+        rescaled = usual * share / 2 * xp.sqrt(odds / weight)
+        return xp.abs(pull) * odds + (rescaled if self.request.options.standardize else 0)
+
+    def _settled(self, index: int, path: Fit, found: Scores, doubt: AnyArray) -> Scores:
+        """With rows refitted until each alpha is settled. A trace leaves NaN where it is not."""
+        xp, n, traced = namespace(doubt), len(self.rows), self.request.container.traced
+
+        def weighted(values: AnyArray) -> AnyArray:
+            with np.errstate(invalid="ignore"):
+                return xp.where(self.weight > 0, self.weight * values, 0)
+
+        doubt, stepped, refitted = weighted(doubt), weighted(found.errors), np.zeros(n, bool)
+        if traced:
+            size = min(n, TRACED_ROUND)
+        else:
+            size = min(n if n <= FEW_ROWS else ROUND, np.count_nonzero(doubt.any(1)))
+        settled, urgency = assess(doubt, stepped, stepped, refitted)
+        while traced or not settled.all():
+            folds = xp.sort(xp.argsort(-urgency, stable=True)[:size])
+            refits = self._refit(index, path, folds)
+            found = Scores(*map(placed, found, (folds,) * 3, refits))
+            refitted = placed(refitted, folds, True)
+            settled, urgency = assess(doubt, stepped, weighted(found.errors), refitted)
+            if traced:
+                known = refitted[:, None] | settled[None]
+                return Scores(
+                    jnp.where(known, found.status, Status.RUNNING),
+                    jnp.where(known, found.errors, np.nan),
+                    jnp.where(known[..., None], cast(Array, found.eta), np.nan),
+                )
+        return found
+
+    def _refit(self, index: int, path: Fit, folds: AnyArray) -> Scores:
+        request, target = self.request, self.request.targets[index]
+        splits = holding_out(namespace(folds).asarray(self.rows)[folds], request.shape[0])
         grid, limits = Grid(len(path), path.alpha), request.limits._replace(stop=None)
         request = replace(request, grid=grid, limits=limits)
         batches = [
             score_batch(request, target, splits, solved, self.metric, True)
             for solved in sweep(request, index, splits, lambda done: None)
         ]
-        refits = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+        refits = jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), *batches)
         self.refit_statuses.append(refits.status)
-        eta, status = eta.copy(), status.copy()
-        eta[folds], status[folds] = refits.eta[..., 0], refits.status
-        return eta, status
+        return refits
+
+    def _by_fold(self, by_alpha: AnyArray) -> AnyArray:
+        return by_alpha[:, self.rows].T
 
     def _errors(self, index: int, eta: AnyArray) -> AnyArray:
-        request, rows = self.request, self.splits.test_rows[:, 0]
+        request, rows = self.request, self.rows
         y = namespace(eta).asarray(request.targets[index].y)
         if request.whole_rows:
             given = to_device((eta, y, rows), request.container)

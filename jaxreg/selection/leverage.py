@@ -29,6 +29,7 @@ class Influence(NamedTuple):
     eta: AnyArray
     leverage: AnyArray  # The diagonal of the hat matrix.
     step: AnyArray  # Over `1 - leverage`, Newton's change in a row's `eta` when it is left out.
+    pull: AnyArray  # The slope of its loss, over the mean curvature: its residual, if squared.
 
 
 def influence(request: Request, index: int, path: Fit, leaving_one_out: bool) -> Influence:
@@ -124,7 +125,8 @@ def _influence(
     reach = by_intercept + jnp.sum(whitened**2, 1)
     # The row's own pull ends, and the weaker penalty lets go of that share of everyone's.
     step = reach * slope - weights * dot(whitened, dot(slope, whitened))
-    return Influence(eta, curvature * reach, step)
+    pull = safe_divide(safe_divide(slope, weights), curvature.sum(), jnp.inf)
+    return Influence(eta, curvature * reach, step, pull)
 
 
 def _along_axes_of_prox(

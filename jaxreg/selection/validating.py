@@ -79,8 +79,7 @@ def _leave_one_out(
 ) -> list[_Found]:
     if gammas is not None:
         raise ValueError(
-            "gamma needs a refit in each fold, which folds='loo' does not make. "
-            "Pass folds as a count."
+            "gamma needs a refit in each fold, which folds='loo' avoids. Pass folds as a count."
         )
     for request in requests:
         check_leaves_one_out(request)
