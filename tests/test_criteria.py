@@ -5,10 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from reference import row_curvatures, simulate
+from scipy import stats
+from scipy.special import expit
 from support import ALPHAS, fit_path
 
 import jaxreg
-from jaxreg import penalties
+from jaxreg import losses, penalties
 
 WEIGHT = np.random.default_rng(3).integers(0, 4, 60)
 
@@ -141,10 +143,80 @@ def test_under_jit():
     np.testing.assert_array_equal(found.df, df)
 
 
+def assert_same_differences(found, log_likelihoods):
+    for criterion, price in ((found.aic, 2), (found.bic, np.log(60))):
+        expected = price * found.df - 2 * np.array(log_likelihoods)
+        np.testing.assert_allclose(np.diff(criterion), np.diff(expected), atol=1e-3)
+
+
+SIZES = np.random.default_rng(4).integers(1, 200, 60)
+
+
+def test_exposure_and_trials_count_at_their_size():
+    rng, model = np.random.default_rng(5), simulate()
+    claims, wins = rng.poisson(SIZES * np.exp(model.y / 4)), rng.binomial(SIZES, expit(model.y))
+    for loss, counts, density in (
+        ("poisson", claims, lambda eta: stats.poisson.logpmf(claims, SIZES * np.exp(eta))),
+        ("logistic", wins, lambda eta: stats.binom.logpmf(wins, SIZES, expit(eta))),
+    ):
+        rates = model.but(loss=loss, y=counts / SIZES, weight=SIZES)
+        etas = [rates.eta(*rates.solve(alpha)).astype(float) for alpha in ALPHAS]
+        assert_same_differences(criteria(rates), [density(eta).sum() for eta in etas])
+
+
+@pytest.mark.parametrize("dispersion", [None, 30.0])
+def test_weights_are_precisions_for_the_squared_loss(dispersion):
+    model = simulate(weight=SIZES)
+
+    def log_likelihood(alpha):
+        residuals = model.y - model.eta(*model.solve(alpha)).astype(float)
+        variance = dispersion or np.mean(SIZES * residuals**2)
+        return stats.norm.logpdf(residuals, scale=np.sqrt(variance / SIZES)).sum()
+
+    found = criteria(model, dispersion=dispersion)
+    assert_same_differences(found, [log_likelihood(alpha) for alpha in ALPHAS])
+
+
 @pytest.mark.slow
-def test_warns_where_the_residuals_understate_the_noise():
-    with pytest.warns(UserWarning, match="dispersion="):
-        criteria(simulate(n=20, p=30))
+@pytest.mark.parametrize(
+    ("loss", "l1_ratio"), [("squared", 1.0), ("squared", 0.0), ("logistic", 1.0), ("poisson", 1.0)]
+)
+def test_in_wide_data_the_least_is_not_the_interpolating_fit(loss, l1_ratio):
+    model = simulate(loss, n=20, p=30, l1_ratio=l1_ratio)
+    alphas = np.array([3, 0.3, 0.1, 0.01, 1e-4])
+    found = criteria(model, alphas)
+    assert found.deviance_explained[-1] > 0.999
+    assert max(found.df[found.aic.argmin()], found.df[found.bic.argmin()]) < 10
+    # Hurvich and Tsai's AICc.
+    deviance, k = model.deviance(*model.solve(0.3)), found.df[1] + 1 + (loss == "squared")
+    misfit = 20 * (np.log(deviance) if loss == "squared" else deviance)
+    assert found.aic[1] == pytest.approx(misfit + 2 * k + 2 * k * (k + 1) / (19 - k), abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [losses.Huber(1.0), losses.Quantile(0.5, 0.2)])
+def test_gross_outliers_do_not_pass_for_dispersion(loss):
+    model, wild = simulate(), np.arange(60) % 20 == 4
+    both = model.but(y=np.column_stack([model.y, model.y + 1e4 * wild]))
+    found = criteria(both, loss=loss)
+    path = fit_path(both, loss=loss)[:, 1]
+    usual = path.error(model.X[~wild], model.y[~wild])
+    power = 2 if isinstance(loss, losses.Quantile) else 1  # The Laplace likelihood.
+    expected = power * 60 * np.log(usual) + 2 * found.df[:, 1]
+    np.testing.assert_allclose(found.aic[:, 1], expected, atol=0.1)
+    assert found.df[found.bic[:, 1].argmin(), 1] >= 3
+
+
+@pytest.mark.slow
+def test_a_relaxed_fit_is_scored_only_under_the_lasso():
+    X, y = simulate().X, simulate().y
+    path = jaxreg.fit_path(X, y, ALPHAS, gamma=0)
+    found = jaxreg.information_criteria(path, X, y)
+    np.testing.assert_array_equal(found.df, np.count_nonzero(path.coef, 1))
+    net = penalties.ElasticNet(0.5)
+    path = jaxreg.fit_path(X, y, ALPHAS, gamma=0, penalty=net)
+    with pytest.raises(ValueError, match="relaxed by gamma"):
+        jaxreg.information_criteria(path, X, y, penalty=net)
 
 
 def test_refusals():

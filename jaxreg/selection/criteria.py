@@ -1,4 +1,13 @@
-"""Degrees of freedom, deviance explained, AIC and BIC along a path."""
+"""Degrees of freedom, deviance explained, AIC and BIC along a path.
+
+With `D` for the mean deviance of `n` rows, whose weights sum to `W`:
+
+    misfit = W D / dispersion, or n log(D) if each fit estimates its own
+    aic = misfit + 2 cost,  bic = misfit + log(n) cost
+
+The cost is `df`. But a fit that can interpolate would drive the misfit to its least, so in wide
+data it is `k n / (n - k - 1)`, as in AICc, where `k` counts `df`, intercept and dispersion.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -8,14 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import reporting
 from jaxreg._jax import AnyArray, epsilon, is_concrete, namespace, program, pytree, to_host
 from jaxreg.engine.batch import Task
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.plan import Kind
 from jaxreg.engine.problem import Problem
 from jaxreg.fitting import LASSO
-from jaxreg.inputs.arrays import as_real
+from jaxreg.inputs.arrays import as_real, per_row
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import select_columns
 from jaxreg.inputs.grid import Grid
@@ -27,9 +35,11 @@ from jaxreg.penalties import Penalty
 from jaxreg.results import Fit
 from jaxreg.selection import ridge_spectrum
 from jaxreg.selection.leverage import influence
+from jaxreg.selection.std_error import far_rows
 from jaxreg.sweeping import path_weights
 
 UNIT_DISPERSION = ("logistic", "poisson")
+RELAXED_RESIDUAL = 0.05  # A converged fit that is so far from optimal is a blend.
 
 
 @pytree
@@ -40,7 +50,8 @@ class Criteria:
         df: The trace of the hat matrix, less one for an intercept. For the lasso it is the number
             of independent columns in use, and so it is for a penalty that is not convex.
         deviance_explained: One less the deviance over that of the intercept and offset alone.
-        aic: Minus twice the log-likelihood, up to a constant, plus `2 * df`.
+        aic: Minus twice the log-likelihood, up to a constant, plus `2 * df`. In wide data
+            it is AICc, which is infinite for a fit that interpolates.
         bic: The same, with `log(rows) * df`.
     """
 
@@ -67,8 +78,8 @@ def information_criteria(
     """Score a fit or a path on the rows that it was fitted to.
 
     Args:
-        dispersion: For the squared loss, the variance of the noise. None is 1 for the logistic
-            and Poisson losses, and for any other each fit's own mean deviance.
+        dispersion: For the squared loss, the variance of the noise in a row of weight one. None is
+            1 for the logistic and Poisson losses, and for any other each fit's own estimate.
         fit_intercept: None is whether `path` has any intercept but zero; under a trace, True.
 
     The other arguments must be those that `path` was fitted with, which a plain call checks.
@@ -111,9 +122,18 @@ def information_criteria(
         deviance, null = deviance.reshape(-1, n_targets), xp.stack(nulls)[None]
         if not container.traced:
             _check_same_model(request, path, reached, null)
+            _check_not_relaxed(request, path)
             path = _back_on_bounds(request, path)
         df = _degrees_of_freedom(request, path)
-        found = _criteria(request, df, deviance, null, dispersion)
+        aic, bic = _criteria(request, df, deviance, dispersion)
+        explained = xp.where(null > 0, 1 - deviance / xp.where(null > 0, null, 1), 0)
+    traits = request.loss._traits
+    if traits.of_residual and not traits.least_squares and dispersion is None:
+        usual = _usual_deviance(request, path, bic, X, offset)
+        with container.scope():
+            aic, bic = _criteria(request, df, usual, None)
+    with container.scope():
+        found = Criteria(df, explained, aic, bic)
         return container.deliver(jax.tree.map(lambda leaf: leaf.reshape(shape), found))
 
 
@@ -147,26 +167,45 @@ def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
 
 
 def _criteria(
-    request: Request, df: AnyArray, deviance: AnyArray, null: AnyArray, dispersion: Any
-) -> Criteria:
-    """`deviance` and `null` are means over rows."""
-    xp = namespace(df, deviance, request.weight, dispersion)
-    n = xp.count_nonzero(request.weight)
-    if dispersion is None and request.loss._traits.name in UNIT_DISPERSION:
-        dispersion = 1.0
-    with np.errstate(divide="ignore"):  # A perfect fit has a likelihood without bound.
-        misfit = n * (xp.log(deviance) if dispersion is None else deviance / dispersion)
-    explained = xp.where(null > 0, 1 - deviance / xp.where(null > 0, null, 1), 0)
-    found = Criteria(df, explained, misfit + 2 * df, misfit + xp.log(n) * df)
-    if dispersion is None and len(df) > 1 and not request.container.traced:
-        chosen = np.take_along_axis(df, found.aic.argmin(0)[None], 0).max()
-        if chosen > n / 2:
-            reporting.warn(
-                f"AIC is least at {chosen:.4g} degrees of freedom for {n} rows, where the "
-                "residuals understate the noise, and BIC may be misled too. Pass dispersion=, "
-                "such as the least mean_error of cross_validate."
-            )
-    return found
+    request: Request, df: AnyArray, deviance: AnyArray, dispersion: Any
+) -> tuple[AnyArray, AnyArray]:
+    """AIC and BIC, from the mean `deviance`."""
+    weight, name, y = request.weight, request.loss._traits.name, request.targets.responses.y
+    xp = namespace(df, deviance, weight, y, dispersion)
+    n, p = xp.count_nonzero(weight), request.shape[1]
+    given = request.options.sample_weight  # The request's own are rescaled.
+    total = n if given is None else per_row("sample_weight", given, len(weight)).sum()
+    k = df + bool(request.options.fit_intercept)
+    if dispersion is not None:
+        misfit, wide = total * deviance / dispersion, False
+    elif name in UNIT_DISPERSION:
+        # Two classes can be separated by half as many columns as it takes to interpolate.
+        labels = xp.all((y == 0) | (y == 1) | (weight == 0)[None], 1) & (name == "logistic")
+        misfit, wide = total * deviance, xp.where(labels, p > n / 2, p >= n)[None]
+    else:
+        # A quantile's deviance is in the units of `y`, and any other in their square.
+        with np.errstate(divide="ignore"):  # A perfect fit has a likelihood without bound.
+            misfit = (2 if name == "quantile" else 1) * n * xp.log(deviance)
+        k, wide = k + 1, p > n / 2
+    spare = n - k - 1
+    cost = xp.where(wide, k * n / xp.where(spare > 0, spare, 1), df)
+    misfit = xp.where(wide & (spare <= 0), np.inf, misfit)
+    return misfit + 2 * cost, misfit + xp.log(n) * cost
+
+
+def _usual_deviance(request: Request, path: Fit, bic: AnyArray, X: Any, offset: Any) -> AnyArray:
+    """Without the gross outliers of the fit of least BIC, which would pass for dispersion."""
+    found = []
+    for index, y in enumerate(request.targets.responses.y):
+        own = path[..., index] if request.has_targets else path
+        eta = own.linear_predictor(X, offset).reshape(len(bic), -1)
+        with request.container.scope():
+            eta = eta if request.container.traced else to_host(eta)
+            eta = namespace(eta, bic).asarray(eta)[bic[:, index].argmin()]
+            weight = request.weight * ~far_rows(eta, y, request.weight)
+        found.append(own.error(X, y, sample_weight=weight, offset=offset).reshape(-1))
+    found = found if request.container.traced else to_host(found)
+    return namespace(found).stack(found, 1)
 
 
 def _null_deviance(request: Request, index: int) -> AnyArray:
@@ -190,6 +229,16 @@ def _check_dispersion(dispersion: Any) -> None:
     value = as_real("dispersion", dispersion)
     if value.ndim or (is_concrete(value) and not 0 < value < np.inf):
         raise ValueError(f"dispersion is {dispersion!r}. Give one positive number, or None.")
+
+
+def _check_not_relaxed(request: Request, path: Fit) -> None:
+    """Only where `df` counts the columns in use does it hold for their refit too."""
+    counts = request.plan.kind == Kind.LASSO or not request.targets[0].task.penalty.convex
+    if not counts and np.any(path.converged & (path.residual > RELAXED_RESIDUAL)):
+        raise ValueError(
+            "path is far from this penalty's minimum, where its degrees of freedom are unknown. "
+            "If it was relaxed by gamma, choose by cross_validate. If not, fit with a smaller tol."
+        )
 
 
 def _check_same_model(request: Request, path: Fit, reached: np.ndarray, null: np.ndarray) -> None:

@@ -57,6 +57,13 @@ def has_linear_tails(metric: Metric) -> bool:
     return metric.name == "mae" or not metric.loss._traits.least_squares
 
 
+def far_rows(eta: AnyArray, y: AnyArray, weight: AnyArray) -> AnyArray:
+    """Those with a gross residual. Rows are the last axis."""
+    xp = namespace(eta, y, weight)
+    size = xp.where(xp.broadcast_to(weight > 0, eta.shape), xp.abs(y - eta), np.nan)
+    return size > GROSS_RESIDUAL * xp.nanquantile(size, 0.75, axis=-1, keepdims=True)
+
+
 def without_outliers(
     errors: AnyArray, splits: Splits, weight: AnyArray, metric: Metric, eta: AnyArray, y: AnyArray
 ) -> AnyArray:
@@ -65,9 +72,7 @@ def without_outliers(
     `errors` is `(folds, models, targets)`. `eta`, of one good model, and `y` are
     `(targets, tasks, rows)`.
     """
-    xp, live = namespace(errors, eta, y, weight, splits.test_rows), weight[None, None] > 0
-    size = xp.where(live, xp.abs(y - eta), np.nan)
-    far = size > GROSS_RESIDUAL * xp.nanquantile(size, 0.75, axis=-1, keepdims=True)
+    xp, far = namespace(errors, eta, y, weight, splits.test_rows), far_rows(eta, y, weight)
     if is_concrete(far) and not far.any():
         return errors
     own = to_host(_row_errors(metric, xp.where(far, eta, y), y))
