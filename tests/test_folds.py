@@ -157,6 +157,13 @@ def test_refusals(function, keywords, message):
         function(pd.DataFrame(X), y, **keywords)
 
 
+@pytest.mark.parametrize("ids", [[0, 1, np.nan], ["a", "b", np.nan], ["a", "b", None]])
+@pytest.mark.parametrize("container", [list, tuple, iter, pd.Series])
+def test_a_missing_id_is_no_fold(ids, container):
+    with pytest.raises(ValueError, match="folds has"):
+        splits_of(container(ids * 20))
+
+
 @pytest.mark.parametrize("make", [int, np.arange, lambda n: jnp.arange(float(n))])
 def test_a_fold_for_each_row_is_for_small_data(make):
     assert len(splits_of(make(60))) == 60

@@ -235,19 +235,19 @@ def test_under_jit_and_grad(model):
 
 
 @pytest.mark.slow
-def test_a_trace_gives_nan_where_its_one_round_of_refits_is_too_few(small_rounds):
-    alphas = np.array([9, 0.003])
+def test_a_trace_gives_nan_where_its_one_round_of_refits_is_too_few(small_rounds, steps_alone):
+    model, alphas = simulate(n=20, p=30), np.array([9, 0.003])  # The second interpolates.
 
     def run(scale):
-        cv = jaxreg.cross_validate(LASSO.X, scale * LASSO.y, alphas, folds="loo", **LASSO.keywords)
+        cv = jaxreg.cross_validate(model.X, scale * model.y, alphas, folds="loo", **model.keywords)
         return cv.mean_error[0], cv
 
     with jax.enable_x64(True):
         slope, cv = jax.device_get(jax.jit(jax.grad(run, has_aux=True))(1.0))
-    expected = brute_force(LASSO, alphas).mean(0)
+    expected = brute_force(model, alphas[:1]).mean(0)
     np.testing.assert_allclose([cv.mean_error[0], slope / 2], expected[0], rtol=1e-6)
     assert np.isnan(cv.mean_error[1])
-    assert cv.fold_converged.sum(0).tolist() == [60, 4]
+    assert cv.fold_converged.sum(0).tolist() == [20, 4]
 
 
 @pytest.mark.parametrize(("n", "p"), [(60, 6), pytest.param(20, 30, marks=pytest.mark.slow)])
