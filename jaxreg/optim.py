@@ -121,7 +121,7 @@ def _proximal(
             _check_number(name, value, "a non-negative number or a schedule", lambda v: v >= 0)
 
     @lenient()
-    def init(params: Any) -> ProximalState:
+    def init(params: Any) -> Any:
         check_not_forked()
         as_penalty(penalty, Marks.of(where, params).size)
         left = [
@@ -133,7 +133,7 @@ def _proximal(
         return ProximalState(jnp.zeros((), jnp.int32), inner, remainders)
 
     @lenient()
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ProximalState]:
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         check_not_forked()
         if params is None:
             raise ValueError("A prox needs the parameters. Call update(grads, state, params).")

@@ -28,7 +28,7 @@ def _read(bounds: Any, n_columns: int) -> Sides:
         raise TypeError("bounds is a data frame. Pass two of its series, as (lower, upper).")
     may_be_pairs = length(bounds) == n_columns and all(length(item) == 2 for item in bounds)
     if length(bounds) == 2:
-        return _two_by_two(bounds) if may_be_pairs else _sides(*bounds, n_columns)
+        return _two_by_two(bounds) if may_be_pairs else _sides(bounds, n_columns)
     if may_be_pairs:
         return _pairs(bounds)
     raise ValueError(
@@ -39,7 +39,7 @@ def _read(bounds: Any, n_columns: int) -> Sides:
 
 def _two_by_two(bounds: Any) -> Sides:
     """Two sides for two columns look just like a pair for each."""
-    sides, pairs = _sides(*bounds, 2), _pairs(bounds)
+    sides, pairs = _sides(bounds, 2), _pairs(bounds)
     has_tuples, known = any(isinstance(item, tuple) for item in bounds), is_concrete(sides)
     # Equal lists, read as sides, would leave nothing to fit.
     repeats = known and isinstance(next(iter(bounds)), list) and np.array_equal(*sides)
@@ -58,11 +58,10 @@ def _two_by_two(bounds: Any) -> Sides:
 
 
 def _pairs(bounds: Any) -> Sides:
-    lower, upper = zip(*bounds, strict=True)
-    return _sides(lower, upper, len(lower))
+    return _sides(zip(*bounds, strict=True), len(bounds))
 
 
-def _sides(lower: Any, upper: Any, n_columns: int) -> Sides:
+def _sides(bounds: Any, n_columns: int) -> Sides:
     def side(name: str, value: Any, free: float) -> AnyArray:
         if (series := as_series(value)) is not None:
             value = series.to_list()
@@ -78,6 +77,7 @@ def _sides(lower: Any, upper: Any, n_columns: int) -> Sides:
             )
         return namespace(array).broadcast_to(array, (n_columns,))
 
+    lower, upper = bounds
     return side("lower", lower, -np.inf), side("upper", upper, np.inf)
 
 

@@ -71,7 +71,7 @@ def select_columns(X: Any, names: tuple[str, ...] | None) -> Any:
     """The columns of these names, in their order. Those without names are taken by position."""
     if names is None:
         return X
-    if isinstance(X, ShardedRows) and column_names(X) not in (None, names):
+    if _as_given(X) is not X and column_names(X) not in (None, names):
         raise ValueError(
             f"X does not have just the columns that were fitted, in their order: {listed(names)}. "
             "Select them before shard_rows, as frame[list(fit.feature_names)]."
