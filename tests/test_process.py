@@ -155,7 +155,7 @@ CALLS = {
 }
 SLOW_CALLS = {
     "stability": lambda A, w: with_summary(jaxreg.stability_selection(A, y, 5, subsamples=4)),
-    "tune": lambda A, w: with_summary(jaxreg.tune(A, y, 0.1, steps=2, folds=3).fit),
+    "tune": lambda A, w: with_summary(jaxreg.tune(A, y, 0.1, steps=2, folds=3).best),
     "nested": lambda A, w: with_summary(jaxreg.nested_cross_validate(A, y, [99, 0], folds=3)),
     "criteria": lambda A, w: jaxreg.information_criteria(jaxreg.fit_path(A, y, 5), A, y),
     "plot": lambda A, w: jaxreg.plot.contours(X[:, :2], y, 0.1).get_xlim(),

@@ -58,8 +58,8 @@ def test_bfloat16_instructions_are_read_from_the_cpus_features(tmp_path, feature
 
 def test_kept_predictions_that_cannot_fit_are_refused_with_their_size():
     X = np.arange(1e6)[:, None]
-    with support.compilations() as compiled, pytest.raises(ValueError, match=r"80,000\.\d GB"):
-        jaxreg.cross_validate(X, X[:, 0], 10**7, folds=2, keep=True)
+    with support.compilations() as compiled, pytest.raises(ValueError, match=r"8,000\.\d GB"):
+        jaxreg.cross_validate(X, X[:, 0], 10**6, folds=2, keep=True)
     assert not compiled
 
 

@@ -19,6 +19,7 @@ from storages import WEIGHT, N, awkward
 
 import jaxreg
 from examples import two_processes
+from jaxreg.inputs.sharding import row_axes
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{support.GRID_END}")
 COLLECTIVE = r" = (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)\S*\("
@@ -100,6 +101,21 @@ def test_every_argument_by_row_may_be_sharded():
     ids = support.fold_ids(N)
     cv = support.cross_validate(model.but(**parts), folds=jaxreg.shard_rows(ids), tol=1e-10)
     assert_allclose(cv.fold_errors, model.fold_errors(support.ALPHAS, pairs_of(ids)), rtol=1e-4)
+
+
+def test_rows_are_spread_under_jit_unless_vmap_maps_over_data_sets():
+    _, X, data_sets = on_mesh(AxisType.Auto, np.ones((8, 2)), np.ones((4, 8, 2)))
+    seen = []
+
+    def look(X):
+        seen.append(row_axes(X))
+        return X.sum()
+
+    jax.jit(look)(X)
+    jax.jit(jax.grad(look))(X)
+    jax.jit(jax.vmap(look))(data_sets)
+    jax.jit(jax.vmap(jax.grad(look)))(data_sets)
+    assert seen == [("data",), ("data",), (), ()]
 
 
 def test_a_device_may_have_no_row():

@@ -19,7 +19,7 @@ def without_jax_sparse(X: Any) -> Any:
     X = X.to_bcoo() if isinstance(X, BCSR) and is_concrete(X) else X
     if isinstance(X, BCOO) and is_concrete(X) and X.ndim == X.n_sparse == 2:
         values, places = to_host((X.data, X.indices))
-        stored = np.all(np.asarray(places) < np.array(X.shape), 1)  # Padding lies outside the shape.
+        stored = np.all(np.asarray(places) < np.array(X.shape), 1)  # Padding lies outside it.
         # SciPy has no half precision.
         values = values.astype(np.result_type(values.dtype, np.float32))
         return coo_array((values[stored], tuple(places[stored].T)), X.shape)
