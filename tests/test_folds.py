@@ -160,7 +160,7 @@ def test_refusals(function, keywords, message):
 @pytest.mark.parametrize("ids", [[0, 1, np.nan], ["a", "b", np.nan], ["a", "b", None]])
 @pytest.mark.parametrize("container", [list, tuple, iter, pd.Series])
 def test_a_missing_id_is_no_fold(ids, container):
-    with pytest.raises(ValueError, match="folds has"):
+    with pytest.raises(ValueError, match="missing"):
         splits_of(container(ids * 20))
 
 

@@ -31,7 +31,7 @@ def brute_force(model, alphas=ALPHAS, metric=None):
 
 
 @pytest.fixture
-def steps_alone(monkeypatch):
+def steps_alone(monkeypatch, small_rounds):
     monkeypatch.setattr(doubts, "ALL_ROWS_MAY_MISS", np.inf)
     monkeypatch.setattr(doubts, "ONE_ROW_MAY_MISS", np.inf)
 
@@ -163,7 +163,7 @@ def test_many_rows_are_refitted_only_where_one_dominates_a_column(container, ref
     assert len(refitted) == leave_one_out.ROUND
 
 
-def test_a_row_that_alone_decides_a_coefficient_is_refitted():
+def test_a_row_that_alone_decides_a_coefficient_is_refitted(steps_alone):
     model = simulate(factor=LAST_FREE).but(X=RARE)
     found = cross_validate(model, folds="loo").fold_errors[7]
     np.testing.assert_allclose(found, brute_force(model)[7], rtol=1e-5)
@@ -235,7 +235,7 @@ def test_under_jit_and_grad(model):
 
 
 @pytest.mark.slow
-def test_a_trace_gives_nan_where_its_one_round_of_refits_is_too_few(small_rounds, steps_alone):
+def test_a_trace_gives_nan_where_its_one_round_of_refits_is_too_few(steps_alone):
     model, alphas = simulate(n=20, p=30), np.array([9, 0.003])  # The second interpolates.
 
     def run(scale):
@@ -268,7 +268,7 @@ def test_the_step_is_newtons_on_the_objective_without_the_row(n, p, steps_alone)
 
 
 @pytest.mark.slow
-def test_a_loss_that_closes_over_a_value_for_each_row():
+def test_a_loss_that_closes_over_a_value_for_each_row(small_rounds):
     def shifted(eta, y):
         return (y - eta - OFFSET) ** 2 / 2
 

@@ -25,7 +25,7 @@ from jaxreg.selection.scoring import Scores, score_batch
 from jaxreg.sweeping import path_weights, sweep
 
 REMEDY = "Pass folds as a count; as many folds as rows leaves each one out by refitting"
-# Up to so many rows are all refitted if any is. Of more rows, so many are refitted in a round.
+# Among so few rows hardly a step can be trusted. Of more rows, so many are refitted in a round.
 FEW_ROWS, ROUND = 128, 32
 # A trace cannot wait to see what is needed, so it makes a single, larger round.
 FEW_TRACED_ROWS, TRACED_ROUND = 256, 64
@@ -44,7 +44,7 @@ class LeaveOneOut:
         request, n = self.request, len(self.rows)
         if ridge_spectrum.is_plain_ridge(request):
             found = self._exactly(index, path, status)
-        elif request.container.traced and n <= FEW_TRACED_ROWS:
+        elif refits_every_row(request, n):
             found = self._refit(index, path, np.arange(n))
         else:
             found = self._by_newton(index, path, status)
@@ -111,10 +111,7 @@ class LeaveOneOut:
                 return xp.where(self.weight > 0, self.weight * values, 0)
 
         doubt, stepped, refitted = weighted(doubt), weighted(found.errors), np.zeros(n, bool)
-        if traced:
-            size = min(n, TRACED_ROUND)
-        else:
-            size = min(n if n <= FEW_ROWS else ROUND, np.count_nonzero(doubt.any(1)))
+        size = min(n, TRACED_ROUND) if traced else min(np.count_nonzero(doubt.any(1)), ROUND)
         settled, urgency = assess(doubt, stepped, stepped, refitted)
         while traced or not settled.all():
             folds = xp.sort(xp.argsort(-urgency, stable=True)[:size])
@@ -159,6 +156,11 @@ class LeaveOneOut:
 
     def _local(self, array: Array) -> AnyArray:
         return array if self.request.container.traced else to_host(array)
+
+
+def refits_every_row(request: Request, n_rows: int) -> bool:
+    few = n_rows <= (FEW_TRACED_ROWS if request.container.traced else FEW_ROWS)
+    return few and not ridge_spectrum.is_plain_ridge(request)
 
 
 def check_leaves_one_out(request: Request) -> None:

@@ -20,7 +20,7 @@ from jaxreg.relaxing import as_gammas
 from jaxreg.results import CrossValidation, Fit
 from jaxreg.selection.choice import choose_lanes, doubt_about
 from jaxreg.selection.folds import Splits
-from jaxreg.selection.leave_one_out import LeaveOneOut, check_leaves_one_out
+from jaxreg.selection.leave_one_out import LeaveOneOut, check_leaves_one_out, refits_every_row
 from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
 from jaxreg.selection.std_error import (
     has_linear_tails,
@@ -83,6 +83,8 @@ def _leave_one_out(
         )
     for request in requests:
         check_leaves_one_out(request)
+    if all(refits_every_row(own, len(scorer.splits)) for own in requests for _, scorer in scored):
+        return _refit_folds(requests, None, scored)
     studies = [Study(weight) for weight, _ in scored]
 
     def with_scores(own: list[Paths], study: Study, scorer: FoldScorer) -> _Found:
