@@ -37,7 +37,7 @@ class InnerFolds:
             if not is_concrete(weight):
                 raise TypeError("An inner splitter does not take traced weights. Pass fold ids.")
         elif not (folds is None or is_count(folds) or isinstance(folds, str)):
-            ids = self.folds
+            ids: Any = self.folds
             if not hasattr(ids, "__len__") or len(ids) != self.n or np.ndim(next(iter(ids))) != 0:
                 raise TypeError(
                     "folds must apply to any outer fold's training rows, which (train, test) pairs "
@@ -102,7 +102,7 @@ class InnerFolds:
     @cached_property
     def _blocks(self) -> np.ndarray:
         """A number for each row, equal for those that every outer fold treats alike."""
-        blocks = np.zeros(self.n, int) if self._pairs else self.outer.fold_of
+        blocks: Any = np.zeros(self.n, int) if self._pairs else self.outer.fold_of
         for train, test in self._pairs:
             blocks = 4 * blocks
             blocks[train] += 1

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -122,9 +121,9 @@ class LeaveOneOut:
             if traced:
                 known = refitted[:, None] | settled[None]
                 return Scores(
-                    jnp.where(known, found.status, Status.RUNNING),
-                    jnp.where(known, found.errors, np.nan),
-                    jnp.where(known[..., None], cast(Array, found.eta), np.nan),
+                    xp.where(known, found.status, Status.RUNNING),
+                    xp.where(known, found.errors, np.nan),
+                    xp.where(known[..., None], found.eta, np.nan),
                 )
         return found
 

@@ -11,6 +11,7 @@ held out twice, and repeating the folds leaves it as it is.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -92,5 +93,5 @@ def without_outliers(
 
 @program(static_argnames="metric")
 def _row_errors(metric: Metric, eta: Array, y: Array) -> Array:
-    alone = (values.reshape(-1, 1) for values in (eta, y))
-    return jax.vmap(metric, (0, 0, None))(*alone, np.ones(1, eta.dtype)).reshape(eta.shape)
+    alone = eta.reshape(-1, 1), y.reshape(-1, 1), jnp.ones(1, eta.dtype)
+    return jax.vmap(metric, (0, 0, None))(*alone).reshape(eta.shape)
