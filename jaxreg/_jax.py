@@ -1,8 +1,9 @@
 """Small conventions for using JAX that every layer shares."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from functools import wraps
+from functools import reduce, wraps
 from types import ModuleType
 from typing import Any, TypeVar, cast, dataclass_transform
 
@@ -44,7 +45,7 @@ def pytree(cls: type[T]) -> type[T]:
 
     def flatten(tree: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         children = [(jax.tree_util.GetAttrKey(name), getattr(tree, name)) for name in leaves]
-        return children, tuple(getattr(tree, name) for name in statics)
+        return children, tuple(vars(tree)[name] for name in statics)
 
     def unflatten(fixed: tuple[Any, ...], children: Any) -> T:
         return frozen(**dict(zip(statics + leaves, (*fixed, *children), strict=True)))
@@ -111,6 +112,11 @@ def epsilon(array: AnyArray) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
+def moderate(*values: AnyArray) -> AnyArray:
+    """Where each of them is so small that any two have a finite product."""
+    return reduce(operator.and_, (abs(a) < float(jnp.finfo(a.dtype).max) ** 0.45 for a in values))
+
+
 def single_precision(tree: T) -> T:
     def rounded(leaf: Array) -> Array:
         return leaf.astype(jnp.float32) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
@@ -131,6 +137,17 @@ def select(condition: Array, chosen: T, other: T) -> T:
         return jnp.where(jnp.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
 
     return jax.tree.map(pick, chosen, other)
+
+
+@jax.custom_jvp
+def with_derivatives(value: Any, stand_in: Any) -> Any:
+    """`value`, with every derivative of `stand_in`, which `jit` drops unless one is asked for."""
+    return value
+
+
+@with_derivatives.defjvp
+def _(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    return with_derivatives(*primals), tangents[1]
 
 
 def run_if(condition: Array, compute: Callable[[], T], otherwise: T) -> T:

@@ -4,7 +4,6 @@ Until they are delivered, results have all three.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -42,7 +41,7 @@ class Axes(NamedTuple):
 
     def shown_fit(self, fit: Fit) -> Fit:
         fit = jax.tree.map(self.shown, fit)
-        return replace(fit, _has_penalties=self.penalties, _has_targets=self.targets)
+        return fit._replace(_has_penalties=self.penalties, _has_targets=self.targets)
 
 
 def stack(parts: Sequence[T], axis: int) -> T:
@@ -64,5 +63,5 @@ def stack_fits(fits: Sequence[Fit], axis: int) -> Fit:
     histories: list[Any] = [fit.history for fit in fits]
     if histories[0] is not None:
         longest = max(history.shape[-1] for history in histories)
-        fits = [replace(fit, history=pad(fit.history, longest)) for fit in fits]
+        fits = [fit._replace(history=pad(fit.history, longest)) for fit in fits]
     return stack(fits, axis)

@@ -3,10 +3,11 @@
 import jax
 import numpy as np
 
-from jaxreg._jax import AnyArray, dot, namespace, to_host
+from jaxreg import _rounding
+from jaxreg._jax import AnyArray, dot, is_concrete, namespace, to_host, with_derivatives
 from jaxreg.engine.batch import Batch, Lanes, Status
 from jaxreg.engine.certificate import Certificate, certify
-from jaxreg.engine.implicit_rules import with_derivatives, without_derivatives
+from jaxreg.engine.implicit_rules import without_derivatives
 from jaxreg.engine.joint_lanes import as_one_vector
 from jaxreg.engine.path import Start
 from jaxreg.engine.plan import Kind
@@ -14,8 +15,12 @@ from jaxreg.inputs.padding import pad
 from jaxreg.inputs.placement import to_device
 from jaxreg.inputs.request import Request
 from jaxreg.inputs.targets import Target
+from jaxreg.losses import recorded
 from jaxreg.results import Fit
 from jaxreg.sweep_types import Solved
+
+# A column whose centre is nearer to zero than this many spreads costs float32 at most one digit.
+FAR_SPREADS = 10
 
 
 def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
@@ -40,19 +45,18 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
         objective, residual, gap, proven = without_derivatives(certificate)
         objective = with_derivatives(objective, solved.objective[path])
     xp = namespace(objective)
-    proven = proven & (lanes.status != Status.NO_MINIMUM) & (not solved.blended)
+    provable = (lanes.status != Status.NO_MINIMUM) & (lanes.status != Status.ROUNDED)
+    proven = proven & provable & (not solved.blended)
     status = xp.where(proven, Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
     if request.outputs is not None:
         lanes = jax.tree.map(lambda leaf: leaf[path], local(request, solved.fitted))
+    width = solved.width
+    if width is not None and solved.paths[path]:
+        width = local(request, solved.batch.problem.width)[path]
+    found = solved.alphas, objective, residual, gap
     fit = as_fit(
-        request,
-        lanes._replace(status=status),
-        _level(target),
-        solved.alphas,
-        objective,
-        residual,
-        gap,
+        request, solved.batch, lanes._replace(status=status), _level(target), *found, width
     )
     order = solved.restore
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
@@ -60,18 +64,31 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
 
 def as_fit(
     request: Request,
+    batch: Batch,
     lanes: Lanes,
     level: AnyArray,
     alphas: AnyArray,
     objective: AnyArray,
     residual: AnyArray,
     gap: AnyArray,
+    width: AnyArray | None = None,
 ) -> Fit:
     """From the centred and padded problem to the user's."""
     coef = lanes.coef[..., : request.shape[1]]
+    at_centre = [lanes.intercept, level]
     intercept = lanes.intercept + level - _times(coef, request.centre)
     if request.loss._traits.many_classes:
-        intercept = intercept - intercept.mean(-1, keepdims=True)
+        at_centre.append(-intercept.mean(-1, keepdims=True))
+        intercept = intercept + at_centre[-1]
+    far: AnyArray = slice(None)
+    if is_concrete(batch.variance, coef):
+        spread = np.sqrt(to_host(batch.variance)[0, : request.shape[1]])
+        far = np.flatnonzero(np.abs(request.centre) > FAR_SPREADS * spread)
+    loss, values = recorded.without_tracers(request.loss)
+
+    def by_lane(value: AnyArray) -> AnyArray:
+        return namespace(value).broadcast_to(value, (*alphas.shape, *value.shape))
+
     return Fit(
         coef=coef,
         intercept=intercept,
@@ -81,11 +98,14 @@ def as_fit(
         converged=lanes.status == Status.CONVERGED,
         residual=residual,
         gap=gap,
-        loss=request.loss,
+        loss=loss,
         history=lanes.history,
         classes=request.classes,
         feature_names=request.feature_names,
         _has_offset=request.options.offset is not None,
+        _output_names=request.output_names,
+        _remainder=_rounding.remainder(intercept, coef[..., far], request.centre[far], at_centre),
+        _loss_values=jax.tree.map(by_lane, values if width is None else width),
     )
 
 

@@ -1,15 +1,16 @@
 """Errors on held-out rows, as functions `(eta, y, weight) -> error`. Lower is always better."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray
-from jaxreg.losses import Loss
+from jaxreg._jax import AnyArray, moderate, with_derivatives
+from jaxreg.losses import Loss, recorded
 
 Metric = Callable[[Array, Array, Array], Array]
 
@@ -74,6 +75,13 @@ class OverClasses:
         return self.metric(eta.T, shares.T, weight)
 
 
+def at(metric: Metric, loss_values: Any) -> Metric:
+    """With its loss given a width, or the values that it closed over. They may be traced."""
+    if loss_values is None or not isinstance(metric, Named):
+        return metric
+    return replace(metric, loss=recorded.at(metric.loss, loss_values))
+
+
 def is_mean_over_rows(metric: Metric) -> bool:
     """Then it can be summed over blocks of rows."""
     inner = metric.metric if isinstance(metric, OverClasses) else metric
@@ -90,7 +98,19 @@ def score(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
 
     Rows are the last axis. The tasks of a multi-task model are scored one by one, and averaged.
     """
-    eta = jnp.where(jnp.broadcast_to(weight > 0, eta.shape), eta, 0)
-    if eta.ndim == 1 or isinstance(metric, OverClasses):
-        return metric(eta, y, weight)
-    return jnp.mean(jax.vmap(metric, (0, 0, None))(eta, y, weight))
+    live = jnp.broadcast_to(weight > 0, eta.shape)
+
+    def on(rows: Array, eta: Array) -> Array:
+        eta = jnp.where(rows, eta, 0)
+        if eta.ndim == 1 or isinstance(metric, OverClasses):
+            return jnp.asarray(metric(eta, y, weight), eta.dtype)
+        return jnp.mean(jax.vmap(metric, (0, 0, None))(eta, y, weight), dtype=eta.dtype)
+
+    # The derivative in a weight of zero needs that row's own error, unless it overflows.
+    fixed = jax.lax.stop_gradient(eta)
+    tame = moderate(fixed)
+    if isinstance(metric, Named) and metric.name not in FOR_CLASSES:
+        tame &= moderate(jnp.vectorize(metric.loss, signature="(n),(n)->(n)")(fixed, y))
+    else:
+        tame &= jnp.isfinite(on(live | tame, fixed))
+    return with_derivatives(on(live, eta), on(live | tame, eta))

@@ -8,16 +8,17 @@ import numpy as np
 from jax import Array
 
 from jaxreg import hardware, prediction
-from jaxreg._jax import AnyArray, namespace, program, to_host
+from jaxreg._jax import AnyArray, moderate, namespace, program, to_host
 from jaxreg.design import Design
 from jaxreg.engine.batch import spread_of
+from jaxreg.engine.width import widths
 from jaxreg.fitting import LASSO
 from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_flag, as_floats, row_weights
 from jaxreg.inputs.bounds import as_bounds
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import as_alphas
-from jaxreg.inputs.joint import count_outputs
+from jaxreg.inputs.joint import as_offset, count_outputs
 from jaxreg.inputs.matrices import Matrix, as_matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_loss, as_penalty
@@ -58,7 +59,8 @@ def objective(
         n, p = matrix.shape
         loss, penalty = as_loss(loss, n), as_penalty(penalty, p)
         weight, bounds = row_weights(sample_weight, n), as_bounds(bounds, p)
-        y, classes = response(y, loss, weight)
+        output_names, (y, classes) = frames.output_names(y), response(y, loss, weight)
+        offset = frames.match_outputs("offset", offset, output_names or classes)
         if getattr(coef, "dtype", None) == "float32":  # Such a fit sits on a rounded bound.
             bounds = bounds[0].astype("float32"), bounds[1].astype("float32")
         coef, outputs = as_floats("coef", coef), count_outputs(y, classes, loss, penalty)
@@ -70,23 +72,41 @@ def objective(
         intercept = _spread_out("intercept", as_floats("intercept", intercept), coef, 1)
         alpha = _spread_out("alpha", as_alphas("alpha", alpha), coef, 2 if outputs else 1)
         eta = prediction.linear_predictor(coef, intercept, matrix, offset, container, outputs)
-        scale = np.ones(p)
+        scale, width = np.ones(p), None
         if standardize is not None and as_flag("standardize", standardize):
-            scale = _column_spreads(matrix, weight, matrix.housed(container))
+            scale = to_host(_spreads(*_on_device(matrix, container, weight)))
+        if loss._traits.lacks_width:
+            design, *by_row = _on_device(
+                matrix, container, weight, y.T, as_offset(offset, n, outputs)
+            )
+            width = _widths(loss, design, *by_row, outputs is not None)
         if outputs is None:
             y = prediction.by_lane(y, eta.shape[:-1])
             coef, eta, y = (table[..., None, :] for table in (coef, eta, y))
         else:
             y = y.T if y.ndim == 2 else indicators(y, outputs).astype(float)
             y = namespace(y).broadcast_to(y, eta.shape)
-        given = to_device((scale, penalty, bounds, weight, coef, alpha, eta, y), container)
+        if width is not None:
+            width = namespace(width).broadcast_to(width.squeeze(), alpha.shape)
+        given = to_device((scale, penalty, bounds, weight, coef, alpha, eta, y, width), container)
         return container.deliver(_evaluate(loss, *given))
 
 
-def _column_spreads(matrix: Matrix, weight: AnyArray, container: Container) -> AnyArray:
+def _on_device(
+    matrix: Matrix, container: Container, weight: AnyArray, *by_row: AnyArray
+) -> list[Any]:
+    """The design, and then the other arrays beside its rows."""
+    container = matrix.housed(container)
     shape, block_bytes = matrix.padded_shape(rounded=False), hardware.for_array(None).block_bytes
     design = matrix.design(Order(matrix.centre(weight), weight, shape, block_bytes), container)
-    return to_host(_spreads(design, rows_to_device(weight, shape[0], container, 0)))
+    return [design, *(rows_to_device(own, shape[0], container, 0) for own in (weight, *by_row))]
+
+
+def _widths(loss: Loss, X: Design, weight: Array, y: Array, offset: Array, joint: bool) -> AnyArray:
+    """For each target, as a fit to these rows chooses it."""
+    targets = [y] if joint or y.ndim == 1 else y
+    found = [to_host(widths(loss, X, own, offset, weight[None])) for own in targets]
+    return namespace(found).concatenate(found)
 
 
 @program()
@@ -111,14 +131,19 @@ def _evaluate(
     penalty: Penalty,
     bounds: tuple[Array, Array],
     weight: Array,
-    *by_lane: Array,
+    *by_lane: Any,
 ) -> Array:
     """Each lane has an axis of outputs. The penalty applies to `scale * coef`."""
     weight = weight / weight.sum()
 
-    def one_lane(w: Array, alpha: Array, eta: Array, y: Array) -> Array:
-        eta = jnp.where(weight[None] > 0, eta, 0)
-        by_row = loss(eta.T, y.T) if loss._traits.many_classes else jax.vmap(loss)(eta, y).sum(0)
+    def one_lane(w: Array, alpha: Array, eta: Array, y: Array, width: Array | None) -> Array:
+        def losses(eta: Array) -> Array:
+            own = loss._at(width)
+            return own(eta.T, y.T) if loss._traits.many_classes else jax.vmap(own)(eta, y).sum(0)
+
+        # A row of weight zero keeps its derivative in that weight, unless it overflows.
+        live = (weight > 0) | moderate(losses(jax.lax.stop_gradient(eta)), abs(eta).max(0))
+        by_row = losses(jnp.where(live[None], eta, 0))
         if isinstance(penalty, MultiTask):
             cost = penalty.value(scale[None] * w, alpha)
         else:
@@ -126,4 +151,4 @@ def _evaluate(
         feasible = jnp.all((w >= bounds[0][None]) & (w <= bounds[1][None]))
         return jnp.where(feasible, jnp.sum(weight * by_row) + cost, jnp.inf)
 
-    return jnp.vectorize(one_lane, signature="(k,p),(),(k,n),(k,n)->()")(*by_lane)
+    return prediction.over_lanes(one_lane, by_lane[1].ndim)(*by_lane)

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from jaxreg._jax import T, namespace
 from jaxreg.axes import place, stack, stack_fits
+from jaxreg.engine.plan import Kind
 from jaxreg.inputs.request import Request
 from jaxreg.lane_fits import check_init, to_fit
 from jaxreg.relaxing import relax
@@ -82,11 +87,39 @@ def _one_by_one(
     request: Request, gammas: np.ndarray | None, studies: list[Study], report: Report
 ) -> list[list[Paths]]:
     given = gammas, studies, report
+    if request.plan.traced and len(request.targets) > 1:
+        return _in_one_program(request, studies, report)
     by_target = [_solve_target(request, index, *given) for index in range(len(request.targets))]
     return [
         [_stack_targets(parts) for parts in zip(*of_study, strict=True)]
         for of_study in zip(*by_target, strict=True)
     ]
+
+
+def _in_one_program(request: Request, studies: list[Study], report: Report) -> list[list[Paths]]:
+    """Under a trace. Side by side where targets can share a factorization, or else in a loop."""
+    plan, init, n_targets = request.plan, request.options.init, len(request.targets)
+    has_own = init is not None and init._has_targets and init.alpha.shape[-1] == n_targets
+
+    def for_target(given: tuple[Any, ...]) -> list[list[Paths]]:
+        index, *arrays = given
+        options = replace(request.options, init=init[..., index] if has_own else init)
+        own = replace(request, targets=request.targets.only(*arrays), options=options)
+        return _solve_target(own, 0, None, studies, report)
+
+    by_target = jax.tree.map(jnp.asarray, (np.arange(n_targets), *request.targets.by_target()))
+    shares = plan.least_squares and plan.kind == Kind.RIDGE and plan.n_alphas == 1
+    found = jax.vmap(for_target)(by_target) if shares else lax.map(for_target, by_target)
+
+    def in_place(paths: Paths) -> Paths:
+        places = zip(paths, (1, 1, 0, 2), strict=True)
+        return Paths(*(jax.tree.map(partial(_from_first, to), part) for part, to in places))
+
+    return [[in_place(paths) for paths in of_study] for of_study in found]
+
+
+def _from_first(axis: int, leaf: Array) -> Array:
+    return jnp.moveaxis(leaf, 0, axis)
 
 
 def _solve_target(

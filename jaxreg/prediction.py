@@ -1,12 +1,15 @@
 """Apply fitted coefficients to data."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, namespace, program, to_host
+from jaxreg import _rounding, metrics
+from jaxreg._jax import AnyArray, dot, namespace, program, to_host, with_derivatives
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.joint import as_offset
 from jaxreg.inputs.matrices import Matrix
@@ -21,8 +24,14 @@ def linear_predictor(
     offset: Any,
     container: Container,
     outputs: int | None = None,
+    remainder: AnyArray | None = None,
+    up_to_a_shift: bool = False,
 ) -> AnyArray:
-    """`X @ coef + intercept + offset` in the working precision, with rows on the last axis."""
+    """`X @ coef + intercept + offset` in the working precision, with rows on the last axis.
+
+    `remainder` is the intercept's, in float32. With `up_to_a_shift`, the outputs may all be off by
+    one number, as the classes of a multinomial model can be.
+    """
     n, p = matrix.shape
     if coef.shape[-1:] != (p,):
         raise ValueError(
@@ -32,11 +41,22 @@ def linear_predictor(
     offset = as_offset(offset, n, outputs)
     if not container.traced:
         check_fits_in_memory("the predictions", coef.size // p * n, "rows or fits at a time")
-    if container.traced:
-        eta = matrix.times(coef, container) + jnp.asarray(intercept, float)[..., None]
-        return eta + jnp.broadcast_to(offset, eta.shape)
-    coef, intercept = (np.asarray(a, np.float64) for a in to_host((coef, intercept)))
-    return to_host(matrix.times(coef, container)) + intercept[..., None] + offset
+    single = container.working_dtype == np.float32
+    terms = [intercept]
+    if remainder is not None and (single or intercept.dtype == np.float32):
+        terms.append(remainder)
+    if not container.traced:
+        coef, *terms = (np.asarray(a, np.float64) for a in to_host((coef, *terms)))
+        return to_host(matrix.times(coef, container)) + sum(terms[1:], terms[0])[..., None] + offset
+    coef, *terms = (jnp.asarray(a, float) for a in (coef, *terms))
+    level = sum(terms[1:], terms[0])
+    if single:
+        matrix, anchors = matrix.nearer_to_zero()
+        high, low = _rounding.accurate_sum(coef, anchors, terms)
+        high = high - high[..., :1] if up_to_a_shift else high
+        level = with_derivatives(high + low, level + dot(coef, jnp.asarray(anchors, float)))
+    eta = matrix.times(coef, container) + level[..., None]
+    return eta + jnp.broadcast_to(offset, eta.shape)
 
 
 def by_lane(y: AnyArray, lanes: tuple[int, ...]) -> AnyArray:
@@ -61,16 +81,20 @@ def joint_response(y: AnyArray, classes: object, outputs: int) -> AnyArray:
 
 
 @program(static_argnames="metric")
-def joint_errors(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
-    def one_lane(eta: Array) -> Array:
-        return jnp.asarray(score(metric, eta, y, weight), eta.dtype)
+def joint_errors(metric: Metric, eta: Array, y: Array, weight: Array, loss_values: Any) -> Array:
+    def one_lane(eta: Array, values: Any) -> Array:
+        return score(metrics.at(metric, values), eta, y, weight)
 
-    return jnp.vectorize(one_lane, signature="(k,n)->()")(eta)
+    return over_lanes(one_lane, eta.ndim - 2)(eta, loss_values)
 
 
 @program(static_argnames="metric")
-def errors(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
-    def one_lane(eta: Array, y: Array) -> Array:
-        return jnp.asarray(score(metric, eta, y, weight), eta.dtype)
+def errors(metric: Metric, eta: Array, y: Array, weight: Array, loss_values: Any) -> Array:
+    def one_lane(eta: Array, y: Array, values: Any) -> Array:
+        return score(metrics.at(metric, values), eta, y, weight)
 
-    return jnp.vectorize(one_lane, signature="(n),(n)->()")(eta, y)
+    return over_lanes(one_lane, eta.ndim - 1)(eta, y, loss_values)
+
+
+def over_lanes(function: Callable[..., Array], n_axes: int) -> Callable[..., Array]:
+    return function if not n_axes else jax.vmap(over_lanes(function, n_axes - 1))

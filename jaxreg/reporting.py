@@ -39,8 +39,9 @@ _CAUSES = {
         "only the unpenalized refit that has none"
     ),
     Status.STALLED: (
-        "stopped making progress, as the columns are too nearly dependent for this alpha or the "
-        "loss is not smooth. Try standardize=True, a larger alpha or a looser tol"
+        "stopped making progress, as the columns are too nearly dependent for this penalty or the "
+        "loss is not smooth. Replace one of two nearly equal columns by their difference, or try "
+        "standardize=True, a larger alpha or a looser tol"
     ),
     Status.DIVERGED: (
         "diverged: the objective grew, or became NaN or infinite. Lower any learning rate, and "

@@ -1,7 +1,7 @@
 """What the fitting functions return."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,21 +9,44 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg import prediction, summaries, tables
-from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
+from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static, to_host
 from jaxreg._settings import lenient
 from jaxreg.archive import PathLike
 from jaxreg.indexing import keeps_axis
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.frames import check_rows_agree, select_columns
+from jaxreg.inputs.frames import check_rows_agree, match_outputs, select_columns
 from jaxreg.inputs.labels import Classes
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
 from jaxreg.inputs.padding import pad, padded_shape
 from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import on_any_mesh
-from jaxreg.losses import Loss
+from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric
+
+
+class _LossField:
+    """A fit stores its loss in a form that is the same for all its lanes and outlives a trace. This
+    reads it as the loss that was minimized, where one loss stands for all lanes."""
+
+    def __set__(self, fit: "Fit", loss: Loss) -> None:
+        vars(fit)["loss"] = loss
+
+    def __get__(self, fit: "Fit | None", owner: type) -> Any:
+        if fit is None:
+            return self
+        loss, values = recorded.as_fitted(fit._stored_loss), fit._loss_values
+        if values is None or not fit.alpha.size:
+            return loss
+        by_lane = jax.tree.map(lambda leaf: fit._flat(to_host(leaf)), values)
+        if not is_concrete(values):
+            one = fit.alpha.size == 1
+        else:
+            one = all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(by_lane))
+        first = jax.tree.map(lambda leaf: leaf[0], by_lane)
+        first = first.item() if isinstance(first, np.generic) else first
+        return recorded.at(loss, first) if one else loss
 
 
 @pytree
@@ -41,7 +64,8 @@ class Fit:
             a perfect fit.
         residual: The largest violation of the optimality conditions, free of units.
         gap: A proven bound on the objective's distance from its minimum; `inf` if none is known.
-        loss: The loss that was minimized.
+        loss: The loss that was minimized, with any width that it took from the data. Where that
+            differs between targets, read it from one of them.
         history: With a solver's `record=True`, the objective at the start and after each step.
             Once a fit has stopped, its last value repeats.
         classes: The labels in their own order, or else sorted. The last of two is the event. None
@@ -58,13 +82,39 @@ class Fit:
     converged: AnyArray
     residual: AnyArray
     gap: AnyArray
-    loss: Loss = static()
+    loss: Loss = static(default=_LossField())
     history: AnyArray | None = None
     classes: Classes | None = static(default=None)
     feature_names: tuple[str, ...] | None = static(default=None)
     _has_offset: bool = static(default=False)
     _has_targets: bool = static(default=False)
     _has_penalties: bool = static(default=False)
+    _output_names: tuple[str, ...] | None = static(default=None)  # Of the columns of `y`.
+    _remainder: AnyArray | None = None  # What the intercept misses in float32.
+    _loss_values: Any = None  # For each fit: its loss's width, or the traced values that it read.
+
+    @property
+    def _stored_loss(self) -> Loss:
+        return vars(self)["loss"]
+
+    def _in_order(self, name: str, by_output: Any) -> Any:
+        """A frame with its columns in the order of this fit's targets or classes."""
+        labels = self.classes if self._stored_loss._traits.many_classes else None
+        return match_outputs(name, by_output, self._output_names or labels)
+
+    def _replace(self, **changes: Any) -> "Fit":
+        """Unlike `dataclasses.replace`, it keeps the loss as it is stored."""
+        return Fit(**vars(self) | changes)
+
+    def _flat(self, leaf: AnyArray) -> AnyArray:
+        return leaf.reshape(self.alpha.size, *leaf.shape[self.alpha.ndim :])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"loss": recorded.as_fitted(self._stored_loss)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with jax.enable_x64(state["alpha"].dtype == np.float64):
+            vars(self).update(state, loss=recorded.record(state["loss"]))
 
     @property
     def _outputs(self) -> int | None:
@@ -89,12 +139,14 @@ class Fit:
         """
         container = Container.of(X)
         with container.scope():
-            return container.deliver(self._rows_first(self._eta(X, offset, container)))
+            eta = self._eta(X, offset, container, up_to_a_shift=False)
+            return container.deliver(self._rows_first(eta))
 
     @on_any_mesh
     def predict(self, X: Any, offset: Any = None) -> AnyArray:
         """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
-        if self.loss.mean is None:
+        loss = recorded.as_fitted(self._stored_loss)
+        if loss.mean is None:
             raise ValueError(
                 "This loss has no inverse link, so the mean response is unknown. Call "
                 "linear_predictor, or fit with loss=Loss(fn, mean=...)."
@@ -103,24 +155,30 @@ class Fit:
         with container.scope():
             eta = self._eta(X, offset, container)
             on_host, n_rows = isinstance(eta, np.ndarray), eta.shape[-1]
-            if not (on_host and self.loss._traits.name and not self.loss._traits.least_squares):
-                return container.deliver(self.loss.mean(self._rows_first(eta)))
+            if isinstance(self._loss_values, dict) and "mean" in self._loss_values:
+                means = prediction.over_lanes(partial(_mean, loss), self.alpha.ndim)
+                return container.deliver(self._rows_first(means(self._loss_values, eta)))
+            if not (on_host and loss._traits.name and not loss._traits.least_squares):
+                return container.deliver(loss.mean(self._rows_first(eta)))
             # A built-in link takes each row alone, so similar counts of rows can share a program.
             padded = self._rows_first(pad(eta, padded_shape(n_rows, 1)[0]))
-            mean = self._rows_first(np.asarray(self.loss.mean(padded)))[..., :n_rows]
+            mean = self._rows_first(np.asarray(loss.mean(padded)))[..., :n_rows]
             return container.deliver(self._rows_first(mean))
 
     @on_any_mesh
     def classify(self, X: Any, offset: Any = None) -> AnyArray:
         """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
-        traits = self.loss._traits
+        traits = self._stored_loss._traits
         if not (traits.two_class or traits.many_classes):
             raise ValueError(
                 "classify needs a fit with loss='logistic' or 'multinomial'. "
                 "Call predict or linear_predictor."
             )
-        eta = self.linear_predictor(X, offset)
-        places = eta.argmax(-1) if traits.many_classes else (eta > 0).astype(int)
+        container = Container.of(X)
+        with container.scope():
+            eta = self._rows_first(self._eta(X, offset, container))
+            places = eta.argmax(-1) if traits.many_classes else (eta > 0).astype(int)
+            places = container.deliver(places)
         labels = np.array(self.classes or range(eta.shape[-1] if traits.many_classes else 2))
         if isinstance(places, jax.Array) and labels.dtype.kind in "biuf":
             return jnp.asarray(labels.tolist())[places]
@@ -140,16 +198,18 @@ class Fit:
         check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         container = Container.of(X)
         with container.scope():
-            measure = as_metric(metric, self.loss)
+            loss, values = recorded.for_programs(self._stored_loss), self._loss_values
+            values = values if container.traced else to_host(values)
+            measure = as_metric(metric, loss, self._outputs)
             eta = self._eta(X, offset, container)
             weight = row_weights(sample_weight, eta.shape[-1])
             check_metric_shape(measure, len(weight), self._outputs)
-            y, _ = response(y, self.loss, weight, self.classes)
+            y, _ = response(self._in_order("y", y), loss, weight, self.classes)
             check_classes_for(measure, y.T, weight, "y")
             if self._outputs is not None:
-                labels = self.classes if self.loss._traits.many_classes else None
+                labels = self.classes if loss._traits.many_classes else None
                 y = prediction.joint_response(y, labels, self._outputs)
-                return container.deliver(prediction.joint_errors(measure, eta, y, weight))
+                return container.deliver(prediction.joint_errors(measure, eta, y, weight, values))
             n_targets = self.alpha.shape[-1] if self._has_targets else 1
             if y.size != n_targets * len(y):
                 raise ValueError(
@@ -157,7 +217,7 @@ class Fit:
                     "Give y one column for each."
                 )
             y = prediction.by_lane(y, eta.shape[:-1])
-            return container.deliver(prediction.errors(measure, eta, y, weight))
+            return container.deliver(prediction.errors(measure, eta, y, weight, values))
 
     def table(self, backend: str | None = None) -> Any:
         """A data frame with a row for each coefficient and intercept that is not zero.
@@ -172,7 +232,9 @@ class Fit:
         """Write one `.npz` file, atomically and without pickle, for `jaxreg.load` to read."""
         _save(self, path)
 
-    def _eta(self, X: Any, offset: Any, container: Container) -> AnyArray:
+    def _eta(
+        self, X: Any, offset: Any, container: Container, up_to_a_shift: bool = True
+    ) -> AnyArray:
         if self._has_offset and offset is None:
             raise ValueError(
                 "This model was fitted with an offset. Pass offset= for these rows too, "
@@ -180,9 +242,10 @@ class Fit:
             )
         check_rows_agree(X, offset=offset)
         matrix = as_matrix(select_columns(X, self.feature_names))
-        return prediction.linear_predictor(
-            self.coef, self.intercept, matrix, offset, container, self._outputs
-        )
+        offset = self._in_order("offset", offset)
+        model = self.coef, self.intercept, matrix, offset, container, self._outputs
+        up_to_a_shift &= self._stored_loss._traits.many_classes
+        return prediction.linear_predictor(*model, self._remainder, up_to_a_shift)
 
     def _rows_first(self, by_row: AnyArray) -> AnyArray:
         return by_row.swapaxes(-1, -2) if self._has_targets or self._outputs else by_row
@@ -212,13 +275,17 @@ class Fit:
         lanes = xp.arange(self.alpha.size).reshape(shape)[index]
 
         def pick(leaf: AnyArray) -> AnyArray:
-            flat = leaf.reshape(self.alpha.size, *leaf.shape[len(shape) :])
-            return namespace(leaf, lanes).asarray(flat)[lanes]
+            return namespace(leaf, lanes).asarray(self._flat(leaf))[lanes]
 
-        ndim = len(shape)
-        return replace(
-            jax.tree.map(pick, self),
-            _has_targets=self._has_targets and keeps_axis(index, ndim, ndim - 1, paired=True),
+        ndim, names = len(shape), self._output_names
+        has_targets = self._has_targets and keeps_axis(index, ndim, ndim - 1, paired=True)
+        if self._has_targets and names is not None:
+            known = has_targets and is_concrete(lanes) and lanes.size
+            picked = np.asarray(lanes).reshape(-1, lanes.shape[-1])[0] if known else ()
+            names = tuple(names[lane % len(names)] for lane in picked) or None
+        return jax.tree.map(pick, self)._replace(
+            _has_targets=has_targets,
+            _output_names=names,
             _has_penalties=self._has_penalties and keeps_axis(index, ndim, self._penalty_axis),
         )
 
@@ -265,6 +332,12 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         return summaries.of_cross_validation(self)
+
+
+def _mean(loss: Loss, values: Any, eta: AnyArray) -> AnyArray:
+    mean = recorded.at(loss, values).mean
+    assert mean is not None
+    return mean(eta)
 
 
 def _save(result: Fit | CrossValidation, path: PathLike) -> None:

@@ -4,13 +4,15 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg import losses
 from jaxreg._jax import is_concrete
+from jaxreg._snapshots import name_of
 from jaxreg.archive import PathLike, damaged, read_archive, write_archive
 from jaxreg.inputs.frames import Names
-from jaxreg.losses import Loss, RowFunction
+from jaxreg.losses import Loss, RowFunction, recorded
 from jaxreg.results import CrossValidation, Fit
 
 Arrays = dict[str, np.ndarray]
@@ -25,6 +27,7 @@ PER_FIT = {
     "gap": "f",
 }
 FIT_ARRAYS = {"coef": "f", "intercept": "f", **PER_FIT, "history": "f"}
+PRIVATE_ARRAYS = {"intercept_remainder": "_remainder", "loss_width": "_loss_values"}
 CV_ARRAYS = {
     "fold_errors": "f",
     "fold_converged": "b",
@@ -34,7 +37,7 @@ CV_ARRAYS = {
     "best_penalty_index": "iu",
     "out_of_fold": "f",
 }
-OPTIONAL = {"history", "best_penalty_index", "out_of_fold"}
+OPTIONAL = {"history", "best_penalty_index", "out_of_fold", *PRIVATE_ARRAYS}
 CV_FITS = ("path", "best", "best_1se")
 FLAGS = ("has_offset", "has_penalties", "has_targets")
 
@@ -55,6 +58,9 @@ def save(result: Fit | CrossValidation, path: PathLike) -> None:
             values["best_penalty_index"], values["best_index"] = result.best_index
     for part, fit in fits.items():
         values |= {f"{part}.{name}": getattr(fit, name) for name in FIT_ARRAYS}
+        values[f"{part}.intercept_remainder"] = fit._remainder
+        if fit._stored_loss._traits.lacks_width:
+            values[f"{part}.loss_width"] = fit._loss_values
     arrays = {name: np.asarray(value) for name, value in values.items() if value is not None}
     header = {
         "type": "Fit" if isinstance(result, Fit) else "CrossValidation",
@@ -84,11 +90,12 @@ def load(path: PathLike, *, loss: Loss | RowFunction | None = None) -> Any:
 def _describe(fit: Fit) -> dict[str, Any]:
     traits, names = fit.loss._traits, fit.feature_names
     built_in = {"name": traits.name, "parameters": dict(traits.parameters)}
-    own = {"custom": getattr(fit.loss.fn, "__name__", type(fit.loss.fn).__name__)}
+    own = {"custom": name_of(fit.loss.fn)}
     return {
         "loss": built_in if traits.name else own,
         "classes": None if fit.classes is None else [_write_label(c) for c in fit.classes],
         "feature_names": None if names is None else list(names),
+        "output_names": None if fit._output_names is None else list(fit._output_names),
         "frame_library": getattr(names, "library", None),
         **{flag: getattr(fit, f"_{flag}") for flag in FLAGS},
     }
@@ -123,7 +130,8 @@ def _restore_loss(path: PathLike, stored: dict[str, Any], given: Any) -> Loss:
             )
         return given if isinstance(given, Loss) else Loss(given)
     loss = losses._restore(_entry(stored, "name", str), **_entry(stored, "parameters", dict))
-    if given not in (None, loss, loss._traits.name):
+    lacking = loss._without_width() if isinstance(loss, losses.Huber | losses.Quantile) else loss
+    if given not in (None, loss, lacking, loss._traits.name):
         raise ValueError(
             f"loss is {given!r}, but {os.fspath(path)} was fitted with {loss!r}. "
             "Leave loss out: it is only for a custom one."
@@ -136,8 +144,9 @@ def _assemble(
 ) -> Fit | CrossValidation:
     kind, described = _entry(header, "type", str), _entry(header, "fits", dict)
     _require(kind in ("Fit", "CrossValidation"), f"its type is {kind!r}")
+    kinds = FIT_ARRAYS | dict.fromkeys(PRIVATE_ARRAYS, "f")
     fits = {
-        part: _fit(_entry(described, part, dict), _take(arrays, f"{part}.", FIT_ARRAYS), loss_of)
+        part: _fit(_entry(described, part, dict), _take(arrays, f"{part}.", kinds), loss_of)
         for part in (("fit",) if kind == "Fit" else CV_FITS)
     }
     if kind == "Fit":
@@ -156,12 +165,12 @@ def _fit(
     described: dict[str, Any], found: dict[str, Any], loss_of: Callable[[dict[str, Any]], Loss]
 ) -> Fit:
     coef, axes = found["coef"], found["alpha"].shape
-    _require_shape(found, list(PER_FIT), axes)
+    _require_shape(found, [*PER_FIT, "loss_width"], axes)
     _require(
         coef.ndim - len(axes) in (1, 2) and coef.shape[: len(axes)] == axes,
         f"coef has shape {coef.shape} and alpha {axes}",
     )
-    _require_shape(found, ["intercept"], coef.shape[:-1])
+    _require_shape(found, ["intercept", "intercept_remainder"], coef.shape[:-1])
     _require("history" not in found or found["history"].shape[:-1] == axes, "history is misshapen")
     flags = {f"_{flag}": _entry(described, flag, bool) for flag in FLAGS}
     _require(flags["_has_penalties"] + flags["_has_targets"] <= len(axes), "alpha lacks an axis")
@@ -173,7 +182,15 @@ def _fit(
         n_classes = coef.shape[-2] if coef.ndim == len(axes) + 2 else 2
         _require(len(classes) == n_classes, "the classes do not have one label each")
         classes = tuple(map(_read_label, classes))
-    loss = loss_of(_entry(described, "loss", dict))
+    if (outputs := described.get("output_names")) is not None:
+        valid = isinstance(outputs, list) and all(isinstance(name, str) for name in outputs)
+        _require(valid and coef.shape[-2:-1] == (len(outputs),), "the targets lack one name each")
+        found["_output_names"] = tuple(outputs)
+    with jax.enable_x64(coef.dtype == np.float64):
+        loss = recorded.record(loss_of(_entry(described, "loss", dict)))
+    if "loss_width" in found and isinstance(loss, losses.Huber | losses.Quantile):
+        loss = loss._without_width()
+    found = {PRIVATE_ARRAYS.get(name, name): array for name, array in found.items()}
     return Fit(**found, **flags, loss=loss, classes=classes, feature_names=names)
 
 

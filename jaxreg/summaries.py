@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete
 from jaxreg._settings import lenient
+from jaxreg._snapshots import name_of
 from jaxreg.inputs.frames import listed
 from jaxreg.inputs.remedies import is_interval
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def of_fit(fit: "Fit") -> str:
     if not _has_values(fit):
         return f"Fit(coef={fit.coef!r})"
-    loss = fit.loss._traits.name or getattr(fit.loss.fn, "__name__", "custom")
+    loss = _loss(fit)
     alpha, converged, used = np.asarray(fit.alpha), np.asarray(fit.converged), fit._in_use()
     nonzero = f"nonzero={_span(used.sum(-1), 'd')} of {used.shape[-1]}"
     if fit.feature_names and used.any():
@@ -52,6 +53,16 @@ def of_cross_validation(cv: "CrossValidation") -> str:
 
 def _label(label: Any) -> str:
     return str(label) if is_interval(label) else repr(label)
+
+
+def _loss(fit: "Fit") -> str:
+    loss = fit._stored_loss
+    given = [
+        f"{name}={_span(fit._loss_values if value is None else value, '.4g')}"
+        for name, value in loss._traits.parameters
+        if value is not None or fit._loss_values is not None
+    ]
+    return (loss._traits.name or name_of(loss.fn)) + (f"({', '.join(given)})" if given else "")
 
 
 def _tally(flags: np.ndarray) -> str:

@@ -42,6 +42,7 @@ class Solved:
     alphas: AnyArray  # In that order too.
     restore: AnyArray  # Indexes that order into the user's.
     objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
+    width: AnyArray | None  # Of a loss that lacks one, on all rows. Every fold is scored by it.
     stopped: AnyArray = np.False_  # By `max_features`, so that the last lanes are repeats.
     blended: bool = False  # Relaxed, so nearness to the penalized minimum proves nothing.
 

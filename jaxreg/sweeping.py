@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxreg import reporting
+from jaxreg import reporting, rounded_data
 from jaxreg._jax import AnyArray, is_concrete, namespace, to_host
 from jaxreg.engine.batch import Batch, Lanes, Task, set_up
 from jaxreg.engine.collinearity import Lost, doubt, lost_directions
@@ -24,8 +24,10 @@ from jaxreg.engine.iterative import solve_lanes
 from jaxreg.engine.joining import joined_batch, parted
 from jaxreg.engine.moments import Moments
 from jaxreg.engine.path import fit_free_columns, may_store_moments, solve_path, stored_moments
+from jaxreg.engine.width import with_widths
 from jaxreg.inputs.placement import rows_to_device, to_device
 from jaxreg.inputs.request import Request
+from jaxreg.inputs.targets import Target
 from jaxreg.lane_fits import check_init, local, start_from_init
 from jaxreg.sweep_types import Folds, Solved, Study
 
@@ -64,6 +66,7 @@ class _Part(NamedTuple):
 
     course: "_Course"
     paths: range
+    task: Task
     weights: AnyArray
     batch: Batch
     moments: Moments | None
@@ -82,10 +85,11 @@ class _Course:
         self.alphas: AnyArray = None
         self.restore: AnyArray = None
         self.n_within: AnyArray = None
+        self.width: AnyArray | None = None
 
     @cached_property
-    def task(self) -> Task:
-        return self.request.targets[self.index].task
+    def target(self) -> Target:
+        return self.request.targets[self.index]
 
     @property
     def stores_moments(self) -> bool:
@@ -97,24 +101,29 @@ class _Course:
         return [paths[first : first + self.size] for first in paths[:: self.size]]
 
     def pose(self, paths: range) -> _Part:
-        request, task = self.request, self.task
+        request = self.request
         weights = path_weights(request, self.folds, paths, self.size)
+        task = with_widths(self.target.task, weights)
         batch = _batch(request, task, weights)
         if paths.start == 0:
+            self.width = None if task.width is None else local(request, task.width)[0]
             self.alphas, self.restore = _descending_grid(request, task, weights, batch)
             if self.index == 0:
                 warn_of_scales(request, batch, self.alphas)
         lost = _lost(request, batch, self.alphas)
         stores = self.stores_moments and lost is None
         moments = stored_moments(request.plan, batch, self.held_out) if stores else None
-        return _Part(self, paths, weights, batch, moments, lost)
+        return _Part(self, paths, task, weights, batch, moments, lost)
 
     def finish(self, part: _Part, lanes: Lanes, objective: AnyArray | None) -> Solved:
         request, grid = self.request, (self.alphas, self.restore)
         if part.lost is not None:
             alphas = np.broadcast_to(self.alphas, lanes.status.shape)
             lanes = doubt(part.batch, alphas, float(self.limits.tol), lanes, part.lost)
-        solved = Solved(part.paths, part.batch, part.moments, part.lost, lanes, *grid, objective)
+        if request.plan.traced:
+            lanes = rounded_data.marked(request, self.target, part.batch, self.alphas, lanes)
+        posed = part.paths, part.batch, part.moments, part.lost
+        solved = Solved(*posed, lanes, *grid, objective, self.width)
         if (stop := self.limits.stop) is None:
             return solved
         if part.paths.start == 0:
@@ -155,7 +164,7 @@ def _solve(
         (part,), values = parts, request.grid.values
         positive = values is None or (is_concrete(values) and bool(values.all()))
         plan = replace(plan, positive=positive)
-        lanes, objective = traced_lanes(plan, request.solver, first.task, part.weights, *given)
+        lanes, objective = traced_lanes(plan, request.solver, part.task, part.weights, *given)
     elif request.solver is None:
         lanes = solve_path(plan, *given, parts[0].moments, on_progress)
     else:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import dot
+from jaxreg._jax import dot, moderate
 from jaxreg.design.gram import symmetric, upper_panels
 
 T = TypeVar("T")
@@ -122,7 +122,8 @@ class Design(ABC):
 
     def _moments_about(self, weights: Array, anchor: Array) -> tuple[Array, Array]:
         def block(part: Design, weights: Array) -> tuple[Array, Array]:
-            apart = jnp.where(weights[:, None] > 0, part.to_dense() - anchor[None], 0)
+            apart = part.to_dense() - anchor[None]
+            apart = jnp.where((weights[:, None] > 0) | moderate(apart), apart, 0)
             weighted = weights[:, None] * apart
             # As one reduction, neither operand is written out in memory.
             zero = np.zeros((), apart.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import dot, even_share, pytree, static
+from jaxreg._jax import dot, even_share, pytree, static, with_derivatives
 from jaxreg.design.base import Design, Storage, T, finite_square
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense
@@ -95,7 +95,7 @@ class Sparse(Design):
         # The weight of a column's zeros is a difference, so a count says when there are none.
         both = jnp.stack([weights, weights > 0])
         of_zeros, n_zeros = both.sum(-1, keepdims=True) - columns.holding(stored).times(both)
-        of_zeros = jnp.where(n_zeros > 0, jnp.maximum(of_zeros, 0), 0)
+        of_zeros = with_derivatives(jnp.where(n_zeros > 0, jnp.maximum(of_zeros, 0), 0), of_zeros)
         anchor = jnp.broadcast_to(anchor, of_zeros.shape)
         return (
             columns.holding(apart).times(weights) - anchor * of_zeros,

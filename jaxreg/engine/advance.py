@@ -16,7 +16,7 @@ from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window, sli
 
 # The first unfinished lane of a fold is given up at this age. A round adds one, or twenty if its
 # step changed nothing.
-MAX_AGE = 400
+MAX_AGE, LAST_ROUNDS = 400, 10
 SOFTENING = 0.8  # Below this share of the model's curvature, the loss is flattening along a step.
 
 
@@ -223,5 +223,7 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
         window.damping * jnp.where(active, factor, 1), 1, jnp.where(front, 1e30, MAX_BACKTRACK)
     )
     front_moved = jnp.any(front & (status != Status.RUNNING), 1) | ~active.any(1)
-    age = jnp.where(front_moved, 0, age)
+    # On a quadratic, the lanes behind one that stalled have had the same rounds, and as good ones.
+    inherited = jnp.where(stalled.any(1) & quadratic, MAX_AGE - LAST_ROUNDS, 0)
+    age = jnp.where(front_moved, inherited, age).astype(age.dtype)
     return window._replace(damping=damping, n_iter=n_iter, status=status, age=age)

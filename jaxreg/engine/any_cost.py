@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import epsilon, safe_divide
+from jaxreg._jax import epsilon, safe_divide, with_derivatives
 from jaxreg.engine.batch import Status
 from jaxreg.engine.implicit_prox import fixed_point, penalty_stand_in
-from jaxreg.engine.implicit_rules import has_derivatives, refuse_derivatives, with_derivatives
+from jaxreg.engine.implicit_rules import has_derivatives, refuse_derivatives
 from jaxreg.penalties import Penalty
 from jaxreg.solvers import ProximalGradient, rates
 from jaxreg.solvers.base import Composite, iterate

@@ -26,6 +26,7 @@ class Status(IntEnum):
     NO_MINIMUM = 3
     STALLED = 4
     DIVERGED = 5
+    ROUNDED = 6  # Float32 has lost the data itself, so no certificate can help.
 
 
 class Lanes(NamedTuple):
@@ -52,6 +53,7 @@ class Task:
     upper: Float[Array, " p"]
     loss: Loss = static()
     outputs: int | None = static(default=None)  # Of a joint model, laid out as in `JointProblem`.
+    width: Float[Array, " folds"] | None = None  # For one batch, if the loss lacks one.
 
 
 class Baseline(NamedTuple):
@@ -117,9 +119,10 @@ def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
 
 
 def _problem(task: Task, weights: Array, centre: Array | None) -> Problem | JointProblem:
+    data = task.X, task.y, task.offset, weights
     if task.outputs is None or centre is None:
-        return Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
-    return JointProblem(task.X, task.y, task.offset, weights, centre, task.loss, task.outputs)
+        return Problem(*data, task.fit_intercept, task.loss, task.width)
+    return JointProblem(*data, centre, task.loss, task.outputs, task.width)
 
 
 def pose(task: Task, weights: Array) -> tuple[Any, Array, Array, Array]:
@@ -184,7 +187,7 @@ def _at_rest(problem: Problem, eta: Float[Array, " n"]) -> tuple[Baseline, Array
     eta = jnp.broadcast_to(eta, weights.shape)
     intercept, has_minimum = best_intercept(problem, eta)
     terms = problem.terms(eta + intercept[:, None])
-    perfect = jnp.sum(weights * problem.loss._perfect(problem.y)[None], -1)
+    perfect = problem.perfect_terms().sum(-1)
     height = jnp.abs(terms.value.sum(-1) - perfect)
     slope_size = jnp.sqrt(safe_divide(terms.slope**2, weights).sum(-1))
     baseline = Baseline(perfect, height, slope_size, robustness(problem, terms))
@@ -195,7 +198,7 @@ def _joint_null(
     problem: JointProblem, coef: Array, fit_intercept: Array
 ) -> tuple[Baseline, Point, Array]:
     coef, has_minimum = problem.with_best_intercepts(coef, fit_intercept)
-    terms = jax.vmap(problem.terms)(coef, problem.weights, problem.centre)
+    terms = jax.vmap(problem.terms)(coef, *problem.folds)
     gradient = jax.vmap(problem.transposed_times)(terms.slope, problem.centre).reshape(coef.shape)
     loss, perfect = terms.value.sum(-1), problem.perfect_loss()
     zero = jnp.zeros_like(loss)

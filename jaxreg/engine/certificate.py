@@ -15,7 +15,7 @@ from jaxreg.engine.batch import Batch, spread_of
 from jaxreg.engine.joint import JointProblem
 from jaxreg.engine.joint_curvature import JointHessian
 from jaxreg.engine.moments import Moments
-from jaxreg.engine.problem import Problem, RowTerms, row_terms
+from jaxreg.engine.problem import Problem, RowTerms
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties.elastic_net import soft_threshold
 
@@ -98,6 +98,8 @@ def _from_rows(
     batch: Batch, free_columns: Array, regularizer: Regularizer, alpha: Array, w: Array, b: Array
 ) -> _Evidence:
     problem, total = batch.problem, _summing(batch.problem, w, b)
+    # `eta` is a sum of terms this large, which may cancel, and each has its own rounding error.
+    reach = jnp.sum(jnp.sqrt(batch.variance[0]) * jnp.abs(w)) * batch.baseline.slope[0] / 8
 
     def primal(part: Problem, terms: RowTerms) -> tuple[Array, ...]:
         sums = (by_row.sum() for by_row in (*terms, jnp.abs(terms.value)))
@@ -114,14 +116,14 @@ def _from_rows(
     dual_gradient = _zeroed(batch, dual_gradient, free_columns, pull)
     shrink, penalty_conjugate = _penalty_conjugate(regularizer, -dual_gradient, alpha)
     conjugate, size = total(lambda part, terms: _loss_conjugate(part, shrink * slope(part, terms)))
-    return _Evidence(loss, gradient, tilt, -conjugate - penalty_conjugate, size + loss_size)
+    return _Evidence(loss, gradient, tilt, -conjugate - penalty_conjugate, size + loss_size + reach)
 
 
 def _summing(problem: Problem, w: Array, b: Array) -> Callable[[_OfRows], Any]:
     """Sums a function of the rows' terms. Those of streamed rows are made anew for each sum."""
 
     def terms_of(part: Problem) -> RowTerms:
-        return row_terms(part.loss, part.eta(w, b), part.y, part.weights[0])
+        return part.terms_in(0, part.eta(w, b))
 
     if problem.X.storage is not Storage.STREAMED:
         terms = terms_of(problem)
@@ -136,12 +138,11 @@ def _for_joint_model(
 ) -> _Evidence:
     """As `_from_rows`, with the intercepts among the unpenalized columns."""
     problem: JointProblem = batch.problem
-    weights, centre, conjugate = (
-        problem.weights[0],
-        problem.centre[0],
-        problem.loss._traits.conjugate,
+    weights, centre, width = problem.fold(0)
+    terms, conjugate = (
+        problem.terms(w, weights, centre, width),
+        problem.loss._at(width)._traits.conjugate,
     )
-    terms = problem.terms(w, weights, centre)
     loss, gradient = terms.value.sum(), problem.transposed_times(terms.slope, centre).ravel()
     if conjugate is None:
         return _Evidence(loss, gradient, 0 * loss, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
@@ -243,7 +244,7 @@ def _zeroed(batch: Batch, gradient: Array, free_columns: Array, pull: Array) -> 
 
 def _loss_conjugate(problem: Problem, weighted_slope: Array) -> tuple[Array, Array]:
     """The conjugate of the mean loss as a function of `X @ w + b`, and the size of its terms."""
-    conjugate, weights = problem.loss._traits.conjugate, problem.weights[0]
+    conjugate, weights = problem.loss_in(0)._traits.conjugate, problem.weights[0]
     assert conjugate is not None
     slope = safe_divide(weighted_slope, weights)
     rows = jnp.where(weights > 0, weights * conjugate(slope, problem.y), 0)

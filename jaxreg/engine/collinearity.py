@@ -39,6 +39,7 @@ class Lost(NamedTuple):
     columns: Int[AnyArray, " k"]
     directions: Float[Array, "folds k k"]  # Rows, in the units of `X`.
     curvature: Float[Array, "folds k"]  # Zero for a direction that is not lost.
+    blur: Float[Array, "folds k"]  # The most that `|X v|` may be, where it passes for zero.
 
 
 class Factors(NamedTuple):
@@ -128,14 +129,19 @@ def _hold(fold: tuple[Regularizer, AnyArray, AnyArray, AnyArray], alpha: AnyArra
     """Each column's penalty over the most that a lost direction can offer: under one if weak."""
     regularizer, variance, slope, curvature = fold
     xp, least = namespace(variance), epsilon(variance) ** LOST_POWER
-    if regularizer.is_elastic_net:
-        l1, l2 = regularizer.l1, regularizer.l2
-    else:  # Taken to be as steep as a lasso.
-        l1, l2 = regularizer.scale * regularizer.penalty._penalized(len(variance)), 0
+    l1, l2 = _weights(regularizer)
     with np.errstate(all="ignore"):
         by_slope = alpha * l1 / (slope * xp.sqrt(least * variance))
         hold = xp.maximum(by_slope, alpha * l2 / (curvature[0] * least * variance))
     return xp.where((variance > 0) & (regularizer.lower < regularizer.upper), hold, np.inf)
+
+
+def _weights(regularizer: Regularizer) -> tuple[AnyArray, AnyArray]:
+    """`l1` and `l2`. A penalty other than an elastic net is taken to be as steep as a lasso."""
+    if regularizer.is_elastic_net:
+        return regularizer.l1, regularizer.l2
+    scale = regularizer.scale
+    return scale * regularizer.penalty._penalized(len(scale)), 0 * scale
 
 
 def _geometry(batch: Batch) -> RowHessian:
@@ -161,16 +167,35 @@ def _may_have_lost(batch: Batch, columns: AnyArray, used: AnyArray) -> Array:
 def _examine(batch: Batch, columns: AnyArray, used: AnyArray) -> Lost:
     hessian, folds = _geometry(batch), jnp.arange(len(batch.mean))
 
-    def for_fold(fold: Array) -> tuple[Array, Array]:
+    def for_fold(fold: Array) -> tuple[Array, Array, Array]:
         varies = used & (batch.variance[fold, columns] > 0)
         spread, _, conjugate, m = accurate_factors(hessian, fold, columns, varies)
         length, eps = jnp.linalg.norm(conjugate, axis=0), epsilon(m)
         c = m / length**2
-        is_lost = (c < eps**LOST_POWER) & (c > (EXACT_IN_EPSILONS * eps) ** 2)
+        exact = c <= (EXACT_IN_EPSILONS * eps) ** 2
         directions = jnp.where(varies[None], conjugate.T / jnp.outer(length, spread), 0)
-        return directions, jnp.where(is_lost, c, 0)
+        return (
+            directions,
+            jnp.where((c < eps**LOST_POWER) & ~exact, c, 0),
+            jnp.where(exact, jnp.sqrt(c) + 4 * eps, 0),
+        )
 
     return Lost(columns, *hessian.X.map(for_fold, folds))
+
+
+def _may_hide_a_gain(
+    fold: Batch, alpha: Array, columns: Array, directions: Array, blur: Array
+) -> Array:
+    """In float32, columns that seem dependent may have differed before they were rounded.
+
+    With no penalty, true dependence is too common to doubt, unless whole numbers were lost.
+    """
+    regularizer, _, slope, curvature = _first_fold(fold, fold.regularizer)
+    l1, l2 = (own[columns] for own in _weights(regularizer))
+    by_l1 = alpha * dot(jnp.abs(directions), l1) < blur * slope
+    by_l2 = alpha * dot(directions**2, l2) < blur**2 * curvature[0]
+    huge = jnp.abs(directions).sum(1) < 16 * epsilon(blur)
+    return jnp.any(by_l1 & by_l2 & (huge | (alpha > 0)))
 
 
 @program()
@@ -201,7 +226,12 @@ def doubt(batch: Batch, alphas: AnyArray, tol: AnyArray, lanes: Lanes, lost: Los
         _, steepest = lax.top_k(-(slope * newton).ravel(), min(PROBED_DIRECTIONS, slope.size))
         strides = jnp.asarray(PROBED_STRIDES, w.dtype)
         gains = jax.vmap(jax.vmap(gain, (None, 0)), (0, None))(steepest, strides)
-        return jnp.any(gains > own.baseline.allowance((point.loss + penalty)[None, None], tol))
+        improves = jnp.any(gains > own.baseline.allowance((point.loss + penalty)[None, None], tol))
+        if w.dtype == jnp.float64:
+            return improves
+        return improves | _may_hide_a_gain(
+            own, alpha, lost.columns, lost.directions[fold], lost.blur[fold]
+        )
 
     folds = jnp.broadcast_to(jnp.arange(len(alphas))[:, None], alphas.shape)
     flat = (a.reshape(-1, *a.shape[2:]) for a in (folds, alphas, lanes.coef, lanes.intercept))

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxreg._jax import with_derivatives
 from jaxreg.engine.batch import Batch, Lanes, Task, pose
 from jaxreg.engine.implicit_prox import at_fixed_point, joint_fixed_point, penalty_stand_in
-from jaxreg.engine.implicit_rules import has_derivatives, refuse_derivatives, with_derivatives
+from jaxreg.engine.implicit_rules import has_derivatives, refuse_derivatives
 from jaxreg.engine.implicit_support import Params, on_support
 from jaxreg.engine.plan import Kind, Plan
 from jaxreg.engine.regularizer import Regularizer, over_lanes
@@ -84,7 +85,7 @@ def _pose(task: Task, weights: Array) -> tuple[Any, Regularizer, Float[Array, "f
     """The part of `set_up` that defines the objective, and each column's variance."""
     problem, scale, _, variance = pose(task, weights)
     regularizer = jax.vmap(lambda s: Regularizer(task.penalty, s, task.lower, task.upper))(scale)
-    return problem, regularizer, variance
+    return replace(problem, every_row=True), regularizer, variance
 
 
 def _penalty_value(regularizer: Regularizer, alpha: Array, w: Array) -> Array:

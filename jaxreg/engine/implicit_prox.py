@@ -10,7 +10,7 @@ from jaxreg._jax import dot, epsilon, safe_divide
 from jaxreg.engine.batch import spread_of
 from jaxreg.engine.implicit_rules import Map, as_root
 from jaxreg.engine.joint import JointProblem
-from jaxreg.engine.problem import Problem, row_terms
+from jaxreg.engine.problem import Problem
 from jaxreg.engine.regularizer import Regularizer
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.selective import Selective
@@ -28,8 +28,7 @@ def at_fixed_point(
     found: tuple[Array, Array],
 ) -> tuple[Array, Array]:
     """One lane's coefficients and intercept, `found`, as functions of the other arguments."""
-    (n, p), weights = problem.X.shape, problem.weights[fold]
-    curvature = row_terms(problem.loss, problem.eta(*found), problem.y, weights).curvature
+    curvature = problem.terms_in(fold, problem.eta(*found)).curvature
     steps = jnp.append(*_steps(regularizer, variance, jnp.abs(curvature).sum()))
     # In these units the prox has a symmetric Jacobian.
     unit = lax.stop_gradient(jnp.sqrt(steps))
@@ -37,7 +36,7 @@ def at_fixed_point(
     def descent(z: Array) -> Array:
         params = unit * z
         eta = problem.eta(params[:-1], params[-1])
-        slope = row_terms(problem.loss, eta, problem.y, weights).slope
+        slope = problem.terms_in(fold, eta).slope
         return z - steps * jnp.append(problem.X.transposed_times(slope), slope.sum()) / unit
 
     def prox(z: Array) -> Array:
@@ -46,7 +45,7 @@ def at_fixed_point(
         return jnp.append(coef, jnp.where(problem.fit_intercept, params[-1], 0)) / unit
 
     start = jnp.append(*found) / unit
-    params = unit * fixed_point(descent, prox, start, min(n, p))
+    params = unit * fixed_point(descent, prox, start, min(problem.X.shape))
     return params[:-1], params[-1]
 
 
@@ -59,13 +58,13 @@ def joint_fixed_point(
     found: tuple[Array, Array],
 ) -> tuple[Array, Array]:
     """As `at_fixed_point`, for a model whose intercepts are among its coefficients."""
-    weights, centre, (coef, unused) = problem.weights[fold], problem.centre[fold], found
-    curvature = problem.terms(coef, weights, centre).curvature.sum(-1).mean()
+    (weights, centre, width), (coef, unused) = problem.fold(fold), found
+    curvature = problem.terms(coef, weights, centre, width).curvature.sum(-1).mean()
     steps, _ = _steps(regularizer, variance, curvature)
     unit = lax.stop_gradient(jnp.sqrt(steps))
 
     def descent(z: Array) -> Array:
-        slope = problem.terms(unit * z, weights, centre).slope
+        slope = problem.terms(unit * z, weights, centre, width).slope
         return z - steps * problem.transposed_times(slope, centre).ravel() / unit
 
     def prox(z: Array) -> Array:

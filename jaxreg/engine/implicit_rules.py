@@ -23,17 +23,6 @@ def without_derivatives(compute: Callable[[], T]) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, inputs))
 
 
-@jax.custom_jvp
-def with_derivatives(value: Any, stand_in: Any) -> Any:
-    """`value`, with every derivative of `stand_in`, which `jit` drops unless one is asked for."""
-    return value
-
-
-@with_derivatives.defjvp
-def _(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    return with_derivatives(*primals), tangents[1]
-
-
 def as_root(
     conditions: Map, root: Array, solve: Callable[[Any, Array], Array], **how: Any
 ) -> Array:

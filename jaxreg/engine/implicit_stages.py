@@ -62,9 +62,9 @@ def traced_free_columns(plan: Plan, batch: Batch, limits: Limits) -> Batch:
 @stage
 def traced_grid_ends(plan: Plan, task: Task, weights: Array, batch: Batch) -> tuple[Array, Array]:
     """The default grid follows the data, so it has derivatives too."""
-    return grid_ends(
-        differentiable_null(plan, task, weights[:1], batch.only(0)), plan.columns > plan.n
-    )
+    task = replace(task, width=None if task.width is None else task.width[:1])
+    first = differentiable_null(plan, task, weights[:1], batch.only(0))
+    return grid_ends(first, plan.columns > plan.n)
 
 
 def traced_lanes(

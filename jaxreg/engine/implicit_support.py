@@ -4,16 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxreg import _linalg
-from jaxreg._jax import dot, epsilon, run_if, safe_divide
+from jaxreg._jax import dot, epsilon, run_if, safe_divide, select
 from jaxreg.design import Design, Root
+from jaxreg.engine.implicit_rows import DualLanes, by_dual
 from jaxreg.engine.implicit_rules import as_root
 from jaxreg.engine.plan import Kind, Plan
-from jaxreg.engine.problem import Problem, row_terms
+from jaxreg.engine.problem import Problem
 from jaxreg.engine.regularizer import Regularizer, over_lanes
 
 Params = tuple[Float[Array, "folds lanes p"], Float[Array, "folds lanes"]]
@@ -28,16 +30,58 @@ def on_support(
     found: Params,
 ) -> Params:
     """`found`, the coefficients and intercepts, as functions of the other arguments."""
+    plain_ridge = plan.kind == Kind.RIDGE and not plan.bounded
 
     def classify(regularizer: Regularizer, alpha: Array, w: Array) -> tuple[Array, ...]:
         lower, upper = regularizer.lower, regularizer.upper
         smooth = (w > lower) & (w < upper) & ((w != 0) | (alpha * regularizer.l1 == 0))
+        if plain_ridge:  # Then the Hessian does not depend on `w`, and targets can share it.
+            smooth = jnp.ones(w.shape, bool)
         rest = jnp.where(w <= lower, lower, jnp.where(w >= upper, upper, w))
         return smooth, rest, alpha * regularizer.l1 * jnp.sign(w), alpha * regularizer.l2
 
     smooth, rest, l1_slope, ridge = over_lanes(classify, regularizer, alphas, found[0])
     moving = smooth & (varies[:, None] | (ridge > 0))
 
+    if not _may_use_dual(plan, problem):
+        return _by_primal(plan, problem, moving, rest, l1_slope, ridge, found)
+
+    assert plan.free_columns is not None
+    penalized = moving & (ridge > 0)
+    wide = penalized.sum(-1) > jnp.sum(problem.weights > 0, -1)[:, None]
+    always = plain_ridge and plan.positive
+    used = wide | always
+    # A lane that keeps its primal derivatives is given a harmless problem here.
+    l1, l2 = jax.vmap(lambda own: (own.l1[None], own.l2[None]))(regularizer)
+    softness = jnp.where(penalized & used[..., None], safe_divide(1, l2), 0)
+    base = jnp.where(moving, 0 if plain_ridge else -softness * l1 * jnp.sign(found[0]), rest)
+    free = _joined(moving[..., plan.free_columns], used & problem.fit_intercept) & used[..., None]
+    lanes = DualLanes(
+        jnp.where(used, alphas, 1), softness, jnp.where(used[..., None], base, found[0]), free
+    )
+    dual = by_dual(problem, plan.free_columns, lanes, found)
+    if always:
+        return dual
+    return select(used, dual, _by_primal(plan, problem, moving, rest, l1_slope, ridge, found))
+
+
+def _may_use_dual(plan: Plan, problem: Problem) -> bool:
+    """An elastic net would pay for both kinds, which float64 seldom needs."""
+    needed = plan.kind == Kind.RIDGE or (
+        plan.kind == Kind.ELASTIC_NET and problem.weights.dtype == jnp.float32
+    )
+    return needed and plan.p > plan.n and plan.free_columns is not None
+
+
+def _by_primal(
+    plan: Plan,
+    problem: Problem,
+    moving: Array,
+    rest: Array,
+    l1_slope: Array,
+    ridge: Array,
+    found: Params,
+) -> Params:
     # The intercept goes last in one array, as a linear solve over two cannot always be transposed.
     free = _joined(moving, jnp.broadcast_to(problem.fit_intercept, found[1].shape))
 
@@ -51,7 +95,7 @@ def on_support(
         return jnp.where(free, stationarity, params)
 
     def solve(_: Any, right: Array) -> Array:
-        folds = problem.weights, (found, moving, ridge, _split(right))
+        folds = jnp.arange(len(right)), (found, moving, ridge, _split(right))
         moves = lax.map(lambda fold: _solve_fold(plan, problem, *fold), folds)
         return jnp.where(free, _joined(*moves), right)
 
@@ -66,7 +110,7 @@ def _split(params: Array) -> Params:
     return params[..., :-1], params[..., -1]
 
 
-def _solve_fold(plan: Plan, problem: Problem, weights: Array, lanes: Any) -> tuple[Array, Array]:
+def _solve_fold(plan: Plan, problem: Problem, fold: Array, lanes: Any) -> tuple[Array, Array]:
     """Apply each lane's inverse Hessian, with the intercept eliminated by centring."""
     X = problem.X
     n, p = X.shape
@@ -82,12 +126,12 @@ def _solve_fold(plan: Plan, problem: Problem, weights: Array, lanes: Any) -> tup
             gram -= X.gram(jnp.maximum(-curvature, 0), mean)
         return total, mean, partial(_by_columns, gram)
 
-    shared = hessian(weights) if plan.least_squares else None
+    shared = hessian(problem.weights[fold]) if plan.least_squares else None
 
     def for_lane(lane: Any) -> tuple[Array, Array]:
         params, moving, ridge, (by_column, by_intercept) = lane
         total, mean, solve = shared or hessian(
-            row_terms(problem.loss, problem.eta(*params), problem.y, weights).curvature
+            problem.terms_in(fold, problem.eta(*params)).curvature
         )
         move = solve(moving, ridge, jnp.where(moving, by_column - mean * by_intercept, 0))
         return move, safe_divide(by_intercept, total) - dot(mean, move)

@@ -40,6 +40,7 @@ class Job(NamedTuple):
         batch = self.batch
         folds = Fold(
             batch.problem.weights,
+            batch.problem.width,
             batch.regularizer,
             batch.mean,
             batch.variance,
@@ -118,7 +119,7 @@ def _check_loss_takes_any_rows(batch: Batch) -> None:
     n = len(batch.problem.y)
     rows = jax.ShapeDtypeStruct((n + 1,), batch.mean.dtype)
     try:
-        shape = jax.eval_shape(batch.problem.loss, rows, rows).shape
+        shape = jax.eval_shape(batch.problem.loss._at(1.0), rows, rows).shape
     except (TypeError, ValueError):
         shape = None
     if shape != (n + 1,):

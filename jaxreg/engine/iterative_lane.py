@@ -29,6 +29,7 @@ class Fold(NamedTuple):
     """What the lanes of one fold share."""
 
     weights: Array
+    width: Array | None
     regularizer: Regularizer
     mean: Array
     variance: Array
@@ -86,8 +87,8 @@ class Lane:
         return X.times(coef) + intercept
 
     def terms(self, params: Array) -> RowTerms:
-        data = self.data
-        return row_terms(data.loss, self.predictor(params) + data.offset, data.y, self.fold.weights)
+        data, loss = self.data, self.data.loss._at(self.fold.width)
+        return row_terms(loss, self.predictor(params) + data.offset, data.y, self.fold.weights)
 
     def composite(self) -> Composite:
         """The objective, in the metric that the solver steps in."""
@@ -129,7 +130,7 @@ class Lane:
     def _weighted_loss(self, eta: Array, rows: Array | slice) -> Array:
         weights = self.fold.weights[rows]
         eta = jnp.where(weights > 0, eta + self.data.offset[rows], 0)
-        values = self.data.loss(eta, self.data.y[rows]).astype(eta.dtype)
+        values = self.data.loss._at(self.fold.width)(eta, self.data.y[rows]).astype(eta.dtype)
         return jnp.where(weights > 0, weights * values, 0)
 
     def _rows(self, metric: Array) -> Rows:

@@ -5,7 +5,8 @@ that output's coefficients, and then its `eta` at the fold's centre, as an unpen
 """
 
 from dataclasses import replace
-from typing import NamedTuple, Self, cast
+from functools import partial
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import dot, epsilon, pytree, safe_divide, static
+from jaxreg._jax import dot, epsilon, moderate, pytree, safe_divide, static
 from jaxreg.design import Dense, Design
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.problem import Point, Problem, row_terms
@@ -34,18 +35,22 @@ class JointTerms(NamedTuple):
     coupling: Float[Array, "outputs n"] | None
 
 
-def joint_terms(loss: Loss, eta: Float[Array, "outputs n"], y: Array, weights: Array) -> JointTerms:
-    """For one lane. `y` is `(outputs, n)`."""
+def joint_terms(
+    loss: Loss, eta: Float[Array, "outputs n"], y: Array, weights: Array, every_row: bool
+) -> JointTerms:
+    """For one lane, as `row_terms`. `y` is `(outputs, n)`."""
     if not loss._traits.many_classes:
-        value, slope, second = jax.vmap(row_terms, (None, 0, 0, None))(loss, eta, y, weights)
+        of_task = partial(row_terms, loss, weights=weights, every_row=every_row)
+        value, slope, second = jax.vmap(of_task)(eta, y)
         return JointTerms(value.sum(0), slope, jnp.abs(second), None)
     assert loss.mean is not None
-    eta = jnp.where(weights[None] > 0, eta, 0)
+    live = (weights > 0) | moderate(eta).all(0) if every_row else weights > 0
+    eta = jnp.where(live[None], eta, 0)
     value, pull_back = jax.vjp(lambda eta: weights * loss(eta.T, y.T), eta)
     (slope,), chance = pull_back(jnp.ones_like(value)), loss.mean(eta.T).T
     # Under the canonical link, a row's Hessian is the covariance of its outcome.
     variance = weights[None] * chance * (1 - chance)
-    return JointTerms(value, slope, variance, jnp.sqrt(weights)[None] * chance)
+    return JointTerms(value, slope, variance, jnp.sqrt(lax.stop_gradient(weights))[None] * chance)
 
 
 @pytree
@@ -59,6 +64,8 @@ class JointProblem:
     centre: Float[Array, "folds p"]
     loss: Loss = static()
     outputs: int = static()
+    width: Float[Array, " folds"] | None = None
+    every_row: bool = static(default=False)
 
     fit_intercept = np.False_  # The rounds' own, which these models do not use.
 
@@ -67,11 +74,19 @@ class JointProblem:
         return epsilon(self.weights)
 
     @property
-    def by_fold(self) -> dict[str, Array]:
-        return {"weights": self.weights, "centre": self.centre}
+    def by_fold(self) -> dict[str, Any]:
+        return {"weights": self.weights, "centre": self.centre, "width": self.width}
+
+    @property
+    def folds(self) -> tuple[Array, Array, Array | None]:
+        """What `terms` needs of each."""
+        return self.weights, self.centre, self.width
+
+    def fold(self, fold: Array | int) -> tuple[Array, Array, Array | None]:
+        return jax.tree.map(lambda leaf: leaf[fold], self.folds)
 
     def only(self, fold: Array | int) -> Self:
-        return replace(self, weights=self.weights[fold][None], centre=self.centre[fold][None])
+        return replace(self, **jax.tree.map(lambda leaf: leaf[fold][None], self.by_fold))
 
     def by_output(self, y: Array) -> Float[Array, "outputs n"]:
         return y if y.ndim == 2 else indicators(y, self.outputs).astype(y.dtype)
@@ -101,21 +116,25 @@ class JointProblem:
             return X.transposed_times(rows) + jnp.outer(total, jnp.append(-centre, 1))
         return jnp.column_stack([self.X.transposed_times(rows) - jnp.outer(total, centre), total])
 
-    def terms(self, params: Array, weights: Array, centre: Array) -> JointTerms:
-        """For one lane of the fold that has these weights and this centre."""
+    def terms(self, params: Array, weights: Array, centre: Array, width: Any) -> JointTerms:
+        """For one lane of the fold that has these weights, this centre and this width."""
         eta = self.times(params, centre) + self.offset
-        return joint_terms(self.loss, eta, self.by_output(self.y), weights)
+        return joint_terms(
+            self.loss._at(width), eta, self.by_output(self.y), weights, self.every_row
+        )
 
     def evaluate(self, coef: Float[Array, "folds lanes P"], intercept: Array) -> Point:
         def block(X: Design, weights: Array, y: Array, offset: Array) -> list[Array]:
             part = replace(self, X=X, y=y, offset=offset)
 
-            def in_lane(params: Array, weights: Array, centre: Array) -> list[Array]:
-                value, slope, curvature, _ = part.terms(params, weights, centre)
+            def in_lane(params: Array, weights: Array, centre: Array, width: Any) -> list[Array]:
+                value, slope, curvature, _ = part.terms(params, weights, centre, width)
                 gradient = part.transposed_times(slope, centre).ravel()
                 return [value.sum(), gradient, curvature.sum() / self.outputs]
 
-            return jax.vmap(jax.vmap(in_lane, (0, None, None)))(coef, weights, self.centre)
+            return jax.vmap(jax.vmap(in_lane, (0, None, None, None)))(
+                coef, weights, *self.folds[1:]
+            )
 
         loss, gradient, curvature = self.X.sum_over_rows(
             block, self.weights, self.y, self.offset, width=intercept.size * self.outputs
@@ -127,7 +146,13 @@ class JointProblem:
             return jnp.zeros_like(self.weights[:, 0])
         if self.loss._traits.many_classes and self.loss.saturated is not None:
             return dot(self.weights, self.loss.saturated(self.y.T))
-        return dot(self.weights, jax.vmap(self.loss._perfect)(self.y).sum(0))
+        return jax.vmap(lambda y: self._task(y, jnp.array(False)).perfect_terms().sum(-1))(
+            self.y
+        ).sum(0)
+
+    def _task(self, y: Array, fit_intercept: Array) -> Problem:
+        """For callers that bring their own `eta`, so its offset is never read."""
+        return Problem(self.X, y, y, self.weights, fit_intercept, self.loss, self.width)
 
     def with_best_intercepts(
         self, params: Float[Array, "folds P"], fit_intercept: Array
@@ -139,8 +164,7 @@ class JointProblem:
         else:
 
             def for_task(y: Array, eta: Array) -> tuple[Array, Array]:
-                alone = Problem(self.X, y, y, self.weights, fit_intercept, self.loss)
-                return best_intercept(alone, eta)
+                return best_intercept(self._task(y, fit_intercept), eta)
 
             shift, exists = jax.vmap(for_task, (0, 1), 1)(self.y, eta)
         table = params.reshape(len(params), self.outputs, -1)

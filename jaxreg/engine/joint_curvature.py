@@ -41,9 +41,7 @@ class JointHessian(NamedTuple):
         cls, problem: JointProblem, params: Float[Array, "folds P"], lift: Array, perfect: Array
     ) -> "JointHessian":
         """`lift` raises flat rows, as in `row_hessian`."""
-        value, slope, curvature, coupling = jax.vmap(problem.terms)(
-            params, problem.weights, problem.centre
-        )
+        value, slope, curvature, coupling = jax.vmap(problem.terms)(params, *problem.folds)
         size = safe_divide((slope**2).sum(1), problem.weights).sum(-1)
         typical = safe_divide(size, 2 * jnp.abs(value.sum(-1) - perfect), 1)
         lifted = (lift * typical)[:, None] * problem.weights

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._jax import run_if, select
-from jaxreg.engine.problem import Problem, row_terms
+from jaxreg.engine.problem import Problem
 from jaxreg.engine.regularizer import Regularizer, over_lanes
 from jaxreg.engine.window import Goal, Trial, Window
 
@@ -30,7 +30,7 @@ def best_strides(problem: Problem, goal: Goal, window: Window, trial: Trial, coe
         def halve(i: int, low: Array) -> Array:
             middle = low - SHORTEST_LOG_STRIDE * 0.5 ** (i + 1)
             stride = jnp.exp(middle)
-            rows = row_terms(problem.loss, eta + stride * along, problem.y, problem.weights[fold])
+            rows = problem.terms_in(fold, eta + stride * along)
             here = start + stride * move
             _, rise = jax.jvp(lambda w: regularizer.value(w, alphas[fold, lane]), (here,), (move,))
             return jnp.where(jnp.sum(rows.slope * along) + rise < 0, middle, low)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import T, epsilon, pytree, static
+from jaxreg._jax import T, epsilon, moderate, pytree, static
 from jaxreg.design import Design
 from jaxreg.losses import Loss
 
@@ -42,20 +42,30 @@ class RowTerms(NamedTuple):
     curvature: Array
 
 
-def row_terms(loss: Loss, eta: Array, y: Array, weights: Array) -> RowTerms:
-    """For one lane. Rows of weight zero give exact zeros, even where their loss would overflow."""
-    live = weights > 0
+def row_terms(
+    loss: Loss, eta: Array, y: Array, weights: Array, every_row: bool = False
+) -> RowTerms:
+    """For one lane. Rows of weight zero give exact zeros, even where their loss would overflow.
+
+    With `every_row`, those that do not overflow keep their derivatives in the weights.
+    """
 
     def total(eta: Array) -> tuple[Array, Array]:
         values = loss(eta, y).astype(eta.dtype)
         return jnp.sum(values), values
 
-    # Rows are independent, so the Hessian is diagonal and one tangent of ones reads it.
-    eta = jnp.where(live, eta, 0)
-    slope, second, value = jax.jvp(
-        jax.grad(total, has_aux=True), (eta,), (jnp.ones_like(eta),), has_aux=True
-    )
-    return RowTerms(*(jnp.where(live, weights * term, 0) for term in (value, slope, second)))
+    def unweighted(eta: Array) -> tuple[Array, Array, Array]:
+        # Rows are independent, so the Hessian is diagonal and one tangent of ones reads it.
+        slope, second, value = jax.jvp(
+            jax.grad(total, has_aux=True), (eta,), (jnp.ones_like(eta),), has_aux=True
+        )
+        return value, slope, second
+
+    live = weights > 0
+    if every_row:
+        live |= moderate(eta, *unweighted(lax.stop_gradient(eta)))
+    terms = unweighted(jnp.where(live, eta, 0))
+    return RowTerms(*(jnp.where(live, weights * term, 0) for term in terms))
 
 
 @pytree
@@ -68,16 +78,21 @@ class Problem:
     weights: Float[Array, "folds n"]
     fit_intercept: Bool[Array, ""]
     loss: Loss = static()
+    width: Float[Array, " folds"] | None = None  # Of a loss that lacks one.
+    every_row: bool = static(default=False)  # As in `row_terms`.
 
     outputs: ClassVar[int] = 1
 
     @property
-    def by_fold(self) -> dict[str, Array]:
+    def by_fold(self) -> dict[str, Any]:
         """The fields that have a leading axis of folds."""
-        return {"weights": self.weights}
+        return {"weights": self.weights, "width": self.width}
 
     def only(self, fold: Array | int) -> Self:
-        return replace(self, weights=self.weights[fold][None])
+        return replace(self, **jax.tree.map(lambda leaf: leaf[fold][None], self.by_fold))
+
+    def loss_in(self, fold: Array | int) -> Loss:
+        return self.loss._at(None if self.width is None else self.width[fold])
 
     def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
         product = self.X.times(coef)
@@ -85,16 +100,29 @@ class Problem:
 
     def terms(self, eta: Float[Array, "folds n"]) -> RowTerms:
         """For one lane of each fold."""
-        return jax.vmap(row_terms, (None, 0, None, 0))(self.loss, eta, self.y, self.weights)
+        return jax.vmap(self._terms)(eta, self.weights, self.width)
+
+    def terms_in(self, fold: Array | int, eta: Float[Array, " n"]) -> RowTerms:
+        return row_terms(self.loss_in(fold), eta, self.y, self.weights[fold], self.every_row)
+
+    def _terms(self, eta: Array, weights: Array, width: Array | None) -> RowTerms:
+        return row_terms(self.loss._at(width), eta, self.y, weights, self.every_row)
+
+    def perfect_terms(self) -> Float[Array, "folds n"]:
+        """Each row's weight times the loss of a perfect fit."""
+
+        def in_fold(weights: Array, width: Array | None) -> Array:
+            return weights * self.loss._at(width)._perfect(self.y)
+
+        return jax.vmap(in_fold)(self.weights, self.width)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         """One pass for all lanes, in the data's precision, and summed in that of `coef`."""
-        over_lanes = jax.vmap(row_terms, (None, 0, None, None))
-        over_folds = jax.vmap(over_lanes, (None, 0, None, 0))
         rounded = coef.astype(self.y.dtype), intercept.astype(self.y.dtype)
 
         def block(part: Problem) -> list[Array]:
-            value, slope, second = over_folds(self.loss, part.eta(*rounded), part.y, part.weights)
+            over_folds = jax.vmap(jax.vmap(part._terms, (0, None, None)))
+            value, slope, second = over_folds(part.eta(*rounded), part.weights, part.width)
             gradient = part.X.transposed_times(slope)
             sums = value.sum(-1), gradient, slope.sum(-1), jnp.abs(second).sum(-1)
             return [total.astype(coef.dtype) for total in sums]

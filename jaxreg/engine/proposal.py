@@ -95,10 +95,10 @@ def propose(
     """For some of the `folds`. `reference` is None for a Hessian that is the same everywhere."""
     point, all_alphas, active = window.point, window.alphas(goal), window.active(goal)
     if reference is None:
-        reference = Reference(jnp.ones_like(active), point.curvature[:, 0])
-    # Much of the difference between two lanes' Hessians is one of overall size.
-    likeness = safe_divide(point.curvature, reference.curvature[:, None], 1)
-    stiffness = jnp.clip(likeness, 0.25, 4)
+        stiffness = jnp.ones(active.shape, point.loss.dtype)
+        reference = Reference(jnp.ones_like(active), stiffness[:, 0])
+    else:  # Much of the difference between two lanes' Hessians is one of overall size.
+        stiffness = jnp.clip(safe_divide(point.curvature, reference.curvature[:, None], 1), 0.25, 4)
     backtrack = jnp.minimum(window.damping, MAX_BACKTRACK) * jnp.maximum(
         window.damping / FULL_LIFT, 1
     )

@@ -26,8 +26,7 @@ class Robustness(NamedTuple):
 
 def _heights(problem: Problem, value: Float[Array, "folds n"]) -> Array:
     """Each row's weight times its loss above a perfect fit's, kept clear of rounding error."""
-    perfect = problem.weights * problem.loss._perfect(problem.y)[None]
-    return jnp.abs(value - perfect) + 16 * epsilon(value) * jnp.abs(value)
+    return jnp.abs(value - problem.perfect_terms()) + 16 * epsilon(value) * jnp.abs(value)
 
 
 def robustness(problem: Problem, terms: RowTerms) -> Robustness | None:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg import _linalg
-from jaxreg._jax import dot, epsilon, safe_divide
+from jaxreg._jax import dot, epsilon, run_if, safe_divide
 from jaxreg.design import Root
 from jaxreg.engine.curvature import Hessian, RowHessian
 from jaxreg.engine.model import Minimizers, Models
@@ -25,6 +25,11 @@ class Spectral:
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
+        zero = jnp.zeros_like(models.target)
+        idle = Minimizers(models.coef, zero, jnp.zeros(len(zero), jnp.int32), zero)
+        return run_if(models.active.any(), lambda: self._solve(models, hessian, fold), idle)
+
+    def _solve(self, models: Models, hessian: Hessian, fold: Array) -> Minimizers:
         regularizer = models.regularizer
         movable, l2 = regularizer.lower < regularizer.upper, regularizer.l2
         strength = (models.alphas / models.stiffness)[:, None]
@@ -40,13 +45,16 @@ class Spectral:
         return Minimizers(coef, bend, jnp.ones(len(bend), jnp.int32), models.stiffness * shortfall)
 
 
-def common_basis(H: Array, ridge: Array, rotate: bool) -> tuple[Array, Array]:
+def common_basis(
+    H: Array, ridge: Array, rotate: bool, jitter: Array | None = None
+) -> tuple[Array, Array]:
     """Rows in which `H + diag(ridge)` is the identity, and the ridge's share of each.
 
     That is accurate whatever the columns' scales. The ridge is diagonal there only if `rotate`.
     """
     spread = _spread(H, ridge)
-    scaled = H / jnp.outer(spread, spread) + jnp.diag(ridge / spread**2 + _jitter(H))
+    jitter = _jitter(H, spread) if jitter is None else jitter
+    scaled = H / jnp.outer(spread, spread) + jnp.diag(ridge / spread**2 + jitter)
     factor = _linalg.cholesky(scaled)
     basis = _linalg.solve_lower(factor, jnp.diag(1 / spread))
     if not rotate:
@@ -60,9 +68,21 @@ def _spread(H: Array, ridge: Array) -> Array:
     return jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
 
 
-def _jitter(H: Array) -> float:
-    """Keeps the factorization finite when columns are dependent."""
-    return 8 * len(H) ** 0.5 * epsilon(H)
+def _jitter(H: Array, spread: Array) -> Array:
+    """Outweighs the rounding of `H`, so that dependent columns can be factored.
+
+    It holds back each step along a flatter direction, and real data has those in float32. So there
+    it is no more than it must be.
+    """
+    rounding = jnp.asarray(len(H) ** 0.5 * epsilon(H), H.dtype)
+    if H.dtype == jnp.float64:
+        return 8 * rounding
+    scaled, identity = H / jnp.outer(spread, spread), jnp.eye(len(H), dtype=H.dtype)
+
+    def too_small(jitter: Array) -> Array:
+        return jnp.isnan(_linalg.cholesky(scaled + jitter / 2 * identity)[-1, -1]) & (jitter < 1)
+
+    return lax.while_loop(too_small, lambda jitter: 2 * jitter, rounding)
 
 
 def _by_columns(
@@ -70,11 +90,13 @@ def _by_columns(
 ) -> tuple[Array, Array, Array]:
     eps, top = epsilon(H), jnp.max(strength)
     middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(strength, where=strength > 0, initial=top))
-    basis, share = common_basis(H, middle * l2, rotate=len(strength) > 1)
+    spread = _spread(H, middle * l2)
+    jitter = _jitter(H, spread)
+    basis, share = common_basis(H, middle * l2, len(strength) > 1, jitter)
     curvature = jnp.maximum(1 - share[None] + safe_divide(strength, middle) * share[None], 8 * eps)
     move = -dot(dot(gradient, basis.T) / curvature, basis)
     # Where the jitter held a step back, the true minimum may lie much further on.
-    held_back = _jitter(H) * jnp.sum((_spread(H, middle * l2)[None] * move) ** 2, -1)
+    held_back = jitter * jnp.sum((spread[None] * move) ** 2, -1)
     return move, jnp.sum(dot(move, H) * move, -1), eps**-0.25 * held_back
 
 

@@ -1,6 +1,5 @@
 """One pass a round for streamed data: the pass that evaluates a step also sums the next Hessian."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -91,7 +90,7 @@ def _survey(
     anchor = batch.mean[:count]
 
     def block(part: Problem) -> tuple[Array, ...]:
-        point, own = part.evaluate(coef, intercept), replace(part, weights=part.weights[:count])
+        point, own = part.evaluate(coef, intercept), part.only(0) if shared else part
         terms = own.terms(own.eta(*where))
         robust = goal.baseline.robust is not None
         bend = damped_curvature(own, terms, damping) if robust else jnp.abs(terms.curvature)

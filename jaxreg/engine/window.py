@@ -46,6 +46,8 @@ class Window(NamedTuple):
     age: Int[Array, " folds"]
 
     def alphas(self, goal: Goal) -> Float[Array, "folds lanes"]:
+        if goal.n_alphas == 1:  # Then under `vmap`, targets can share a factorization.
+            return goal.alphas
         places = self.cursor + jnp.arange(self.status.shape[1])
         return goal.alphas[:, jnp.minimum(places, goal.n_alphas - 1)]
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, is_concrete
+from jaxreg._jax import AnyArray, is_concrete, namespace
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.frames import column_label
 
@@ -24,6 +24,14 @@ def centre_of(values: AnyArray, weight: AnyArray) -> AnyArray:
         return median_of_medians(jnp.asarray(values, float)[nine_rows(weight)])
     with jax.ensure_compile_time_eval():
         return median_row(np.asarray(values[sample_rows(weight, SAMPLE_ROWS)], np.float64))
+
+
+def anchors_of(X: AnyArray) -> AnyArray:
+    """The point of each column's range that is nearest to zero."""
+    xp = namespace(X)
+    anchors = xp.clip(0, X.min(0), X.max(0))
+    anchors = xp.where(xp.isfinite(anchors), anchors, 0)
+    return anchors if xp is np else jax.lax.stop_gradient(anchors)
 
 
 def sample_rows(weight: np.ndarray, most: int) -> np.ndarray:

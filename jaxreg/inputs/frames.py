@@ -99,10 +99,21 @@ def _places(given: Sequence[str], names: tuple[str, ...]) -> list[int]:
     return [places[name] for name in names]
 
 
-def by_output(name: str, value: Any, labels: Sequence[Any] | None) -> Any:
+def output_names(y: Any) -> tuple[str, ...] | None:
+    """Of a frame's targets or classes, unless they only count its columns."""
+    frame = as_frame("y", y)
+    names = () if frame is None else tuple(frame.columns)
+    return names if len(names) > 1 and not _are_places(names) else None
+
+
+def _are_places(names: Sequence[str]) -> bool:
+    return list(names) == [str(place) for place in range(len(names))]
+
+
+def match_outputs(name: str, value: Any, labels: Sequence[Any] | None) -> Any:
     """A frame with a column for each class or target, in the order of their `labels`.
 
-    One whose names are none of the labels says nothing about them, and is taken by position.
+    An offset whose names are none of the labels says nothing about them, and is taken by position.
     """
     frame = None if labels is None else as_frame(name, value)
     if frame is None or labels is None or len(frame.columns) != len(labels):
@@ -110,7 +121,7 @@ def by_output(name: str, value: Any, labels: Sequence[Any] | None) -> Any:
     given, wanted = frame.columns, [str(label) for label in labels]
     if set(given) == set(wanted):
         return frame[:, [given.index(label) for label in wanted]].to_native()
-    if set(given) & set(wanted) and given != [str(place) for place in range(len(given))]:
+    if (name == "y" or set(given) & set(wanted)) and not _are_places(given):
         raise ValueError(
             f"{name} has the columns {listed(given)}, but the classes or targets are "
             f"{listed(wanted)}. Rename them, or pass {name}.to_numpy() to match them by position."

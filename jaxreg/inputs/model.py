@@ -1,6 +1,7 @@
 """Check the loss, the penalty, the bounds and the metric, and put each in one standard form."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -11,8 +12,9 @@ from jax.typing import ArrayLike
 
 from jaxreg import losses, metrics
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
+from jaxreg._snapshots import Snapshot, floats
 from jaxreg.inputs.arrays import as_numbers, first, nan_unless
-from jaxreg.losses import Loss
+from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric
 from jaxreg.penalties import L1, ElasticNet, Penalty
 from jaxreg.penalties.elastic_net import mixture_parts
@@ -20,6 +22,10 @@ from jaxreg.penalties.multi_task import MultiTask
 from jaxreg.penalties.selective import Shorthand
 
 T = TypeVar("T")
+
+# A metric's snapshot is taken on this many, so that it is the same for all data, and shows a count
+# of rows that the metric works out from a share.
+PROBED_ROWS = 10_007
 
 
 def _look_up(argument: str, name: str, known: Mapping[str, T], alternative: str) -> T:
@@ -58,12 +64,14 @@ def as_loss(loss: Any, n_rows: int) -> Loss:
     if isinstance(loss, str):
         if loss == "quantile":
             raise ValueError(
-                "loss 'quantile' has no defaults. Pass losses.Quantile(level, smoothing), with a "
-                "smoothing that is small beside the residuals, such as 0.05 * y.std()."
+                "loss 'quantile' needs a level. Pass losses.Quantile(level): 0.5 is the median."
             )
         return _look_up("loss", loss, losses.BY_NAME, "a function (eta, y) -> loss per row")
     _check_function("loss", loss, "(eta, y)")
     loss = loss if isinstance(loss, Loss) else Loss(loss)
+    if not is_concrete(loss._traits.parameters):  # That of a fit under this trace.
+        loss = Loss(loss.fn, loss.mean, loss.saturated)
+    loss = recorded.record(loss)
     rows = (n_rows,)
     if loss._traits.name is None and (shape := _shape_of("loss", loss, rows, rows)) != rows:
         raise ValueError(
@@ -83,9 +91,12 @@ def takes_any_rows(loss: Loss, n_rows: int) -> bool:
         return False
 
 
-def as_metric(metric: Any, loss: Loss) -> Metric:
-    measure = _as_function(metric, loss)
-    return metrics.OverClasses(measure) if loss._traits.many_classes else measure
+def as_metric(metric: Any, loss: Loss, outputs: int | None = None) -> Metric:
+    measure, many_classes = _as_function(metric, loss), loss._traits.many_classes
+    if not isinstance(measure, metrics.Named):
+        etas = floats(PROBED_ROWS, outputs or 1) if many_classes else floats(PROBED_ROWS)
+        measure = Snapshot(measure, etas, etas, floats(PROBED_ROWS))
+    return metrics.OverClasses(measure) if many_classes else measure
 
 
 def _as_function(metric: Any, loss: Loss) -> Metric:
@@ -144,6 +155,7 @@ class _Adapted(Penalty):
     # one's compiled program for the other. Naming the classes keeps them apart.
     classes: tuple[type, ...] = static()
     opaque: _Opaque | None = static(default=None)
+    snapshot: Snapshot | None = static(default=None)  # Its methods may read other variables too.
 
     @property
     def _inner(self) -> Any:
@@ -167,6 +179,11 @@ class _Adapted(Penalty):
 
     def _grid_ends(self, gradient: Array, curvature: Array) -> tuple[Array, Array] | None:
         return getattr(self._inner, "_grid_ends", lambda *_: None)(gradient, curvature)
+
+
+def _all_methods(penalty: Penalty, w: Array, alpha: Array) -> Any:
+    found = penalty.value(w, alpha), penalty.prox(w, alpha, alpha)
+    return found, penalty.alpha_max(w), penalty.conjugate(w, alpha)
 
 
 def _classes_in(structure: Any) -> tuple[type, ...]:
@@ -199,6 +216,8 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
         penalty = _Adapted(None, (), _Opaque(penalty))
     elif not type(penalty).__module__.startswith("jaxreg."):
         penalty = _Adapted(penalty, _classes_in(jax.tree.structure(penalty)))
+        like = jax.eval_shape(lambda own: own, penalty), floats(n_columns), floats()
+        penalty = replace(penalty, snapshot=Snapshot(_all_methods, *like))
     value = _shape_of("The penalty's value", penalty.value, (n_columns,), ())
     prox = _shape_of("The penalty's prox", penalty.prox, (n_columns,), (), ())
     if (value, prox) != ((), (n_columns,)):

@@ -76,6 +76,7 @@ class Request:
     classes: Classes | None
     whole_rows: bool  # The loss can only be applied to all rows at once.
     feature_names: tuple[str, ...] | None
+    output_names: tuple[str, ...] | None  # Of the columns of `y`.
     # For the columns of `X`, where a joint model's plan and task have them for every output.
     free_columns: np.ndarray | None
     bounds: tuple[AnyArray, AnyArray]
@@ -116,7 +117,7 @@ def prepare_each(
     X: Any, y: Any, grid: Grid, options: Options, container: Container, whole: bool = False
 ) -> list[Request]:
     """One for each penalty, all on one copy of `X`, which if `whole` is on one device."""
-    names = frames.column_names(X)
+    names, output_names = frames.column_names(X), frames.output_names(y)
     frames.check_rows_agree(X, y=y, sample_weight=options.sample_weight, offset=options.offset)
     frames.check_column_options(names, options.penalty, options.bounds)
     matrix = as_matrix(X)
@@ -126,7 +127,8 @@ def prepare_each(
     weight = row_weights(options.sample_weight, n)
     y, classes = response(y, loss, weight)
     outputs = _outputs(y, classes, loss, given)
-    offset = joint.as_offset(options.offset, n, outputs)
+    offset = frames.match_outputs("offset", options.offset, output_names or classes)
+    offset = joint.as_offset(offset, n, outputs)
     lower, upper = as_bounds(options.bounds, p)
     fit_intercept = as_flag("fit_intercept", options.fit_intercept)
     standardize = options.standardize is not None and as_flag("standardize", options.standardize)
@@ -156,6 +158,8 @@ def prepare_each(
         _check_dense_copy(plans[-1], grid, whole)
         _check_pairing(plans[-1], penalty, grid, options.solver)
 
+    if solver is not None:
+        solver = replace(solver, _snapshot=solver.snapshot())
     shifts = fit_intercept and (solver is None or iterative.centres_data(solver))
     centre = matrix.centre(weight) if shifts else np.zeros(p)
     block_bytes = WHOLE_ROWS if whole_rows else settings.block_bytes
@@ -198,6 +202,7 @@ def prepare_each(
             classes=classes,
             whole_rows=whole_rows,
             feature_names=names,
+            output_names=output_names,
             free_columns=free,
             bounds=(lower, upper),
         )

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
+import jax.numpy as jnp
+
+from jaxreg._jax import AnyArray, is_concrete, moderate, namespace
 from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
 from jaxreg.inputs.frames import label_order
 from jaxreg.inputs.labels import Classes, encode, encode_many
@@ -36,6 +38,9 @@ def response(
         values = as_floats("y", y)
     if classes is None:
         values = _within_domain(values, live, loss)
+    if not is_concrete(weight):  # The derivative in a weight of zero needs that row's own value.
+        usable = loss._traits.allows(values) | (classes is not None)
+        live = live | (usable & moderate(jnp.asarray(values, float)))
     xp = namespace(values, live)
     return xp.where(live, values, xp.asarray(values)[xp.argmax(weight)][None]), classes
 

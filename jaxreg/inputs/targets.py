@@ -31,6 +31,7 @@ class Responses(NamedTuple):
     level: AnyArray
     offset: AnyArray
     least_squares: bool
+    exact: bool  # No digit of `y` is lost to the working precision before `level` is taken off.
 
     @classmethod
     def of(
@@ -45,7 +46,8 @@ class Responses(NamedTuple):
                 squares = np.einsum("ij,ij->j", by_column, by_column)
             check_magnitudes("y", y, by_column, squares, weight)
         level = namespace(level).broadcast_to(level, (len(y), *level.shape[1:]))
-        return cls(y, level if offset.ndim == 1 else level[..., None], offset, least_squares)
+        level = level if offset.ndim == 1 else level[..., None]
+        return cls(y, level, offset, least_squares, least_squares and is_concrete(shifted, level))
 
     @property
     def shifted(self) -> AnyArray:
@@ -84,3 +86,15 @@ class Targets:
             y, offset = responses.for_task(index, task.X.shape[0], self.container)
             task = replace(task, y=y, offset=offset)
         return Target(task, responses.y[index], responses.level[index])
+
+    def by_target(self) -> tuple[AnyArray, ...]:
+        """Arrays with a leading axis of targets. `only` takes a row of each."""
+        responses, n_rows = self.responses, self.first_task.X.shape[0]
+        y, level, offset = responses.y, responses.level[:, None], responses.offset[None]
+        own = (y - offset - level, 0 * y) if responses.least_squares else (y, offset + level)
+        return y, responses.level, *(rows_to_device(a, n_rows, self.container) for a in own)
+
+    def only(self, y: Array, level: Array, task_y: Array, task_offset: Array) -> "Targets":
+        responses, task = self.responses._replace(y=y[None], level=level[None]), self.first_task
+        offset = task.offset if responses.least_squares else task_offset
+        return Targets(responses, replace(task, y=task_y, offset=offset), self.container)

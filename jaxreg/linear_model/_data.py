@@ -47,7 +47,7 @@ def scored_response(estimator: Any, X: Any, y: Any, sample_weight: Any, **by_row
     _check_response(estimator, y)
     if sample_weight is not None:
         row_weights(sample_weight, len(as_array("sample_weight", sample_weight)))
-    return frames.by_output("y", y, getattr(estimator, "_targets", None))
+    return frames.match_outputs("y", y, getattr(estimator, "_targets", None))
 
 
 def _names(name: str, value: Any) -> tuple[str, ...] | None:

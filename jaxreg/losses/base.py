@@ -27,7 +27,12 @@ class Traits:
     of_residual: bool = False  # It depends on `y - eta` alone, and grows both ways.
     two_class: bool = False
     many_classes: bool = False  # `eta` and `y` end in an axis of classes.
-    parameters: tuple[tuple[str, float], ...] = ()
+    parameters: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def lacks_width(self) -> bool:
+        """The width of its bend is to be taken from the data."""
+        return any(value is None for _, value in self.parameters)
 
     def allows(self, y: AnyArray) -> AnyArray:
         lowest, highest = self.domain
@@ -68,6 +73,10 @@ class Loss:
     @property
     def _traits(self) -> Traits:
         return Traits()
+
+    def _at(self, width: Any) -> "Loss":
+        """With this width, which may be traced. None leaves it as it is."""
+        return self
 
 
 @dataclass(frozen=True, repr=False, eq=False)

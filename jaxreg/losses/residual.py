@@ -1,6 +1,8 @@
 """Losses of the residual `y - eta`: squared, Huber and smoothed quantile."""
 
+from copy import copy
 from functools import partial
+from typing import Any, NoReturn
 
 import jax.numpy as jnp
 from jax import Array
@@ -33,6 +35,37 @@ squared: Loss = BuiltIn(
 """`(y - eta)^2 / 2`."""
 
 
+class _Bent(BuiltIn):
+    """A loss that bends near a residual of zero, over a width that the data may have to give."""
+
+    def _build(self, width: Any) -> None:
+        raise NotImplementedError
+
+    def _at(self, width: Any) -> Loss:
+        if width is None:
+            return self
+        own = copy(self)
+        own._build(width)
+        return own
+
+    def _without_width(self) -> Loss:
+        own = copy(self)
+        own._build(None)
+        return own
+
+
+def _as_width(name: str, value: Any) -> float | None:
+    wanted = "a positive number in the units of y, or None"
+    return None if value is None else as_parameter(name, value, lambda a: a > 0, wanted)
+
+
+def _lacking_width(*_: Array) -> NoReturn:
+    raise ValueError(
+        "This loss takes its width from the data, and has none yet. Give it one, or use the loss "
+        "of a single fit: fit.loss."
+    )
+
+
 def _huber(delta: float, eta: Array, y: Array) -> Array:
     residual = y - eta
     capped = jnp.where(jnp.abs(residual) <= delta, residual, delta * jnp.sign(residual))
@@ -44,17 +77,24 @@ def _huber_conjugate(delta: float, slope: Array, y: Array) -> Array:
     return jnp.where(possible, _squared_conjugate(slope, y), jnp.inf)
 
 
-class Huber(BuiltIn):
+class Huber(_Bent):
     """`r^2 / 2` while `|r| <= delta`, and `delta * (|r| - delta / 2)` beyond, for `r = y - eta`.
 
-    `delta` is in the units of `y`.
+    `delta` is in the units of `y`. None is 1.345 times the residuals' robust scale.
     """
 
-    def __init__(self, delta: float = 1.0) -> None:
-        delta = as_parameter("delta", delta, lambda a: a > 0, "a positive number in the units of y")
-        conjugate = partial(_huber_conjugate, delta)
-        known = Traits("huber", conjugate, of_residual=True, parameters=(("delta", delta),))
-        super().__init__(partial(_huber, delta), _identity, known=known)
+    def __init__(self, delta: float | None = None) -> None:
+        self._build(_as_width("delta", delta))
+
+    @property
+    def delta(self) -> Any:
+        return dict(self.known.parameters)["delta"]
+
+    def _build(self, width: Any) -> None:
+        conjugate = partial(_huber_conjugate, width)
+        known = Traits("huber", conjugate, of_residual=True, parameters=(("delta", width),))
+        fn = _lacking_width if width is None else partial(_huber, width)
+        super().__init__(fn, _identity, known=known)
 
 
 def _quantile(level: float, smoothing: float, eta: Array, y: Array) -> Array:
@@ -71,22 +111,34 @@ def _quantile_conjugate(level: float, smoothing: float, slope: Array, y: Array) 
     return jnp.where(possible, slope * y - smoothing * entropy(share), jnp.inf)
 
 
-class Quantile(BuiltIn):
+class Quantile(_Bent):
     """`level * r + smoothing * log(1 + exp(-r / smoothing))`, for `r = y - eta`.
 
     That is the pinball loss averaged over logistic noise in `r`, and exceeds it by at most
-    `smoothing * log(2)`. `smoothing` is in the units of `y`. `predict` gives the quantile.
+    `smoothing * log(2)`. `smoothing` is in the units of `y`. None takes one from the residuals
+    that is too narrow to move the quantile, which is what `predict` gives.
     """
 
-    def __init__(self, level: float, smoothing: float) -> None:
+    def __init__(self, level: float, smoothing: float | None = None) -> None:
         level = as_parameter(
             "level", level, lambda a: 0 < a < 1, "a number between 0 and 1: 0.5 is the median"
         )
-        smoothing = as_parameter(
-            "smoothing", smoothing, lambda a: a > 0, "a positive number in the units of y"
-        )
+        self._define(level, _as_width("smoothing", smoothing))
+
+    @property
+    def level(self) -> float:
+        return dict(self.known.parameters)["level"]
+
+    @property
+    def smoothing(self) -> Any:
+        return dict(self.known.parameters)["smoothing"]
+
+    def _build(self, width: Any) -> None:
+        self._define(self.level, width)
+
+    def _define(self, level: float, smoothing: Any) -> None:
         fn, saturated, conjugate = (
-            partial(function, level, smoothing)
+            _lacking_width if smoothing is None else partial(function, level, smoothing)
             for function in (_quantile, _quantile_saturated, _quantile_conjugate)
         )
         parameters = ("level", level), ("smoothing", smoothing)

@@ -9,19 +9,27 @@ The cost is `df`. But a fit that can interpolate would drive the misfit to its l
 data it is `k n / (n - k - 1)`, as in AICc, where `k` counts `df`, intercept and dispersion.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, epsilon, is_concrete, namespace, program, pytree, to_host
+from jaxreg._jax import (
+    AnyArray,
+    epsilon,
+    is_concrete,
+    is_tracing,
+    namespace,
+    program,
+    pytree,
+    to_host,
+)
 from jaxreg.engine.batch import Task
 from jaxreg.engine.intercept import best_intercept
 from jaxreg.engine.plan import Kind
 from jaxreg.engine.problem import Problem
+from jaxreg.engine.width import with_widths
 from jaxreg.fitting import LASSO
 from jaxreg.inputs.arrays import as_real, per_row
 from jaxreg.inputs.container import Container
@@ -97,8 +105,11 @@ def information_criteria(
         )
     _check_dispersion(dispersion)
     X, container = select_columns(X, path.feature_names), Container.of(X)
+    y = path._in_order("y", y)
+    # Under a trace the fits cannot be seen to agree on the values that a loss closed over.
+    alike = container.traced and isinstance(path._loss_values, dict) and path.alpha.ndim
     model = {
-        "loss": path.loss,
+        "loss": (path[(0,) * path.alpha.ndim] if alike else path).loss,
         "penalty": penalty,
         "sample_weight": sample_weight,
         "offset": offset,
@@ -111,7 +122,7 @@ def information_criteria(
     options = Options(**model, fit_intercept=fit_intercept, **unused)
     with container.scope():
         request = prepare(X, y, Grid(1, np.ones(1)), options, container, whole=True)
-    reached = objective(path.coef, path.intercept, X, y, path.alpha, **model)
+    reached = objective(path.coef, _exact_intercept(path), X, y, path.alpha, **model)
     deviance = path.error(X, y, sample_weight=sample_weight, offset=offset)
     with container.scope():
         if not container.traced:
@@ -142,7 +153,13 @@ def _back_on_bounds(request: Request, path: Fit) -> Fit:
     coef = path.coef.astype(np.float64)
     for bound in to_host(request.bounds):
         coef = np.where(path.coef == bound.astype(path.coef.dtype), bound, coef)
-    return replace(path, coef=coef)
+    return path._replace(coef=coef, intercept=_exact_intercept(path))
+
+
+def _exact_intercept(path: Fit) -> AnyArray:
+    if is_tracing() or path.intercept.dtype != np.float32 or path._remainder is None:
+        return path.intercept
+    return np.asarray(path.intercept, np.float64) + np.asarray(path._remainder)
 
 
 def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
@@ -209,18 +226,21 @@ def _usual_deviance(request: Request, path: Fit, bic: AnyArray, X: Any, offset: 
 
 
 def _null_deviance(request: Request, index: int) -> AnyArray:
-    found = _intercept_alone(request.targets[index].task, path_weights(request, None, range(1), 1))
+    weights = path_weights(request, None, range(1), 1)
+    found = _intercept_alone(with_widths(request.targets[index].task, weights), weights)
     return found if request.container.traced else to_host(found)
 
 
 @program()
 def _intercept_alone(task: Task, weights: Array) -> Array:
     weights = weights / weights.sum()
-    problem = Problem(task.X, task.y, task.offset, weights, task.fit_intercept, task.loss)
+    problem = Problem(
+        task.X, task.y, task.offset, weights, task.fit_intercept, task.loss, task.width
+    )
     # At its minimum the deviance does not respond to the intercept.
     intercept, _ = best_intercept(*jax.lax.stop_gradient((problem, task.offset[None])))
     value = problem.terms(task.offset[None] + intercept[:, None]).value
-    return 2 * (value.sum() - jnp.sum(weights[0] * task.loss._perfect(task.y)))
+    return 2 * (value.sum() - problem.perfect_terms().sum())
 
 
 def _check_dispersion(dispersion: Any) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg import metrics
 from jaxreg._jax import AnyArray, epsilon, namespace, program, to_host
 from jaxreg.engine.batch import Status
 from jaxreg.inputs.grid import Grid
@@ -35,12 +36,14 @@ class LeaveOneOut:
 
     def __init__(self, request: Request, splits: Splits, metric: Metric, keep: bool) -> None:
         self.refit_statuses: list[np.ndarray] = []
+        self._width: AnyArray | None = None  # Of the target in hand, if the loss lacks one.
         self.request, self.metric, self.keep = request, metric, keep
         self.rows, self.weight = splits.test_rows[:, 0], splits.test_weights(request.weight)
 
     def scores(self, index: int, path: Fit, status: AnyArray) -> Scores:
         """From the path on all rows of the target at `index`, and that path's status."""
         request, n = self.request, len(self.rows)
+        self._width = path._loss_values[0] if request.loss._traits.lacks_width else None
         if ridge_spectrum.is_plain_ridge(request):
             found = self._exactly(index, path, status)
         elif refits_every_row(request, n):
@@ -150,7 +153,7 @@ class LeaveOneOut:
             given = to_device((eta, y, rows), request.container)
             return self._local(_errors_among_all_rows(self.metric, *given))
         size = request.plan.n  # So that similar calls share one program.
-        given = to_device((pad(eta.T, size), pad(y[rows], size)), request.container)
+        given = to_device((pad(eta.T, size), pad(y[rows], size), self._width), request.container)
         return self._local(_errors_alone(self.metric, *given))[:, : len(rows)].T
 
     def _local(self, array: Array) -> AnyArray:
@@ -178,7 +181,9 @@ def _error(metric: Metric, own: Array, eta: Array, y: Array, weight: Array) -> A
 
 
 @program(static_argnames="metric")
-def _errors_alone(metric: Metric, eta: Array, y: Array) -> Array:
+def _errors_alone(metric: Metric, eta: Array, y: Array, width: Array | None) -> Array:
+    metric = metrics.at(metric, width)
+
     def for_row(eta: Array, y: Array) -> Array:
         return _error(metric, eta, eta[None], y[None], jnp.ones(1, eta.dtype))
 

@@ -6,14 +6,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
-from jaxreg._jax import AnyArray, dot, epsilon, namespace, program, safe_divide, to_host
+from jaxreg import _linalg, _rounding
+from jaxreg._jax import (
+    AnyArray,
+    dot,
+    epsilon,
+    namespace,
+    program,
+    safe_divide,
+    to_host,
+    with_derivatives,
+)
 from jaxreg.engine.batch import Task, column_moments, spread_of
 from jaxreg.engine.plan import Kind
 from jaxreg.engine.problem import row_terms
 from jaxreg.engine.regularizer import Regularizer
+from jaxreg.engine.width import with_widths
 from jaxreg.inputs.padding import pad
 from jaxreg.inputs.placement import to_device
 from jaxreg.inputs.request import Request
@@ -38,15 +48,18 @@ def influence(request: Request, index: int, path: Fit, leaving_one_out: bool) ->
     path = path if container.traced else to_host(path)
     xp = namespace(path, request.centre, target.level)
     intercept = path.intercept - target.level + xp.sum(path.coef * request.centre[None], 1)
+    if container.working_dtype == np.float32 and path._remainder is not None:
+        terms = [path.intercept, path._remainder, -target.level]
+        exact = _rounding.accurate_sum(jnp.asarray(path.coef), request.centre, terms)
+        intercept = with_derivatives(exact[0] + exact[1], jnp.asarray(intercept))
     lanes = to_device((pad(path.coef, plan.p, 0), intercept, path.alpha), container)
     weights = path_weights(request, None, range(1), 1)
-    setting, moving = _setting(target.task, weights, lanes[0], lanes[2])
+    task = with_widths(target.task, weights)
+    setting, moving = _setting(task, weights, lanes[0], lanes[2])
 
     def for_lane(lane: tuple[Array, ...], size: int) -> Influence:
         coef, intercept, alpha, moving = lane
-        return _influence(
-            target.task, setting, coef, intercept, alpha, moving, size, leaving_one_out
-        )
+        return _influence(task, setting, coef, intercept, alpha, moving, size, leaving_one_out)
 
     if container.traced:
         size = min(plan.n, plan.p) if plan.kind == Kind.LASSO else plan.p
@@ -97,7 +110,8 @@ def _influence(
     """`eta` comes back without the offset. At most `size` coefficients may be `moving`."""
     weights, regularizer = setting.weights, setting.regularizer
     eta = task.X.times(coef) + intercept
-    _, slope, curvature = row_terms(task.loss, eta + task.offset, task.y, weights)
+    loss = task.loss._at(None if task.width is None else task.width[0])
+    _, slope, curvature = row_terms(loss, eta + task.offset, task.y, weights)
     curvature = jnp.maximum(curvature, 0)
 
     columns = lax.top_k(moving.astype(jnp.float32), size)[1]
@@ -151,7 +165,7 @@ def _along_axes_of_prox(
     else:
         basis = jax.nn.one_hot(columns, len(point), dtype=point.dtype) * unit[:, None]
         block = jax.vmap(jacobian)(basis)[:, columns] / unit[None]
-        passed, axes = jnp.linalg.eigh(jnp.where(moving[None] & moving[:, None], block, 0))
+        passed, axes = _linalg.eigh(jnp.where(moving[None] & moving[:, None], block, 0))
         design = dot(design, axes)
     return design, 1 / jnp.clip(passed, epsilon(point) ** 2, 1) - 1
 
@@ -166,6 +180,6 @@ def _whitened(design: Float[Array, "n k"], curvature: Array, bend: Array) -> Arr
     if k > n:
         kernel = dot(design, design.T)
         jitter = 8 * n**0.5 * eps * jnp.diagonal(kernel)
-        design = jnp.linalg.cholesky(kernel + jnp.diag(jnp.where(jitter > 0, jitter, eps)))
+        design = _linalg.cholesky(kernel + jnp.diag(jnp.where(jitter > 0, jitter, eps)))
     hessian = dot(design.T * curvature[None], design) + jnp.eye(min(n, k), dtype=design.dtype)
-    return solve_triangular(jnp.linalg.cholesky(hessian), design.T, lower=True).T
+    return _linalg.solve_lower(_linalg.cholesky(hessian), design.T).T

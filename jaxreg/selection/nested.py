@@ -4,6 +4,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, to_host
@@ -113,20 +114,26 @@ def nested_cross_validate(
         inner = _validate_each(given, alphas, rows, joinable, container)
 
     scoring = {"metric": given["metric"], "offset": given["offset"]}
+    chosen, widths = [getattr(own, choice) for own in inner], None
+    if loss._traits.lacks_width:  # Every fold is scored by the same loss.
+        widths = sum(to_host(fit._loss_values) for fit in chosen) / len(chosen)
+        chosen = [fit._replace(_loss_values=widths) for fit in chosen]
     errors = [
-        getattr(own, choice).error(X, y, sample_weight=test, **scoring)
-        for own, test in zip(inner, testing, strict=True)
+        fit.error(X, y, sample_weight=test, **scoring)
+        for fit, test in zip(chosen, testing, strict=True)
     ]
     eta = None
     if has_linear_tails(metric):
-        eta = getattr(inner[-1], choice).linear_predictor(X, offset=given["offset"])
+        eta = chosen[-1].linear_predictor(X, offset=given["offset"])
     with container.scope():
         errors, eta = to_host((errors, eta))
         usual = fold_errors = namespace(errors).stack(errors)
         if eta is not None:
             by_model = fold_errors.reshape(len(outer), 1, -1)
             cells = (part.T.reshape(by_model.shape[2], -1, n) for part in (eta, values))
-            usual = without_outliers(by_model, outer, weight, metric, *cells).reshape(usual.shape)
+            widths = jax.tree.map(lambda leaf: leaf.reshape(-1), widths)
+            usual = without_outliers(by_model, outer, weight, metric, widths, *cells)
+            usual = usual.reshape(fold_errors.shape)
         mean = mean_over_folds(fold_errors, outer.test_weights(weight).sum(1))
         summary = fold_errors, mean, std_error(usual, outer, weight)
         return NestedCrossValidation(*container.deliver(summary), tuple(inner))

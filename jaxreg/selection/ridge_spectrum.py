@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
+from jaxreg import _linalg
 from jaxreg._jax import AnyArray, dot, epsilon, is_concrete, program, safe_divide
 from jaxreg.engine.batch import Task, column_moments, spread_of
 from jaxreg.engine.plan import Kind
@@ -77,7 +78,7 @@ def _decompose(task: Task, weights: Array, free_columns: AnyArray, rescaled: boo
 
 
 def _svd(matrix: Array) -> tuple[Array, Array, Array]:
-    left, singular, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, singular, right = _linalg.svd(matrix)
     kept = singular > 4 * max(matrix.shape) ** 0.5 * epsilon(matrix) * singular[0]
     return left * kept[None], singular * kept, right
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxreg import metrics
 from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
 from jaxreg.engine.batch import Lanes, Status
@@ -44,6 +45,7 @@ def score_folds(
     y: Array,
     offset: Array,
     lanes: Lanes,
+    width: Array | None,
     test: TestRows,
     metric: Metric,
     keep: bool,
@@ -51,6 +53,7 @@ def score_folds(
     lanes_at_once: int,
 ) -> tuple[Float[Array, "folds lanes"], Float[Array, "folds lanes m"] | None]:
     """Errors, and if `keep` the held-out `eta`. With `whole_rows` the metric sees every row."""
+    metric = metrics.at(metric, width)
 
     def for_fold(fold: tuple[Array, Array, TestRows]) -> tuple[Array, Array | None]:
         coef, intercept, (rows, weights) = fold
@@ -76,12 +79,14 @@ def score_in_one_pass(
     y: Array,
     offset: Array,
     lanes: Lanes,
+    width: Array | None,
     weight: Float[Array, " n"],
     test_counts: Int[Array, "folds n"],
     metric: Metric,
     traced: bool,
 ) -> Float[Array, "folds lanes"]:
     """The errors of `score_folds`, for a metric that is a mean over rows. No row is moved."""
+    metric = metrics.at(metric, width)
 
     def for_block(part: Design, weight: Array, counts: Array, *by_row: Array) -> Any:
         def for_fold(fold: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -101,8 +106,8 @@ def score_in_one_pass(
 
         return lax.map(for_fold, (lanes.coef, lanes.intercept, counts))
 
-    width = lanes.intercept[0].size
-    errors, totals = X.sum_over_rows(for_block, weight, test_counts, y, offset, width=width)
+    size = lanes.intercept[0].size
+    errors, totals = X.sum_over_rows(for_block, weight, test_counts, y, offset, width=size)
     return errors / totals[:, None]
 
 
@@ -190,7 +195,8 @@ def score_batch(
     def beside_X(by_row: AnyArray, fill: float | None = None) -> Array:
         return rows_to_device(by_row, plan.n, container, fill)
 
-    given = target.task.X, beside_X(target.y), beside_X(target.level + request.offset), lanes
+    given = target.task.X, beside_X(target.y), beside_X(target.level + request.offset)
+    given = *given, lanes, solved.width
     if plan.rows_are_apart and is_mean_over_rows(metric) and not keep:
         counts = [splits.test_counts(fold, request.shape[0]) for fold in folds]
         by_row = beside_X(request.weight, 0), beside_X(namespace(counts).stack(counts), 0)

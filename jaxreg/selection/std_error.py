@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg import metrics
 from jaxreg._jax import AnyArray, is_concrete, namespace, program, to_host
 from jaxreg.metrics import Metric, Named
 from jaxreg.selection.folds import Splits
@@ -66,17 +67,23 @@ def far_rows(eta: AnyArray, y: AnyArray, weight: AnyArray) -> AnyArray:
 
 
 def without_outliers(
-    errors: AnyArray, splits: Splits, weight: AnyArray, metric: Metric, eta: AnyArray, y: AnyArray
+    errors: AnyArray,
+    splits: Splits,
+    weight: AnyArray,
+    metric: Metric,
+    widths: AnyArray | None,
+    eta: AnyArray,
+    y: AnyArray,
 ) -> AnyArray:
     """The folds' errors, less what gross outliers add to them over usual rows.
 
     `errors` is `(folds, models, targets)`. `eta`, of one good model, and `y` are
-    `(targets, tasks, rows)`.
+    `(targets, tasks, rows)`. `widths` are the targets', if the loss lacks one.
     """
     xp, far = namespace(errors, eta, y, weight, splits.test_rows), far_rows(eta, y, weight)
     if is_concrete(far) and not far.any():
         return errors
-    own = to_host(_row_errors(metric, xp.where(far, eta, y), y))
+    own = to_host(_row_errors(metric, widths, xp.where(far, eta, y), y))
     held_out = splits.test_weights(weight)
     totals = held_out.sum(1)
 
@@ -92,6 +99,9 @@ def without_outliers(
 
 
 @program(static_argnames="metric")
-def _row_errors(metric: Metric, eta: Array, y: Array) -> Array:
-    alone = eta.reshape(-1, 1), y.reshape(-1, 1), jnp.ones(1, eta.dtype)
-    return jax.vmap(metric, (0, 0, None))(*alone).reshape(eta.shape)
+def _row_errors(metric: Metric, widths: Array | None, eta: Array, y: Array) -> Array:
+    def of_target(width: Array | None, eta: Array, y: Array) -> Array:
+        alone = eta.reshape(-1, 1), y.reshape(-1, 1), jnp.ones(1, eta.dtype)
+        return jax.vmap(metrics.at(metric, width), (0, 0, None))(*alone).reshape(eta.shape)
+
+    return jax.vmap(of_target)(widths, eta, y)

@@ -12,10 +12,12 @@ from jax import Array
 
 from jaxreg import metrics, reporting
 from jaxreg._jax import AnyArray, pytree, static, to_host
+from jaxreg._snapshots import Snapshot, floats, of_optimizer
 from jaxreg.engine.batch import Status, Task
 from jaxreg.engine.implicit_stages import stage, traced_batch, traced_free_columns, traced_lanes
 from jaxreg.engine.path import Limits, Start
 from jaxreg.engine.plan import Plan
+from jaxreg.engine.width import with_widths
 from jaxreg.fitting import LASSO, fit
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
@@ -159,6 +161,7 @@ class _Search:
     metric: Metric = static()
     whole_rows: bool = static()
     optimizer: Any = static()
+    snapshot: Snapshot = static()  # Of the optimizer.
 
     @staticmethod
     def of(
@@ -168,9 +171,11 @@ class _Search:
         test = TestRows(splits.test_rows, splits.test_weights(request.weight))
         arrays = pad(target.y, n), pad(target.level + request.offset, n), test, request.limits
         y, offset, test, limits, space = to_device((*arrays, space), request.container)
+        weights = path_weights(request, splits, range(n_paths), n_paths)
+        optimizer = _default_optimizer() if optimizer is None else optimizer
         return _Search(
-            target.task,
-            path_weights(request, splits, range(n_paths), n_paths),
+            with_widths(target.task, weights),
+            weights,
             y,
             offset,
             test,
@@ -178,7 +183,8 @@ class _Search:
             space,
             metric,
             request.whole_rows,
-            _default_optimizer() if optimizer is None else optimizer,
+            optimizer,
+            of_optimizer(optimizer, floats(2)),
         )
 
 
@@ -221,7 +227,14 @@ def _step(plan: Plan, search: _Search, progress: _Progress) -> tuple[_Progress, 
         lanes, _ = traced_lanes(plan, None, task, search.weights, *given)
         folds = jax.tree.map(lambda leaf: leaf[1:], lanes)
         settings = search.metric, False, search.whole_rows, 1
-        errors, _ = score_folds(task.X, search.y, search.offset, folds, search.test, *settings)
+        scored = (
+            task.X,
+            search.y,
+            search.offset,
+            folds,
+            None if task.width is None else task.width[0],
+        )
+        errors, _ = score_folds(*scored, search.test, *settings)
         mean = mean_over_folds(errors, search.test.weights.sum(1))[0]
         converged = jnp.all(folds.status == Status.CONVERGED)
         return mean, (Start(lanes.coef[0], lanes.intercept[0]), converged)

@@ -46,7 +46,7 @@ def validate(
     request, container = requests[0], requests[0].container
     gammas = as_gammas(gamma, request)
     axes = Axes.of(request, gammas)
-    metric, keep = as_metric(metric, request.loss), as_flag("keep", keep)
+    metric, keep = as_metric(metric, request.loss, request.outputs), as_flag("keep", keep)
     n_penalties = len(requests) * (1 if gammas is None else gammas.size)
     for weight, splits in rows:
         check_scoring(replace(request, weight=weight), splits, metric, keep, n_penalties)
@@ -128,11 +128,14 @@ def _summarize(
     chosen, usual = at(best), errors
     if has_linear_tails(metric):
         model = chosen.coef, chosen.intercept, request.matrix, None, request.container
-        fitted = linear_predictor(*model, request.outputs).reshape(len(targets), -1, n)
+        remainder = chosen._remainder
+        fitted = linear_predictor(*model, request.outputs, remainder).reshape(len(targets), -1, n)
         y = request.targets.responses.y.reshape(fitted.shape)
         fitted += request.offset.reshape(1, -1, n)
         by_model = errors.reshape(len(splits), -1, len(targets))
-        usual = without_outliers(by_model, splits, weight, metric, fitted, y).reshape(errors.shape)
+        widths = jax.tree.map(lambda leaf: leaf[0, 0], chosen._loss_values)
+        usual = without_outliers(by_model, splits, weight, metric, widths, fitted, y)
+        usual = usual.reshape(errors.shape)
     std = std_error(usual, splits, weight)
     return CrossValidation(
         path=path,

@@ -116,7 +116,8 @@ class SharedSweep:
 
         status: Any = np.full(alphas.shape, Status.CONVERGED, np.int32)
         lanes, level = Lanes(coef, intercept, n_iter, status), request.targets.responses.level
-        kept = as_fit(request, lanes, level[targets], alphas, objective, residual, gap), status
+        fit = as_fit(request, batch, lanes, level[targets], alphas, objective, residual, gap)
+        kept = fit, status
         if self.on_all_rows is None:
             self.on_all_rows = self._room_for(kept)
         place(self.on_all_rows, np.ix_(self.order, targets), kept)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._jax import is_concrete, pytree, static
+from jaxreg._snapshots import Snapshot
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.balls import Ball
 from jaxreg.solvers.base import Composite
@@ -26,6 +27,7 @@ class Solver:
     """A state, whose `params` are the current point, and a step. `base.iterate` runs it."""
 
     record: bool = static(default=False, kw_only=True)
+    _snapshot: Snapshot | None = static(default=None, kw_only=True, repr=False)
 
     needs: ClassVar[Needs]
     samples_rows: ClassVar[bool] = False  # Then a step is a pass over `Composite.rows`.
@@ -41,6 +43,10 @@ class Solver:
 
     def step(self, problem: Composite, state: Any) -> Any:
         raise NotImplementedError
+
+    def snapshot(self) -> Snapshot | None:
+        """Of any function of the user's that it holds."""
+        return None
 
     def check_settings(self) -> None:
         """Raise if the solver's own fields are invalid."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._jax import pytree, static
+from jaxreg._snapshots import Snapshot, floats, of_optimizer
 from jaxreg.solvers import rates
 from jaxreg.solvers.base import Composite
 from jaxreg.solvers.solver import Needs, Solver, check_whole_number
@@ -45,6 +46,9 @@ class Stochastic(Solver):
     @property
     def as_written(self) -> bool:
         return self.optimizer is not None
+
+    def snapshot(self) -> Snapshot | None:
+        return None if self.optimizer is None else of_optimizer(self.optimizer, floats(2))
 
     def check_settings(self) -> None:
         given = self.optimizer

@@ -1,14 +1,17 @@
 """The subgradient method, which with an L1 penalty is the sign rule."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxreg._jax import pytree
+from jaxreg._snapshots import Snapshot
 from jaxreg.solvers import rates
 from jaxreg.solvers.base import Composite
 from jaxreg.solvers.solver import Needs, Solver, check_learning_rate
@@ -45,6 +48,12 @@ class Subgradient(Solver):
     @property
     def as_written(self) -> bool:
         return self.learning_rate is not None
+
+    def snapshot(self) -> Snapshot | None:
+        if not isinstance(schedule := self.learning_rate, Partial):
+            return None
+        like = jax.eval_shape(lambda own: own, schedule), np.int32(0)
+        return Snapshot(operator.call, *like)
 
     def check_settings(self) -> None:
         if not callable(self.learning_rate):

@@ -42,6 +42,10 @@ class Matrix(ABC):
         """If `rounded`, similar shapes share their programs."""
         return padded_shape(*self.shape) if rounded else self.shape
 
+    def nearer_to_zero(self) -> tuple["Matrix", AnyArray]:
+        """Under a trace: this one less a row of anchors, and that row. No entry grows."""
+        raise NotImplementedError
+
     @abstractmethod
     def centre(self, weight: AnyArray) -> AnyArray:
         """A typical value of each column."""

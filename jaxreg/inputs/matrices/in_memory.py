@@ -10,7 +10,7 @@ from jax import Array
 from jaxreg._jax import AnyArray, is_concrete, program, to_host
 from jaxreg.design import Dense, Storage
 from jaxreg.inputs.arrays import check_finite
-from jaxreg.inputs.centring import centre_of, check_magnitudes
+from jaxreg.inputs.centring import anchors_of, centre_of, check_magnitudes
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.matrices.base import Matrix, Order
 
@@ -19,6 +19,11 @@ ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary 
 
 class InMemory(Matrix):
     storage: ClassVar[Storage] = Storage.DENSE
+
+    def nearer_to_zero(self) -> tuple["InMemory", AnyArray]:
+        X = self.given.astype(float)
+        anchors = anchors_of(X)
+        return InMemory(X - anchors[None]), anchors
 
     def centre(self, weight: AnyArray) -> AnyArray:
         return centre_of(self.given, weight)

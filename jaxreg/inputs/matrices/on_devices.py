@@ -1,5 +1,6 @@
 """An array whose rows are spread over several devices, which may be on several hosts."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
@@ -14,6 +15,7 @@ from jaxreg.design import Sharded, Storage
 from jaxreg.inputs.arrays import as_real, check_finite
 from jaxreg.inputs.centring import (
     SAMPLE_ROWS,
+    anchors_of,
     check_sizes,
     median_of_medians,
     median_row,
@@ -52,6 +54,12 @@ class OnDevices(Matrix):
     def _stored(self) -> Sharded:
         layout, block_bytes = self._layout, hardware.for_array(self.given).block_bytes
         return Sharded(layout.adopt(self.given), layout.mesh, layout.axes, block_bytes)
+
+    def nearer_to_zero(self) -> tuple["OnDevices", AnyArray]:
+        shifted, values = copy(self), self._stored.values.astype(float)
+        anchors = anchors_of(values)
+        shifted._stored = replace(self._stored, values=values - anchors[None])
+        return shifted, anchors
 
     def centre(self, weight: AnyArray) -> AnyArray:
         if is_tracing():

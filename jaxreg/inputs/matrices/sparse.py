@@ -33,6 +33,12 @@ class SparseMatrix(Matrix):
             row = np.searchsorted(self._rows.indptr, bad[0], "right") - 1
             raise not_finite("X", self._rows.data[bad[0]], (row, self._rows.indices[bad[0]]))
 
+    def nearer_to_zero(self) -> tuple["SparseMatrix", np.ndarray]:
+        rows = self._rows.copy()
+        anchors = np.clip(0, rows.min(0).toarray(), rows.max(0).toarray()).ravel()
+        rows.data -= anchors[rows.indices]
+        return SparseMatrix(rows), anchors
+
     def centre(self, weight: AnyArray) -> np.ndarray:
         """Zero but in columns that are mostly full, so a shift adds few entries."""
         sample = self._rows[sample_rows(self._known(weight), SAMPLE_ROWS)]

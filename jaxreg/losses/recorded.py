@@ -1,0 +1,72 @@
+"""A user's loss as it was at the time of a call, for the engine and for the result."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+from jaxreg._snapshots import Replay, Snapshot, floats
+from jaxreg.losses.base import Loss
+
+FUNCTIONS = {"fn": 2, "mean": 1, "saturated": 1}  # With their counts of arguments.
+
+
+def _each(loss: Loss, change: Callable[[str, Any], Any]) -> Loss:
+    if not isinstance(loss, Loss) or loss._traits.name is not None:
+        return loss
+    changed = copy(loss)
+    for name in FUNCTIONS:
+        if (function := getattr(loss, name)) is not None:
+            object.__setattr__(changed, name, change(name, function))
+    return changed
+
+
+def record(loss: Loss) -> Loss:
+    """With snapshots for its functions, so that it shares programs only while they agree."""
+
+    def snapshot(name: str, function: Any) -> Snapshot:
+        taken = Snapshot(function, *[floats(1)] * FUNCTIONS[name])
+        shapes = [kind.shape for kind in taken.traced.out_avals] if taken.traced else []  # pyright: ignore[reportAttributeAccessIssue]
+        if shapes in ([], [()], [(1,)]):
+            return taken
+        # It holds an array with a value for each row.
+        return Snapshot(function, *[floats(*shapes[0])] * FUNCTIONS[name])
+
+    return _each(loss, snapshot)
+
+
+def without_tracers(loss: Loss) -> tuple[Loss, dict[str, Any] | None]:
+    """A recorded loss that may outlive a trace, and the traced values that `at` must give back."""
+    values = {}
+
+    def detached(name: str, function: Snapshot) -> Snapshot | Replay:
+        if not function.tracers:
+            return function
+        values[name] = function.tracers
+        return function.replay()
+
+    return _each(loss, detached), values or None
+
+
+def at(loss: Loss, values: Any) -> Loss:
+    """With what a result keeps beside it: a width, or the values that it closed over."""
+    if not isinstance(values, dict):
+        return loss._at(values)
+    return _each(loss, lambda name, own: own.given(values[name]) if name in values else own)
+
+
+def as_fitted(loss: Loss) -> Loss:
+    """A result's loss, even if its functions have come to compute something else."""
+
+    def current(_: str, function: Any) -> Any:
+        if not isinstance(function, Snapshot):
+            return function
+        return function.replay() if function.has_changed() else function.function
+
+    return _each(loss, current)
+
+
+def for_programs(loss: Loss) -> Loss:
+    """`as_fitted`, recorded again."""
+    fitted = as_fitted(loss)
+    taken = record(fitted)
+    return _each(fitted, lambda name, own: own if isinstance(own, Replay) else getattr(taken, name))
