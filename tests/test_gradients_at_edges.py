@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from reference import Model, simulate
+from reference import simulate
 
 import jaxreg
 from jaxreg import penalties
