@@ -33,11 +33,11 @@ def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> t
         weak = width * np.arange(plan.outputs or 1)[:, None] + to_host(solved.lost.columns)
         free_columns = np.union1d(free_columns, weak)
     tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
-    found = solved.alphas, lanes.coef, lanes.intercept
+    fits = solved.alphas, lanes.coef, lanes.intercept
 
     def certificate() -> Certificate:
         at_once = plan.lanes_per_certificate
-        return certify(solved.batch, path, *found, free_columns, tol, at_once, solved.moments)
+        return certify(solved.batch, path, *fits, free_columns, tol, at_once, solved.moments)
 
     if solved.objective is None:
         objective, residual, gap, proven = to_host(certificate())

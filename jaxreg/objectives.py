@@ -76,10 +76,8 @@ def objective(
         if standardize is not None and as_flag("standardize", standardize):
             scale = to_host(_spreads(*_on_device(matrix, container, weight)))
         if loss._traits.lacks_width:
-            design, *by_row = _on_device(
-                matrix, container, weight, y.T, as_offset(offset, n, outputs)
-            )
-            width = _widths(loss, design, *by_row, outputs is not None)
+            placed = _on_device(matrix, container, weight, y.T, as_offset(offset, n, outputs))
+            width = _widths(loss, *placed, joint=outputs is not None)
         if outputs is None:
             y = prediction.by_lane(y, eta.shape[:-1])
             coef, eta, y = (table[..., None, :] for table in (coef, eta, y))

@@ -103,7 +103,7 @@ def _in_one_program(request: Request, studies: list[Study], report: Report) -> l
 
     def for_target(given: tuple[Any, ...]) -> list[list[Paths]]:
         index, *arrays = given
-        options = replace(request.options, init=init[..., index] if has_own else init)
+        options = replace(request.options, init=init[..., index] if init and has_own else init)
         own = replace(request, targets=request.targets.only(*arrays), options=options)
         return _solve_target(own, 0, None, studies, report)
 

@@ -79,7 +79,7 @@ def _sample(weights: Array, m: int) -> tuple[Int[Array, " m"], Float[Array, " m"
     shares = jnp.asarray((places + places * 0.618034 % 1) / m, weights.dtype)
     ranks = jnp.where(counts[-1] > m, (shares * counts[-1]).astype(counts.dtype), places)
     rows = jnp.searchsorted(counts, jnp.minimum(ranks, counts[-1] - 1), side="right")
-    return rows, (places < counts[-1]).astype(weights.dtype)
+    return rows, (counts[-1] > places).astype(weights.dtype)
 
 
 def _width(X: Design, y: Array, weights: Array, level: float | None) -> Array:
