@@ -4,18 +4,18 @@ from importlib import import_module
 from types import ModuleType
 
 from jaxreg import losses, optim, penalties, solvers
-from jaxreg.distributing import shard_rows
-from jaxreg.fitting import fit, fit_path
+from jaxreg.api.fitting import fit, fit_path
+from jaxreg.api.objective import objective
+from jaxreg.api.sharding import shard_rows
 from jaxreg.minimizing import Minimum, minimize
-from jaxreg.objectives import objective
-from jaxreg.reporting import ConvergenceWarning
 from jaxreg.results import CrossValidation, Fit
-from jaxreg.saving import load
+from jaxreg.results.loading import load
 from jaxreg.selection.criteria import Criteria, information_criteria
 from jaxreg.selection.cross_validation import cross_validate
 from jaxreg.selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxreg.selection.stability import Stability, stability_selection
 from jaxreg.selection.tuning import Tuned, tune
+from jaxreg.sweep.reporting import ConvergenceWarning
 
 __all__ = [
     "ConvergenceWarning",

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, moderate, with_derivatives
+from jaxreg._runtime import AnyArray, moderate, with_derivatives
 from jaxreg.losses import Loss, recorded
 
 Metric = Callable[[Array, Array, Array], Array]

@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxreg import reporting
-from jaxreg._forks import check_not_forked
-from jaxreg._jax import AnyArray, is_concrete, is_tracing, pytree, to_host
-from jaxreg._settings import lenient
-from jaxreg.engine.any_cost import Descent, Run
-from jaxreg.engine.batch import Status
-from jaxreg.engine.implicit_rules import without_derivatives
+from jaxreg._runtime import AnyArray, is_concrete, is_tracing, pytree, to_host
+from jaxreg._runtime.forks import check_not_forked
+from jaxreg._runtime.settings import lenient
+from jaxreg.engine.derivatives.rules import without_derivatives
+from jaxreg.engine.objective.batch import Status
+from jaxreg.engine.paths.any_cost import Descent, Run
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.grid import as_alphas, is_count
 from jaxreg.inputs.model import as_penalty
@@ -25,6 +24,7 @@ from jaxreg.inputs.trees import Marks, as_float_leaves
 from jaxreg.penalties import Penalty
 from jaxreg.solvers import ProximalGradient
 from jaxreg.solvers.solver import Solver
+from jaxreg.sweep import reporting
 
 DEFAULT_TOL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
 # A block's steps double until it takes this long, so that Ctrl-C is heard soon.

@@ -17,9 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._forks import check_not_forked
-from jaxreg._jax import is_concrete
-from jaxreg._settings import lenient
+from jaxreg._runtime import is_concrete
+from jaxreg._runtime.forks import check_not_forked
+from jaxreg._runtime.settings import lenient
 from jaxreg.inputs.model import as_penalty
 from jaxreg.inputs.trees import Marks
 from jaxreg.penalties import Penalty

@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -22,10 +23,10 @@ def strict_jax():
 @pytest.fixture(autouse=True)
 def programs_are_released_between_tests(monkeypatch):
     """And never within one, where that would look like a needless compilation."""
-    from jaxreg import _compiled
+    from jaxreg._runtime import programs
 
-    _compiled.make_room()
-    monkeypatch.setattr(_compiled, "MAX_PROGRAMS", sys.maxsize)
+    programs.make_room()
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", sys.maxsize)
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +36,8 @@ def shared():
         pytest.skip("needs the reference data: set JAXREG_SHARED to the folder that holds it")
     sys.path.append(str(SHARED))
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def catalog(shared):
+    return importlib.import_module("hard_cases")

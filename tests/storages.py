@@ -7,7 +7,7 @@ import support
 from numpy.testing import assert_allclose
 from reference import Model, assert_optimal, pairs_of, respond
 
-from jaxreg import hardware
+from jaxreg._runtime import hardware
 
 N, P = 203, 12  # The rows divide evenly into neither blocks nor devices.
 WEIGHT = np.r_[0, 0, np.random.default_rng(1).uniform(0.2, 3, N - 2)]

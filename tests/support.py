@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 import jax
 import numpy as np
+from reference import Model
 
 import jaxreg
-from jaxreg._jax import is_tracing
+from jaxreg._runtime import is_tracing
 
 ALPHAS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
 N_FOLDS = 4
@@ -72,3 +73,10 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def model_of(case):
+    """From the catalog of hard cases."""
+    renamed = {"sample_weight": "weight", "penalty_factor": "factor"}
+    options = {renamed.get(name, name): value for name, value in case.options.items()}
+    return Model(case.X, case.y, case.loss, case.l1_ratio, **options)

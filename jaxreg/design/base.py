@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import dot, moderate
+from jaxreg._runtime import dot, moderate
 from jaxreg.design.gram import symmetric, upper_panels
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg import _linalg
+from jaxreg._runtime import linalg
 from jaxreg.design.base import Design, T
 from jaxreg.design.dense import Dense, block_of_rows, sum_up_to
 
@@ -48,7 +48,7 @@ class InBlocks(Design):
         def absorb(index: Array, triangle: Array) -> Array:
             start, given = block_of_rows(index, self.block_rows, weights, *by_row)
             stacked = jnp.vstack([triangle, build(self.block(start), *given)])
-            return _linalg.qr_triangle(stacked)
+            return linalg.qr_triangle(stacked)
 
         return lax.fori_loop(0, self._n_blocks, absorb, jnp.zeros((p + 1, p + 1), weights.dtype))
 

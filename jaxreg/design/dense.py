@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import even_share, pytree, static
+from jaxreg._runtime import even_share, pytree, static
 from jaxreg.design.base import Design, Storage, T, add
 
 MIN_BLOCK_ROWS = 512

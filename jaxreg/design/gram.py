@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._jax import dot
+from jaxreg._runtime import dot
 
 MAX_PANELS = 4
 MIN_PANEL_COLUMNS = 120

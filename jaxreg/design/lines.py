@@ -16,7 +16,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from jaxreg._jax import pytree, static
+from jaxreg._runtime import pytree, static
 from jaxreg.design.base import T
 
 LONGEST_PIECE = 16

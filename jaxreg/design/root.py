@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxreg._jax import dot
+from jaxreg._runtime import dot
 from jaxreg.design.base import Design
 
 

@@ -10,8 +10,7 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec
 from jaxtyping import Float, Int
 
-from jaxreg import _linalg
-from jaxreg._jax import pytree, static
+from jaxreg._runtime import linalg, pytree, static
 from jaxreg.design.base import Design, Storage, T
 from jaxreg.design.dense import Dense
 
@@ -90,7 +89,7 @@ class Sharded(Design):
 
     def condensed(self, build: Callable[..., Array], weights: Array, *by_row: Array) -> Array:
         def triangles(part: Dense, *given: Array) -> Array:
-            return self.from_each_device(_linalg.qr_triangle(build(part, *given)))
+            return self.from_each_device(linalg.qr_triangle(build(part, *given)))
 
         return self.on_each_device(triangles, weights, *by_row).reshape(-1, self.shape[1] + 1)
 

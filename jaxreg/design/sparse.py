@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._jax import dot, even_share, pytree, static, with_derivatives
+from jaxreg._runtime import dot, even_share, pytree, static, with_derivatives
 from jaxreg.design.base import Design, Storage, T, finite_square
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense

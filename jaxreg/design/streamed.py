@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxreg._feeding import Feed
-from jaxreg._jax import pytree, static
+from jaxreg._runtime import pytree, static
+from jaxreg._runtime.feeding import Feed
 from jaxreg.design.base import Storage, T
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense

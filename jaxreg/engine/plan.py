@@ -6,16 +6,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxreg._jax import even_share, is_concrete
+from jaxreg._runtime import even_share, is_concrete
+from jaxreg._runtime.hardware import Tuning
 from jaxreg.design import Storage
-from jaxreg.engine.active_newton import ActiveNewton
-from jaxreg.engine.first_order import FirstOrder
-from jaxreg.engine.joint_ridge import ConjugateGradients
-from jaxreg.engine.model import Method
-from jaxreg.engine.pivoting import Pivoting
-from jaxreg.engine.qr_active_set import QRActiveSet
-from jaxreg.engine.spectral import Spectral
-from jaxreg.hardware import Tuning
+from jaxreg.engine.subproblem.active_newton import ActiveNewton
+from jaxreg.engine.subproblem.active_set import ActiveSet
+from jaxreg.engine.subproblem.base import Subsolver
+from jaxreg.engine.subproblem.conjugate_gradients import ConjugateGradients
+from jaxreg.engine.subproblem.fista import FirstOrder
+from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
+from jaxreg.engine.subproblem.spectral import Spectral
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.selective import Selective
 
@@ -88,7 +88,9 @@ class Plan:
     traced: bool
     tuning: Tuning
     positive: bool = False  # Every alpha is known to be above zero.
-    outputs: int | None = None  # Of a joint model, whose `p` counts coefficients and intercepts.
+    outputs: int | None = (
+        None  # Of a multi-output model, whose `p` counts coefficients and intercepts.
+    )
     collinear: bool = False  # A Gram matrix has lost directions that matter.
     stops: bool = False  # The path may end early.
     selection: Selection | None = None
@@ -130,7 +132,7 @@ class Plan:
         large = self.outputs is not None and self.p > ALWAYS_ALL_COLUMNS
         return self.kind == Kind.RIDGE and not self.bounded and large
 
-    def method(self, n_folds: int, support: int = 0, slow: bool = False) -> Method:
+    def method(self, n_folds: int, support: int = 0, slow: bool = False) -> Subsolver:
         """For lanes that use `support` columns. Under a trace that is unknown, so be generous."""
         n, p = self._etas, self.p
         if self.collinear and self.kind != Kind.CUSTOM:
@@ -145,7 +147,7 @@ class Plan:
             if self.traced or self.kind == Kind.RIDGE:
                 support = min(n, p) if self.kind == Kind.LASSO else p
             if size := self._working_set(support, slow):
-                return Pivoting(size if size < p else None)
+                return ActiveSet(size if size < p else None)
         elif self.selection is not None and self.outputs is None:
             block = self.selection.largest_block
             support = min(n * block, p) if self.traced else support
@@ -160,7 +162,7 @@ class Plan:
         steps = self._steps_per_round(self.n if matrix_free else self.p, n_folds)
         return FirstOrder(matrix_free, steps, self.tuning.steps_per_check)
 
-    def steps_per_pivoting(self, pivoting: Pivoting) -> float:
+    def steps_per_pivoting(self, pivoting: ActiveSet) -> float:
         """The hasty steps that take as long as a round's Hessian and tableau."""
         if self.storage is not Storage.DENSE:  # `_working_set` has already made that choice.
             return 0
@@ -192,7 +194,7 @@ class Plan:
             # The outputs fill the matrix products, and a near start is worth more.
             lanes = 1 if self._iterates_ridge else JOINT_WINDOW * self.tuning.window // self.outputs
             return min(self.n_alphas, self.tuning.window, max(lanes, 1))
-        all_columns = self.kind == Kind.LASSO and self.method(1) == Pivoting(None)
+        all_columns = self.kind == Kind.LASSO and self.method(1) == ActiveSet(None)
         exact = self.least_squares and (all_columns or self._factors_ridge)
         return min(self.n_alphas, MAX_WINDOW if exact and not self.stops else self._usual_window)
 
@@ -251,7 +253,7 @@ class Plan:
 
     def fold_groups(self, n_folds: int) -> np.ndarray:
         """Rows of folds whose models are solved side by side, as pivoting keeps one core busy."""
-        spread = isinstance(self.method(n_folds), Pivoting | ActiveNewton)
+        spread = isinstance(self.method(n_folds), ActiveSet | ActiveNewton)
         spread |= self.storage is Storage.SPARSE
         # Devices must all run their programs in one order.
         spread &= not (self.traced or self.rows_are_apart)

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._jax import program
-from jaxreg.engine.batch import Baseline, Lanes, Status
-from jaxreg.engine.problem import Point
-from jaxreg.engine.regularizer import Regularizer
+from jaxreg._runtime import program
+from jaxreg.engine.objective.batch import Baseline, Lanes, Status
+from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.single_output import Point
 
 # The share of the tolerance that an estimate of the remaining error must be under.
 SAFETY = 0.3
@@ -77,7 +77,7 @@ class Trial(NamedTuple):
     penalty_after: Float[Array, "folds lanes"]
     slope: Float[Array, "folds lanes"]  # The loss's derivative along the step, at its start.
     bend: Float[Array, "folds lanes"]  # The model's curvature along the step.
-    shortfall: Float[Array, "folds lanes"]
+    suboptimality: Float[Array, "folds lanes"]
     n_steps: Int[Array, "folds lanes"]
     exact: Bool[Array, "folds lanes"]  # The model used this lane's own Hessian.
     columns: Int[Array, "folds k"] | None  # The working set; None for all columns.

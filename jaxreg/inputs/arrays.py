@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg._runtime import AnyArray, is_concrete, namespace
+from jaxreg._runtime.series import as_series
 from jaxreg.inputs import remedies
 from jaxreg.inputs.columns import check_present, frame_numbers, is_real, series_numbers
-from jaxreg.inputs.frames import as_frame, as_series
+from jaxreg.inputs.frames import as_frame
 from jaxreg.inputs.sharding import ShardedRows, gather
 
 ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg._runtime import AnyArray, is_concrete, namespace
+from jaxreg._runtime.series import as_series
 from jaxreg.inputs.arrays import as_numbers, first, length, nan_unless
-from jaxreg.inputs.frames import as_frame, as_series
+from jaxreg.inputs.frames import as_frame
 
 Sides = tuple[AnyArray, AnyArray]
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.frames import column_label
 

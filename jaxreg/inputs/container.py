@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh
 
-from jaxreg._forks import check_not_forked
-from jaxreg._jax import is_tracing, to_host
-from jaxreg._settings import lenient
+from jaxreg._runtime import is_tracing, to_host
+from jaxreg._runtime.forks import check_not_forked
+from jaxreg._runtime.settings import lenient
 from jaxreg.inputs.sharding import Layout, put, row_axes
 
 T = TypeVar("T")

@@ -6,13 +6,9 @@ from numbers import Number
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
-from narwhals.dependencies import (
-    get_pandas,
-    get_pyarrow,
-    is_pandas_like_dataframe,
-    is_pandas_like_series,
-)
+from narwhals.dependencies import get_pandas, is_pandas_like_dataframe, is_pandas_like_series
 
+from jaxreg._runtime.series import category_order
 from jaxreg.inputs.sharding import ShardedRows
 
 SHOWN_NAMES = 5
@@ -49,13 +45,6 @@ def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
 
 def _are_rows(value: Any, is_row: Callable[[Any], bool]) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(map(is_row, value))
-
-
-def as_series(value: Any) -> nw.Series[Any] | None:
-    if (pyarrow := get_pyarrow()) is not None and isinstance(value, pyarrow.Array):
-        value = pyarrow.chunked_array([value])
-    series = nw.from_native(value, series_only=True, pass_through=True)
-    return series if isinstance(series, nw.Series) else None
 
 
 def _as_given(value: Any) -> Any:
@@ -227,28 +216,16 @@ def _only_counts(index: Any) -> bool:
 
 
 def label_order(y: Any) -> list[Any] | None:
-    """The labels of an ordered categorical or an enum, first to last. None for other kinds."""
+    """The `category_order` of a column, or the one that all columns of a frame share."""
     if (frame := as_frame("y", y)) is None:
-        return _order_of(y)
-    orders = [_order_of(frame.get_column(name).to_native()) for name in frame.columns]
+        return category_order(y)
+    orders = [category_order(frame.get_column(name).to_native()) for name in frame.columns]
     if any(order != orders[0] for order in orders):
         raise ValueError(
             "The columns of y put their labels in different orders, but one fit has one list of "
             "classes. Give them the same ordered type, or fit each on its own."
         )
     return orders[0] if orders else None
-
-
-def _order_of(column: Any) -> list[Any] | None:
-    kind: Any = getattr(column, "dtype", None)
-    if getattr(kind, "ordered", False):  # Of pandas: a series, an index or a bare Categorical.
-        return kind.categories.tolist()
-    if (series := as_series(column)) is None:
-        return None
-    if isinstance(series.dtype, nw.Enum):
-        return list(series.dtype.categories)
-    arrow = getattr(kind, "pyarrow_dtype", None) or getattr(series.to_native(), "type", None)
-    return series.cat.get_categories().to_list() if getattr(arrow, "ordered", False) else None
 
 
 def column_label(place: int, names: Sequence[str] | None) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete
+from jaxreg._runtime import AnyArray, is_concrete
 from jaxreg.inputs.arrays import as_real, first, nan_unless
 from jaxreg.inputs.placement import check_fits_in_memory
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
+from jaxreg._runtime import AnyArray, is_concrete, namespace
+from jaxreg._runtime.series import as_series
 from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
 from jaxreg.inputs.columns import is_real
-from jaxreg.inputs.frames import as_series, label_order
+from jaxreg.inputs.frames import label_order
 from jaxreg.inputs.placement import check_memory
 from jaxreg.inputs.remedies import is_interval
 

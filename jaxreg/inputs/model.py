@@ -11,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg import losses, metrics
-from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, static
-from jaxreg._snapshots import Snapshot, floats
+from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, static
+from jaxreg._runtime.snapshots import Snapshot, floats
 from jaxreg.inputs.arrays import as_numbers, first, nan_unless
 from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric

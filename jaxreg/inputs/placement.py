@@ -1,4 +1,8 @@
-"""Put arrays where the work is done, and check beforehand that they will fit."""
+"""Put arrays where the work is done, in rounded shapes, and check beforehand that they will fit.
+
+Data of similar shapes then shares its compiled programs. An added row has weight zero and an added
+column is constant, so neither changes a fit.
+"""
 
 from typing import Any
 
@@ -7,11 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import _limits
-from jaxreg._jax import AnyArray
+from jaxreg._runtime import AnyArray, limits, namespace
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.padding import pad
 from jaxreg.inputs.sharding import put
+
+SMALL_ROWS = (128, 256, 512, 1024)
+SMALL_COLUMNS = (16, 32, 64)
+STEPS_PER_DOUBLING = 32  # For larger data, whose rows then grow by at most 3%.
+
+
+def padded_shape(n: int, p: int) -> tuple[int, int]:
+    if n <= SMALL_ROWS[-1] and p <= SMALL_COLUMNS[-1]:
+        return min(r for r in SMALL_ROWS if r >= n), min(c for c in SMALL_COLUMNS if c >= p)
+    step = max(2 ** (n.bit_length() - 1) // STEPS_PER_DOUBLING, 8)
+    return -(-n // step) * step, p
+
+
+def pad(array: AnyArray, size: int, fill: float | None = None) -> AnyArray:
+    """Lengthen the last axis with `fill`, or with copies of its last entry."""
+    if array.shape[-1] == size:
+        return array
+    widths = [(0, 0)] * (np.ndim(array) - 1) + [(0, size - array.shape[-1])]
+    how = {"mode": "edge"} if fill is None else {"constant_values": fill}
+    return namespace(array).pad(array, widths, **how)
 
 
 def to_device(tree: Any, container: Container) -> Any:
@@ -45,7 +67,7 @@ def check_fits_in_memory(what: str, n_numbers: int, fewer: str) -> None:
 
 
 def check_memory(cause: str, n_numbers: int, remedy: str) -> None:
-    if (size := 8 * n_numbers) > (left := _limits.memory_left()):
+    if (size := 8 * n_numbers) > (left := limits.memory_left()):
         raise ValueError(
             f"{cause} {size / 1e9:,.1f} GB of memory, and this process has {left / 1e9:,.1f} GB "
             f"left. {remedy}"

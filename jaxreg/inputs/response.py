@@ -1,16 +1,16 @@
-"""Check `y` against the rows of `X` and the domain of the loss."""
+"""Check `y` and the offset against the rows of `X` and the domain of the loss."""
 
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, moderate, namespace
-from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
+from jaxreg._runtime import AnyArray, is_concrete, moderate, namespace
+from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless, per_row
 from jaxreg.inputs.frames import label_order
 from jaxreg.inputs.labels import Classes, encode, encode_many
 from jaxreg.losses import Loss
-
-__all__ = ["Classes", "response"]
+from jaxreg.penalties import MultiTask
 
 
 def response(
@@ -53,3 +53,32 @@ def _within_domain(y: AnyArray, live: AnyArray, loss: Loss) -> AnyArray:
             f"{loss._traits.interval}. Correct or drop that row, or choose another loss."
         )
     return nan_unless(valid, y)
+
+
+def count_outputs(y: AnyArray, classes: Classes | None, loss: Loss, penalty: Any) -> int | None:
+    """None for an ordinary model. `y` and `classes` are as `response` gives them."""
+    if loss._traits.many_classes:
+        return y.shape[1] if classes is None else len(classes)
+    if not isinstance(penalty, MultiTask):
+        return None
+    if y.ndim != 2:
+        raise ValueError(
+            f"MultiTask ties several outputs together, but y has shape {y.shape}. Give y a column "
+            "for each task, pass loss='multinomial', or use penalties.ElasticNet."
+        )
+    return y.shape[1]
+
+
+def as_offset(offset: Any, n_rows: int, outputs: int | None) -> AnyArray:
+    """With rows on the last axis, after one of outputs (or of length one) in a multi-output model."""
+    if outputs is None:
+        return np.zeros(n_rows) if offset is None else per_row("offset", offset, n_rows)
+    if offset is None:
+        return np.zeros((1, n_rows))
+    offset = as_floats("offset", offset)
+    if offset.shape not in ((n_rows,), (n_rows, 1), (n_rows, outputs)):
+        raise ValueError(
+            f"offset has shape {offset.shape}, but there are {n_rows} rows and {outputs} classes "
+            f"or tasks. Give it the shape ({n_rows}, {outputs})."
+        )
+    return offset.reshape(n_rows, -1).T

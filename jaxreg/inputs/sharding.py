@@ -21,8 +21,9 @@ from jax.sharding import (
     use_abstract_mesh,
 )
 
-from jaxreg._jax import F, is_concrete, is_tracing, to_host
-from jaxreg._settings import lenient
+from jaxreg._runtime import is_concrete, is_tracing, to_host
+from jaxreg._runtime.programs import F
+from jaxreg._runtime.settings import lenient
 
 
 def row_axes(X: object) -> tuple[str, ...]:

@@ -14,12 +14,12 @@ from sklearn.utils import Tags
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted
 
-from jaxreg import reporting
-from jaxreg._forks import check_not_forked
-from jaxreg._settings import lenient
-from jaxreg.inputs.request import DEFAULT_MAX_ITER
+from jaxreg._runtime.forks import check_not_forked
+from jaxreg._runtime.settings import lenient
 from jaxreg.linear_model._data import new_rows, scored_response
 from jaxreg.results import Fit
+from jaxreg.sweep import reporting
+from jaxreg.sweep.request import DEFAULT_MAX_ITER
 
 T = TypeVar("T")
 

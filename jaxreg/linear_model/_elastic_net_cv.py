@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import linear_model as theirs
 
 from jaxreg import penalties
-from jaxreg.fitting import fit
+from jaxreg.api.fitting import fit
 from jaxreg.inputs.grid import as_alphas, check_count, is_count
 from jaxreg.linear_model._base import fitting, keywords, parameters
 from jaxreg.linear_model._data import training_data

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from jaxreg import losses, penalties
-from jaxreg.fitting import fit
+from jaxreg.api.fitting import fit
 from jaxreg.inputs import frames
 from jaxreg.linear_model._base import Estimator, fitting, parameters
 from jaxreg.linear_model._data import new_rows, scored_response, training_data

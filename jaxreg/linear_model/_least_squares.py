@@ -11,7 +11,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 from jaxreg import penalties
-from jaxreg.fitting import fit
+from jaxreg.api.fitting import fit
 from jaxreg.inputs.frames import check_order
 from jaxreg.linear_model._base import TOL, Regressor, fitting, keywords, parameters, warm_start
 from jaxreg.linear_model._data import dense, training_data

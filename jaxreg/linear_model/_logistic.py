@@ -10,8 +10,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from jaxreg import penalties, reporting
-from jaxreg.fitting import fit_path
+from jaxreg import penalties
+from jaxreg.api.fitting import fit_path
 from jaxreg.linear_model._base import (
     Estimator,
     Sparsifiable,
@@ -23,6 +23,7 @@ from jaxreg.linear_model._base import (
 )
 from jaxreg.linear_model._data import dense, scored_response, training_data
 from jaxreg.results import Fit
+from jaxreg.sweep import reporting
 
 UNSET = "deprecated"  # scikit-learn's default for `penalty`, which leaves the choice to l1_ratio.
 L1_RATIO_OF = {"l2": 0.0, "l1": 1.0}

@@ -10,13 +10,13 @@ from sklearn import linear_model as theirs
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import UNUSED
 
-from jaxreg import reporting
 from jaxreg.inputs.grid import check_count, is_count
 from jaxreg.linear_model._base import fitting, parameters
 from jaxreg.linear_model._data import scored_response, training_data
 from jaxreg.linear_model._elastic_net_cv import as_l1_ratios
 from jaxreg.linear_model._logistic import L1_RATIO_OF, UNSET, Classifier, LogisticRegression
 from jaxreg.linear_model._splitting import CrossValidated, Fold, check_metadata, first_best
+from jaxreg.sweep import reporting
 
 DEFAULT = "warn"  # How scikit-learn 1.9 spells the defaults that it means to change.
 

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from jaxreg import penalties
-from jaxreg.fitting import fit_path
+from jaxreg.api.fitting import fit_path
 from jaxreg.inputs.grid import as_alphas
 from jaxreg.linear_model._base import Regressor, fitting, keywords, parameters
 from jaxreg.linear_model._data import dense, training_data

@@ -9,11 +9,11 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import ShuffleSplit
 from sklearn.utils import check_random_state
 
-from jaxreg import reporting
-from jaxreg._jax import to_host
-from jaxreg.inputs.padding import pad, padded_shape
+from jaxreg._runtime import to_host
+from jaxreg.inputs.placement import pad, padded_shape
 from jaxreg.linear_model._base import ConvergenceWarning
 from jaxreg.linear_model._sgd_pass import Rows, Schedule, Settings, State, objective, run_pass
+from jaxreg.sweep import reporting
 
 # At `tol` itself descent stops well short of the minimum, so it goes on to this share of it.
 FINER = 1e-3

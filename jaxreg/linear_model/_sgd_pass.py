@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import AnyArray, dot, program, safe_divide
+from jaxreg._runtime import AnyArray, dot, program, safe_divide
 
 MAX_SLOPE = 1e12
 

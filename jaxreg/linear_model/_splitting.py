@@ -9,9 +9,9 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from jaxreg import reporting
 from jaxreg.inputs.arrays import as_array, length
 from jaxreg.inputs.frames import check_rows_agree
+from jaxreg.sweep import reporting
 
 
 class Metadata(NamedTuple):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, is_concrete
+from jaxreg._runtime import AnyArray, is_concrete
 
 RowFunction = Callable[[Array, Array], Array]
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
-from jaxreg._jax import epsilon
+from jaxreg._runtime import epsilon
 from jaxreg.losses.base import BuiltIn, Loss, Traits, as_parameter
 
 NON_NEGATIVE = (0.0, math.inf)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
-from jaxreg._snapshots import Replay, Snapshot, floats
+from jaxreg._runtime.snapshots import Replay, Snapshot, floats
 from jaxreg.losses.base import Loss
 
 FUNCTIONS = {"fn": 2, "mean": 1, "saturated": 1}  # With their counts of arguments.

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._jax import epsilon
+from jaxreg._runtime import epsilon
 from jaxreg.losses.base import BuiltIn, Loss, Traits, as_parameter
 from jaxreg.losses.classes import entropy, logistic
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import epsilon, pytree, safe_divide
+from jaxreg._runtime import epsilon, pytree, safe_divide
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 

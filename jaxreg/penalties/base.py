@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray
+from jaxreg._runtime import AnyArray
 
 
 class Penalty(ABC):

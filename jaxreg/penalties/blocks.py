@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, epsilon, pytree, safe_divide
+from jaxreg._runtime import AnyArray, epsilon, pytree, safe_divide
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import Selective, strides_to_zero
 
@@ -113,7 +113,7 @@ class Blocks(Selective):
     def _kink(self) -> Array:
         return self.l1 + self.pull
 
-    def _pressure(self, w: Array, gradient: Array, alpha: Array) -> Array:
+    def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
         length, excess = self._block_lengths(w, soft_threshold(gradient, alpha * self.l1))
         alone = safe_divide(jnp.abs(gradient), alpha * self.l1, jnp.inf)
         together = safe_divide(excess, alpha * self.pull, jnp.inf)

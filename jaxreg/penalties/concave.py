@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, safe_divide
+from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, safe_divide
 from jaxreg.penalties.elastic_net import check_factor, soft_threshold
 from jaxreg.penalties.selective import (
     Selective,
@@ -63,7 +63,7 @@ class Concave(Selective):
     def _thresholds(self, gradient: Array) -> Array:
         return safe_divide(jnp.abs(gradient), self.factor, jnp.inf)
 
-    def _pressure(self, w: Array, gradient: Array, alpha: Array) -> Array:
+    def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
         return safe_divide(jnp.abs(gradient), self.factor * alpha, jnp.inf)
 
     def _violation(self, w: Array, gradient: Array, alpha: Array) -> Array:

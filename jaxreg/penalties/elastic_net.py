@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, pytree
+from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree
 from jaxreg.penalties.base import Penalty
 
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace
-from jaxreg.inputs.frames import label_order
+from jaxreg._runtime import AnyArray, is_concrete, namespace
+from jaxreg._runtime.series import category_order
 from jaxreg.penalties.blocks import Blocks
 from jaxreg.penalties.selective import Shorthand, as_numbers, check_number
 
@@ -123,7 +123,7 @@ def _number(groups: Any) -> tuple[list[Any] | None, AnyArray]:
                 f"groups is {label} for column {column}. Give that column a label of its own."
             )
     try:
-        present, order = set(given), label_order(groups)
+        present, order = set(given), category_order(groups)
         labels = sorted(present) if order is None else [each for each in order if each in present]
     except TypeError as error:
         raise TypeError("groups mixes kinds of label. Use only text, or only numbers.") from error

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, epsilon, is_concrete, pytree, safe_divide
+from jaxreg._runtime import AnyArray, epsilon, is_concrete, pytree, safe_divide
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, pytree, safe_divide
+from jaxreg._runtime import AnyArray, pytree, safe_divide
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import ElasticNet
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._jax import AnyArray, epsilon, is_concrete, safe_divide
+from jaxreg._runtime import AnyArray, epsilon, is_concrete, safe_divide
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import nonzero_factors
 
@@ -43,7 +43,7 @@ class Selective(Penalty):
         """For each coefficient, the alpha below which `gradient` moves it, if all are zero."""
 
     @abstractmethod
-    def _pressure(self, w: Array, gradient: Array, alpha: Array) -> Array:
+    def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
         """How hard `gradient` pushes on each zero coefficient. Above one, it moves."""
 
     @abstractmethod

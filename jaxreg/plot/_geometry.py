@@ -10,16 +10,16 @@ from jax import Array
 from matplotlib.axes import Axes
 from scipy.sparse import issparse
 
-from jaxreg._settings import lenient
-from jaxreg.fitting import LASSO, fit
+from jaxreg._runtime.settings import lenient
+from jaxreg.api.fitting import LASSO, fit
+from jaxreg.api.objective import objective
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_penalty
-from jaxreg.objectives import objective
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.balls import Ball
 from jaxreg.plot._drawing import add_legend, axes_or_new, column_labels
-from jaxreg.reporting import ConvergenceWarning
+from jaxreg.sweep.reporting import ConvergenceWarning
 
 GRID_POINTS = 151
 BLOCK_NUMBERS = 4_000_000

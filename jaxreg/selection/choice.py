@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg._jax import AnyArray, namespace
+from jaxreg._runtime import AnyArray, namespace
 
 # Errors this close are a tie, which fits that differ only by rounding would break at random.
 TIE_IN_EPSILONS = 16

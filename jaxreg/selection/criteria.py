@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import (
+from jaxreg._runtime import (
     AnyArray,
     epsilon,
     is_concrete,
@@ -25,26 +25,26 @@ from jaxreg._jax import (
     pytree,
     to_host,
 )
-from jaxreg.engine.batch import Task
-from jaxreg.engine.intercept import best_intercept
+from jaxreg.api.fitting import LASSO
+from jaxreg.api.objective import objective
+from jaxreg.engine.objective.batch import Task
+from jaxreg.engine.objective.intercept import best_intercept
+from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.objective.width import with_widths
 from jaxreg.engine.plan import Kind
-from jaxreg.engine.problem import Problem
-from jaxreg.engine.width import with_widths
-from jaxreg.fitting import LASSO
 from jaxreg.inputs.arrays import as_real, per_row
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import select_columns
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.placement import to_device
-from jaxreg.inputs.request import Options, Request, prepare
 from jaxreg.inputs.sharding import on_any_mesh
-from jaxreg.objectives import objective
 from jaxreg.penalties import Penalty
 from jaxreg.results import Fit
-from jaxreg.selection import ridge_spectrum
-from jaxreg.selection.leverage import influence
+from jaxreg.selection.influence import ridge_spectrum
+from jaxreg.selection.influence.leverage import influence
 from jaxreg.selection.std_error import far_rows
-from jaxreg.sweeping import path_weights
+from jaxreg.sweep.driver import path_weights
+from jaxreg.sweep.request import Options, Request, prepare
 
 UNIT_DISPERSION = ("logistic", "poisson")
 RELAXED_RESIDUAL = 0.05  # A converged fit that is so far from optimal is a blend.
@@ -234,7 +234,7 @@ def _null_deviance(request: Request, index: int) -> AnyArray:
 @program()
 def _intercept_alone(task: Task, weights: Array) -> Array:
     weights = weights / weights.sum()
-    problem = Problem(
+    problem = SingleOutput(
         task.X, task.y, task.offset, weights, task.fit_intercept, task.loss, task.width
     )
     # At its minimum the deviance does not respond to the intercept.

@@ -6,20 +6,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.fitting import LASSO
+from jaxreg.api.fitting import LASSO
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import many_alphas
-from jaxreg.inputs.request import Options, Request, prepare, prepare_each
 from jaxreg.inputs.sharding import on_any_mesh
-from jaxreg.lane_fits import to_fit
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.penalties import Penalty
 from jaxreg.results import CrossValidation, Fit
 from jaxreg.selection.folds import Splits, as_splits, is_loo, split_by
 from jaxreg.selection.validating import validate
-from jaxreg.sweeping import sweep
+from jaxreg.sweep.driver import sweep
+from jaxreg.sweep.fits import to_fit
+from jaxreg.sweep.request import Options, Request, prepare, prepare_each
 
 
 @on_any_mesh

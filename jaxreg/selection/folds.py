@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, to_host
-from jaxreg.engine.path import HeldOut
+from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
+from jaxreg.engine.paths.solve import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.labels import sortable

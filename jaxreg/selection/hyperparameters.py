@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 from scipy.special import expit, logit
 
-from jaxreg._jax import AnyArray, pytree, static
+from jaxreg._runtime import AnyArray, pytree, static
 from jaxreg.engine.plan import Kind
 from jaxreg.inputs.arrays import as_flag, check_finite
 from jaxreg.inputs.frames import check_order
 from jaxreg.inputs.labels import sortable
-from jaxreg.inputs.padding import pad
-from jaxreg.inputs.request import Request
+from jaxreg.inputs.placement import pad
 from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.sweep.request import Request
 
 # A start of 0 or 1 would lie at infinity, where no step has any effect.
 LEAST_STARTING_SHARE = 0.02

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg._jax import AnyArray, is_concrete
-from jaxreg.inputs.frames import as_frame, as_series
+from jaxreg._runtime import AnyArray, is_concrete
+from jaxreg._runtime.series import as_series
+from jaxreg.inputs.frames import as_frame
 from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.sharding import ShardedRows, gather
 from jaxreg.selection.folds import Pair, Splits, Unread, as_splits, is_splitter, split_by

@@ -3,12 +3,12 @@
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, program, to_host
+from jaxreg._runtime import AnyArray, program, to_host
 from jaxreg.design import Design
-from jaxreg.engine.batch import column_moments
-from jaxreg.engine.shortcut import spreads_are_alike
+from jaxreg.engine.hessian.shared import spreads_are_alike
+from jaxreg.engine.objective.batch import column_moments
 from jaxreg.inputs.placement import rows_to_device
-from jaxreg.inputs.request import Request
+from jaxreg.sweep.request import Request
 
 MAX_SPREADS_FROM_CENTRE = 10  # Further out, as in data with a trend, rows would lose digits.
 

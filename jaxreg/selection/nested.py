@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._jax import AnyArray, is_concrete, namespace, pytree, to_host
+from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, to_host
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import many_alphas
 from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_loss, as_metric, check_classes_for
-from jaxreg.inputs.request import Options, Request, prepare_each
 from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss
@@ -30,6 +29,7 @@ from jaxreg.selection.std_error import (
     without_outliers,
 )
 from jaxreg.selection.validating import Rows, validate
+from jaxreg.sweep.request import Options, Request, prepare_each
 
 CHOICES = ("best", "best_1se")
 

@@ -10,20 +10,19 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxreg import metrics
-from jaxreg._jax import AnyArray, dot, is_concrete, namespace, program, to_host
+from jaxreg._runtime import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
-from jaxreg.engine.batch import Lanes, Status
+from jaxreg.engine.objective.batch import Lanes, Status
+from jaxreg.engine.paths.many_targets.base import Coordinates, Solution
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
-from jaxreg.inputs.padding import pad
-from jaxreg.inputs.placement import check_fits_in_memory, rows_to_device, to_device
-from jaxreg.inputs.request import Request
+from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
 from jaxreg.inputs.sharding import gather
-from jaxreg.inputs.targets import Target
 from jaxreg.metrics import Metric, Named, is_mean_over_rows, score
 from jaxreg.selection.folds import Splits
-from jaxreg.sharing.route import alphas_per_pass
-from jaxreg.sharing.targets import Coordinates, Solution
-from jaxreg.sweep_types import Solved
+from jaxreg.sweep.groups import Solved
+from jaxreg.sweep.request import Request
+from jaxreg.sweep.sharing import alphas_per_pass
+from jaxreg.sweep.targets import Target
 
 
 class Scores(NamedTuple):

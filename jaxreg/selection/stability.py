@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg import reporting
-from jaxreg._jax import AnyArray, is_concrete, pytree, static, to_host
-from jaxreg._settings import lenient
+from jaxreg._runtime import AnyArray, is_concrete, pytree, static, to_host
+from jaxreg._runtime.settings import lenient
+from jaxreg.api.fitting import LASSO
 from jaxreg.engine.plan import Kind
-from jaxreg.fitting import LASSO
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import listed
 from jaxreg.inputs.grid import is_count, many_alphas
 from jaxreg.inputs.placement import check_fits_in_memory
-from jaxreg.inputs.request import Options, Request, prepare
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.penalties import Penalty
 from jaxreg.selection.folds import as_splits, check_seed
-from jaxreg.sweep_types import Solved
-from jaxreg.sweeping import sweep
+from jaxreg.sweep import reporting
+from jaxreg.sweep.driver import sweep
+from jaxreg.sweep.groups import Solved
+from jaxreg.sweep.request import Options, Request, prepare
 
 # Only the top of a path can meet a useful bound, so the default grid is shorter than `fit_path`'s.
 DEFAULT_ALPHA_RATIO = 1e-2
@@ -183,7 +183,7 @@ def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np
                 alphas, candidates = np.asarray(solved.alphas), _candidates(request, solved)
             wanted = slice(int(on_all_rows), len(solved.paths))
             coef, status = (a[wanted] for a in to_host((solved.fitted.coef, solved.lanes.status)))
-            # In a joint model, a column counts if any output uses it.
+            # In a multi-output model, a column counts if any output uses it.
             in_use = np.any(coef[..., :p] != 0, axis=tuple(range(2, coef.ndim - 1)))
             counts += in_use.sum(0)
             met += np.logical_or.accumulate(in_use, 1).sum(0)

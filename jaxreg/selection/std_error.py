@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg import metrics
-from jaxreg._jax import AnyArray, is_concrete, namespace, program, to_host
+from jaxreg._runtime import AnyArray, is_concrete, namespace, program, to_host
 from jaxreg.metrics import Metric, Named
 from jaxreg.selection.folds import Splits
 

@@ -10,22 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg import metrics, reporting
-from jaxreg._jax import AnyArray, pytree, static, to_host
-from jaxreg._snapshots import Snapshot, floats, of_optimizer
-from jaxreg.engine.batch import Status, Task
-from jaxreg.engine.implicit_stages import stage, traced_batch, traced_free_columns, traced_lanes
-from jaxreg.engine.path import Limits, Start
+from jaxreg import metrics
+from jaxreg._runtime import AnyArray, pytree, static, to_host
+from jaxreg._runtime.snapshots import Snapshot, floats, of_optimizer
+from jaxreg.api.fitting import LASSO, fit
+from jaxreg.engine.objective.batch import Status, Task
+from jaxreg.engine.objective.width import with_widths
+from jaxreg.engine.paths.solve import Limits, Start
 from jaxreg.engine.plan import Plan
-from jaxreg.engine.width import with_widths
-from jaxreg.fitting import LASSO, fit
+from jaxreg.engine.traced import stage, traced_batch, traced_free_columns, traced_lanes
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import is_count, many_alphas, one_alpha
 from jaxreg.inputs.model import as_metric
-from jaxreg.inputs.padding import pad
-from jaxreg.inputs.placement import check_fits_in_memory, to_device
-from jaxreg.inputs.request import Options, Request, prepare
+from jaxreg.inputs.placement import check_fits_in_memory, pad, to_device
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.penalties import Penalty
@@ -36,7 +34,9 @@ from jaxreg.selection.folds import Splits
 from jaxreg.selection.hyperparameters import Space
 from jaxreg.selection.scoring import TestRows, check_scoring, score_batch, score_folds
 from jaxreg.selection.std_error import mean_over_folds
-from jaxreg.sweeping import path_weights, sweep
+from jaxreg.sweep import reporting
+from jaxreg.sweep.driver import path_weights, sweep
+from jaxreg.sweep.request import Options, Request, prepare
 
 STARTING_GRID = 20
 NUMBERS_PER_STEP = 40  # The room that a point takes, as a dictionary of small arrays.

@@ -6,21 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg import reporting
-from jaxreg._jax import AnyArray, namespace, to_host
-from jaxreg.axes import Axes, stack, stack_fits
-from jaxreg.engine.batch import Status
+from jaxreg._runtime import AnyArray, namespace, to_host
+from jaxreg.engine.objective.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.model import as_metric
-from jaxreg.inputs.request import Request
 from jaxreg.metrics import Metric
-from jaxreg.paths import count_fits, solve_paths
-from jaxreg.prediction import linear_predictor
-from jaxreg.relaxing import as_gammas
 from jaxreg.results import CrossValidation, Fit
+from jaxreg.results.prediction import linear_predictor
 from jaxreg.selection.choice import choose_lanes, doubt_about
 from jaxreg.selection.folds import Splits
-from jaxreg.selection.leave_one_out import LeaveOneOut, check_leaves_one_out, refits_every_row
+from jaxreg.selection.influence.leave_one_out import (
+    LeaveOneOut,
+    check_leaves_one_out,
+    refits_every_row,
+)
 from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
 from jaxreg.selection.std_error import (
     has_linear_tails,
@@ -28,7 +27,12 @@ from jaxreg.selection.std_error import (
     std_error,
     without_outliers,
 )
-from jaxreg.sweep_types import Paths, Study
+from jaxreg.sweep import reporting
+from jaxreg.sweep.axes import Axes, stack, stack_fits
+from jaxreg.sweep.collect import count_fits, solve_paths
+from jaxreg.sweep.groups import Paths, Study
+from jaxreg.sweep.relaxation import as_gammas
+from jaxreg.sweep.request import Request
 
 Rows = tuple[AnyArray, Splits]  # Weights, and the folds of the rows that have any.
 _Scored = tuple[AnyArray, FoldScorer]  # The same, with the folds in their scorer.

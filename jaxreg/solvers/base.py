@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import select
+from jaxreg._runtime import select
 
 State = TypeVar("State")
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._jax import pytree
+from jaxreg._runtime import pytree
 from jaxreg.solvers.base import Composite
 from jaxreg.solvers.solver import Needs, Solver
 

@@ -1,6 +1,6 @@
 """The closed form for ridge regression."""
 
-from jaxreg._jax import pytree
+from jaxreg._runtime import pytree
 
 
 @pytree

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import epsilon, safe_divide, select
+from jaxreg._runtime import epsilon, safe_divide, select
 from jaxreg.solvers.base import Composite
 
 GROWTH = 1.1  # Of the learning rate after each good step, so that it follows local curvature.

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import is_concrete, pytree, static
-from jaxreg._snapshots import Snapshot
+from jaxreg._runtime import is_concrete, pytree, static
+from jaxreg._runtime.snapshots import Snapshot
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.balls import Ball
 from jaxreg.solvers.base import Composite

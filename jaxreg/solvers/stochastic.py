@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._jax import pytree, static
-from jaxreg._snapshots import Snapshot, floats, of_optimizer
+from jaxreg._runtime import pytree, static
+from jaxreg._runtime.snapshots import Snapshot, floats, of_optimizer
 from jaxreg.solvers import rates
 from jaxreg.solvers.base import Composite
 from jaxreg.solvers.solver import Needs, Solver, check_whole_number

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxreg._jax import pytree
-from jaxreg._snapshots import Snapshot
+from jaxreg._runtime import pytree
+from jaxreg._runtime.snapshots import Snapshot
 from jaxreg.solvers import rates
 from jaxreg.solvers.base import Composite
 from jaxreg.solvers.solver import Needs, Solver, check_learning_rate

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg import hardware
-from jaxreg._jax import is_tracing
+from jaxreg._runtime import hardware, is_tracing
+from jaxreg._runtime.series import as_series
 from jaxreg.inputs.arrays import as_real
-from jaxreg.inputs.frames import as_frame, as_series
+from jaxreg.inputs.frames import as_frame
 from jaxreg.inputs.matrices.base import Matrix
 from jaxreg.inputs.matrices.in_memory import InMemory
 from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-from jaxreg._jax import AnyArray
+from jaxreg._runtime import AnyArray
 from jaxreg.design import Design, Storage
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.padding import padded_shape
+from jaxreg.inputs.placement import padded_shape
 
 
 class Order(NamedTuple):

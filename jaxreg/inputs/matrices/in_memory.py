@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._jax import AnyArray, is_concrete, program, to_host
+from jaxreg._runtime import AnyArray, is_concrete, program, to_host
 from jaxreg.design import Dense, Storage
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.centring import anchors_of, centre_of, check_magnitudes

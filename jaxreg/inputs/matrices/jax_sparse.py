@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array
 
-from jaxreg._jax import is_concrete, to_host
+from jaxreg._runtime import is_concrete, to_host
 from jaxreg.inputs.arrays import is_jax_sparse
 from jaxreg.inputs.placement import check_memory
 

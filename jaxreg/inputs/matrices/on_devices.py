@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, nn
 
-from jaxreg import hardware
-from jaxreg._jax import AnyArray, is_concrete, is_tracing, program
+from jaxreg._runtime import AnyArray, hardware, is_concrete, is_tracing, program
 from jaxreg.design import Sharded, Storage
 from jaxreg.inputs.arrays import as_real, check_finite
 from jaxreg.inputs.centring import (

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg import hardware
-from jaxreg._feeding import Supplier
-from jaxreg._jax import AnyArray, even_share
+from jaxreg._runtime import AnyArray, even_share, hardware
+from jaxreg._runtime.feeding import Supplier
 from jaxreg.design import Storage, Streamed
 from jaxreg.inputs.arrays import as_real, check_finite
 from jaxreg.inputs.centring import SMALLEST, check_sizes, median_row, sample_rows

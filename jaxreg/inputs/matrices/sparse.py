@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxreg import hardware
-from jaxreg._jax import AnyArray, is_concrete
+from jaxreg._runtime import AnyArray, hardware, is_concrete
 from jaxreg.design import Sparse, Storage
 from jaxreg.design.lines import Lines
 from jaxreg.inputs.arrays import as_real, not_finite

@@ -1,0 +1,21 @@
+"""What every layer needs of JAX and of the machine. It knows nothing of regression."""
+
+# ruff: noqa: F401
+from jaxreg._runtime.arrays import (
+    AnyArray,
+    T,
+    dot,
+    epsilon,
+    even_share,
+    is_concrete,
+    moderate,
+    namespace,
+    run_if,
+    safe_divide,
+    select,
+    single_precision,
+    to_host,
+    with_derivatives,
+)
+from jaxreg._runtime.programs import is_tracing, program
+from jaxreg._runtime.pytrees import pytree, static

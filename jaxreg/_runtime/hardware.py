@@ -1,0 +1,80 @@
+"""Block sizes and budgets, which follow the platform."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.core
+
+from jaxreg._runtime.limits import cores, total_memory
+
+MEGABYTE = 2**20
+
+
+def has_bfloat16_instructions(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+    """Only Linux says: as `avx512_bf16` or `amx_bf16`, or on Arm as `bf16`."""
+    if not cpuinfo.exists():
+        return False
+    with cpuinfo.open("rb") as lines:
+        return b"bf16" in next((s for s in lines if s.startswith((b"flags", b"Features"))), b"")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    window: int  # Alphas that advance together when one model cannot serve the whole grid.
+    block_bytes: int  # Of the temporaries in a pass over rows.
+    folds_at_once: int  # Folds whose models are solved as one batch.
+    threads: int  # Host threads, each driving its own share of the folds.
+    steps_per_check: int  # Inner steps between tests of convergence.
+    lane_bytes: int  # The budget for the state of all lanes in progress.
+    sparse_lanes: int  # Lanes that share a sweep through a sparse matrix's entries.
+    read_bytes: int  # Of a block of streamed rows, as float64.
+    fast_bfloat16: bool  # Emulated products in it are slower than those in float32.
+    narrow_share: float  # Of the columns, up to which targets are fitted sooner one at a time.
+    read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
+    memory: int = field(default_factory=total_memory)  # Of the device.
+
+
+# Blocks stay in cache, and a fold's model is solved alone so that no fold waits for another.
+CPU = Tuning(
+    window=10,
+    block_bytes=4 * MEGABYTE,
+    folds_at_once=1,
+    threads=min(cores(), 16),
+    steps_per_check=1,
+    lane_bytes=256 * MEGABYTE,
+    sparse_lanes=8,
+    read_bytes=32 * MEGABYTE,
+    fast_bfloat16=has_bfloat16_instructions(),
+    narrow_share=0.2 / cores() ** 0.5,  # Their joint products use every core.
+)
+# Launches and round trips to the host dominate, so there are fewer and larger ones.
+ACCELERATOR = Tuning(
+    window=20,
+    block_bytes=1024 * MEGABYTE,
+    folds_at_once=16,
+    threads=1,
+    steps_per_check=8,
+    lane_bytes=4096 * MEGABYTE,
+    sparse_lanes=128,
+    read_bytes=512 * MEGABYTE,
+    fast_bfloat16=True,
+    narrow_share=0,
+)
+
+
+def _default_device() -> Any:
+    config: Any = jax.config
+    chosen = config.jax_default_device  # A device, the name of a platform, or None.
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def for_array(X: object) -> Tuning:
+    """The settings for the device that holds `X`, or else for JAX's default one."""
+    placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer)
+    device: Any = next(iter(X.sharding.addressable_devices)) if placed else _default_device()  # pyright: ignore[reportAttributeAccessIssue]
+    if device.platform == "cpu":
+        return CPU
+    limit = (device.memory_stats() or {}).get("bytes_limit", ACCELERATOR.memory)
+    return replace(ACCELERATOR, memory=limit)

@@ -1,0 +1,1 @@
+"""The functions that fit, evaluate and shard."""

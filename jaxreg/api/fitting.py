@@ -1,0 +1,151 @@
+"""Fit a linear model at one alpha, or along a grid of them."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.grid import Grid, many_alphas, one_alpha
+from jaxreg.inputs.sharding import on_any_mesh
+from jaxreg.losses import Loss, RowFunction
+from jaxreg.penalties import L1, Penalty
+from jaxreg.results import Fit
+from jaxreg.sweep import reporting
+from jaxreg.sweep.axes import Axes, stack_fits
+from jaxreg.sweep.collect import count_fits, solve_paths
+from jaxreg.sweep.groups import Study
+from jaxreg.sweep.relaxation import as_gammas
+from jaxreg.sweep.request import Options, prepare_each
+
+LASSO = L1()
+
+
+@on_any_mesh
+def fit(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    gamma: Any = None,
+    loss: str | Loss | RowFunction = "squared",
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    solver: Any = None,
+    init: Fit | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Minimize the weighted mean of `loss(X @ w + b + offset, y)` plus `penalty(w, alpha)`.
+
+    Args:
+        X: `(rows, columns)`. A JAX array gives JAX results of its dtype, on its device. Anything
+            else gives NumPy float64.
+        y: `(rows,)`, or `(rows, targets)` to fit each target on its own.
+        alpha: The strength of the penalty.
+        gamma: The relaxed lasso: `gamma` times the fit, plus `1 - gamma` times an unpenalized
+            refit on its columns. A list gives the result a leading axis, as one of penalties does.
+        loss: A name such as `"squared"` or `"logistic"`, a `losses.Loss`, or a smooth JAX function
+            `(eta, y) -> loss per row`.
+        penalty: One of `penalties`, or any pytree with `value` and `prox`. A list of them gives
+            the result a leading axis.
+        sample_weight: One for each row. Only their ratios matter.
+        offset: A known term of each row's linear predictor.
+        fit_intercept: The intercept is never penalized.
+        standardize: Penalize each coefficient on the scale of its column. Results stay in the
+            units of `X`. None is False, with a warning if spreads differ over 100-fold.
+        bounds: `(lower, upper)` on the coefficients, each a number or one for each column.
+            None is no bound. A list with such a pair for each column is taken too.
+        solver: One of `solvers`. None picks the fast route.
+        init: An earlier `Fit` to start from.
+        tol: The objective's allowed error, relative to its height above a perfect fit. None is
+            1e-6, or 1e-5 under a float32 trace.
+        max_iter: The most solver steps for each fit.
+        progress: None shows a bar on a terminal or in a notebook once a call has run for 2 s.
+    """
+    options = Options(
+        loss,
+        penalty,
+        sample_weight,
+        offset,
+        fit_intercept,
+        standardize,
+        bounds,
+        solver,
+        init,
+        tol,
+        max_iter,
+        progress,
+    )
+    return _fit_grid(X, y, one_alpha(alpha), options, gamma, single=True)
+
+
+@on_any_mesh
+def fit_path(
+    X: Any,
+    y: Any,
+    alphas: Any = 100,
+    *,
+    alpha_ratio: float | None = None,
+    max_features: int | None = None,
+    gamma: Any = None,
+    loss: str | Loss | RowFunction = "squared",
+    penalty: Penalty | Any = LASSO,
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    solver: Any = None,
+    init: Fit | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """`fit` for a whole grid of alphas at once. The result has a leading axis for them.
+
+    Args:
+        alphas: An array, answered in its own order, or a count of alphas to space evenly in log
+            from the largest useful one downwards. Each penalty and target then has its own grid.
+        alpha_ratio: With a count, the smallest alpha over the largest. None is 1e-3, or 1e-2 with
+            more columns than rows; a ridge grid spans the scales of `X`.
+        max_features: Stop before the first fit that uses more penalized columns than this. The
+            path keeps its shape: each smaller alpha gives way to a copy of the last fit kept.
+
+    The other arguments are those of `fit`.
+    """
+    options = Options(
+        loss,
+        penalty,
+        sample_weight,
+        offset,
+        fit_intercept,
+        standardize,
+        bounds,
+        solver,
+        init,
+        tol,
+        max_iter,
+        progress,
+        max_features,
+    )
+    return _fit_grid(X, y, many_alphas(alphas, alpha_ratio), options, gamma, single=False)
+
+
+def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, gamma: Any, single: bool) -> Fit:
+    container = Container.of(X)
+    with container.scope():
+        requests = prepare_each(X, y, grid, options, container)
+        gammas = as_gammas(gamma, requests[0])
+        axes = Axes.of(requests[0], gammas, alphas=not single)
+        wanted = not container.traced and options.progress
+        studies, matrix = [Study(requests[0].weight)], requests[0].matrix
+        with reporting.progress_bar(wanted, count_fits(requests, studies), matrix) as report:
+            (found,) = solve_paths(requests, gammas, studies, report)
+        if not container.traced:
+            reporting.warn_if_unconverged(np.array([paths.status for paths in found]))
+        return container.deliver(axes.shown_fit(stack_fits([paths.fit for paths in found], 0)))

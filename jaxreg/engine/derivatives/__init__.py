@@ -1,0 +1,1 @@
+"""Implicit differentiation of finished fits."""

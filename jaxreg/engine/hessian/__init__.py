@@ -1,0 +1,1 @@
+"""Where each round's Hessian comes from."""

@@ -1,0 +1,44 @@
+"""The default grid of alphas, from the model in which every penalized coefficient is at rest."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._runtime import epsilon, program, safe_divide
+from jaxreg.engine.objective.batch import Batch, spread_of
+
+# At the top of a ridge grid the coefficients are at most this share of their unpenalized size.
+RIDGE_TOP_SHRINKAGE = 1e-2
+
+
+@program()
+def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
+    """The largest useful alpha for the first fold, and the default ratio of the smallest to it."""
+    null = batch.null
+    ratio = jnp.where(wide, 1e-2, 1e-3).astype(null.loss.dtype)
+    regularizer, variance = jax.tree.map(lambda leaf: leaf[0], (batch.regularizer, batch.variance))
+    coef, gradient = null.coef[0, 0], null.gradient[0, 0]
+    noise = 64 * epsilon(gradient) * spread_of(variance) * batch.baseline.slope[0]
+    if not regularizer.is_elastic_net:
+        gradient = jnp.where(jnp.abs(gradient) > noise, gradient, 0)
+        diagonal = null.curvature[0, 0] * variance / regularizer.scale**2
+        if ends := regularizer.penalty._grid_ends(gradient / regularizer.scale, diagonal):
+            top, ratio = (jnp.asarray(end, ratio.dtype) for end in ends)
+            return jnp.where(top == 0, 1, top), ratio
+        top = jnp.asarray(regularizer.penalty.alpha_max(gradient / regularizer.scale), ratio.dtype)
+        return jnp.where(top == 0, 1, top), ratio
+
+    push = jnp.maximum(*regularizer.pull(coef, gradient, jnp.zeros_like(ratio)))
+    resistance = jnp.where(regularizer.l1 > 0, regularizer.l1 + regularizer.l2 * jnp.abs(coef), 0)
+    top = jnp.max(safe_divide(jnp.where(push > noise, push, 0), resistance))
+
+    # Ridge shrinks each eigenvector of the Hessian by its eigenvalue against alpha. These are
+    # its diagonal entries, whose sum bounds the spectrum from above.
+    diagonal = safe_divide(null.curvature[0, 0] * variance, regularizer.l2)
+    ridge_top = jnp.sum(diagonal) / batch.problem.outputs / RIDGE_TOP_SHRINKAGE
+    weakest = jnp.min(diagonal, where=diagonal > 0, initial=jnp.inf)
+    ridge_ratio = safe_divide(weakest * jnp.where(wide, 1e-2, 1e-4), ridge_top)
+    is_ridge = jnp.all(regularizer.l1 == 0) & (ridge_top > 0)
+    top = jnp.where(is_ridge, ridge_top, top)
+    # With nothing to explain every alpha gives the same fit, so any grid will do.
+    return jnp.where(top == 0, 1, top), jnp.where(is_ridge, ridge_ratio, ratio)

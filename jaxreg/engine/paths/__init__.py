@@ -1,0 +1,1 @@
+"""Path solvers: each takes a batch of folds along a grid of alphas."""

@@ -1,0 +1,125 @@
+"""Minimize any smooth function of a vector plus a penalty, at one alpha."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._runtime import epsilon, safe_divide, with_derivatives
+from jaxreg.engine.derivatives.fixed_point import fixed_point, penalty_stand_in
+from jaxreg.engine.derivatives.rules import has_derivatives, refuse_derivatives
+from jaxreg.engine.objective.batch import Status
+from jaxreg.penalties import Penalty
+from jaxreg.solvers import ProximalGradient, rates
+from jaxreg.solvers.base import Composite, iterate
+from jaxreg.solvers.solver import Solver
+
+# Steps without a move, after which a solver has stalled. Backtracking may need many at first.
+PATIENCE = 200
+
+
+class Run(NamedTuple):
+    state: Any
+    origin: Array  # The cost at zero.
+    least_slope: Array  # Of those that the residual is measured against.
+    residual: Array
+    n_iter: Array
+    n_idle: Array
+    status: Array
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The penalty applies to the first `size` entries of the vector."""
+
+    cost: Callable[[Array], Array]
+    penalty: Penalty
+    size: int
+    solver: Solver
+    tol: Any
+    max_iter: Any
+
+    def problem(self, alpha: Array, like: Array) -> Composite:
+        def prox(w: Array, steps: Array) -> Array:
+            step = steps[: self.size] if self.penalty.separable else steps[0]
+            shrunk = self.penalty.prox(w[: self.size], step, alpha)
+            return jnp.concatenate([jnp.asarray(shrunk, w.dtype), w[self.size :]])
+
+        def value(w: Array) -> Array:
+            return jnp.asarray(self.penalty.value(w[: self.size], alpha), w.dtype)
+
+        return Composite(self.cost, prox, jnp.ones_like(like), value)
+
+    def begin(self, alpha: Array, start: Array) -> Run:
+        origin, gradient = jax.value_and_grad(self.cost)(jnp.zeros_like(start))
+        at_zero, at_start = jnp.linalg.norm(gradient), jnp.linalg.norm(jax.grad(self.cost)(start))
+        # The slope at a poor start can be so steep that anything passes for flat beside it.
+        least_slope = jnp.maximum(_finite(at_zero), epsilon(start) * at_start)
+        least_slope = jnp.where(jnp.isfinite(origin), least_slope, at_start)
+        state, zero = self.solver.init(self.problem(alpha, start), start), jnp.zeros((), jnp.int32)
+        valid = jnp.isfinite(at_start + alpha)
+        status = jnp.where(valid, Status.RUNNING, Status.DIVERGED).astype(jnp.int32)
+        return Run(state, origin, least_slope, jnp.full_like(origin, jnp.inf), zero, zero, status)
+
+    def advance(self, alpha: Array, run: Run, n_steps: Array) -> Run:
+        problem = self.problem(alpha, run.state.params)
+        return iterate(self, problem, run, lambda run: run.status != Status.RUNNING, n_steps)[0]
+
+    def init(self, problem: Composite, params: Array) -> Any:
+        return self.solver.init(problem, params)
+
+    def step(self, problem: Composite, state: Run) -> Run:
+        run, moved = state, self.solver.step(problem, state.state)
+        cost = self.cost(moved.params)
+        residual, n_iter = self._residual(problem, run, moved, cost), run.n_iter + 1
+        # A schedule may rest and then resume.
+        idle = jnp.all(moved.params == run.state.params) & (not self.solver.as_written)
+        n_idle = jnp.where(idle, run.n_idle + 1, 0)
+        status = run.status
+        for condition, outcome in [  # The last that holds decides.
+            (n_idle >= PATIENCE, Status.STALLED),
+            (n_iter >= self.max_iter, Status.OUT_OF_STEPS),
+            (residual <= self.tol, Status.CONVERGED),
+            (~jnp.isfinite(cost), Status.DIVERGED),
+        ]:
+            status = jnp.where(condition, jnp.int32(outcome), status)
+        return Run(moved, run.origin, run.least_slope, residual, n_iter, n_idle, status)
+
+    def _residual(self, problem: Composite, run: Run, moved: Any, cost: Array) -> Array:
+        """The objective's slope, as a share of the cost's at zero or on the way from there."""
+        length = jnp.linalg.norm(moved.params)
+        secant = _finite(safe_divide(jnp.abs(cost - run.origin), length))
+        reference = jnp.maximum(run.least_slope, secant)
+        if isinstance(self.solver, ProximalGradient):
+            # A step too short to change the parameters hides a slope of this size.
+            slope = jnp.linalg.norm(moved.optimality) + epsilon(length) * length / moved.rate
+        else:
+            curvature = safe_divide(reference, length)
+            metric = problem.metric * jnp.sqrt(jnp.where(curvature > 0, curvature, 1))
+            slope = jnp.linalg.norm(replace(problem, metric=metric).stationarity(moved.params)[0])
+        return jnp.where(slope == 0, 0, safe_divide(slope, reference, jnp.inf))
+
+    def objective(self, alpha: Array, w: Array) -> Array:
+        cost, penalized = self.cost(w), w[: self.size]
+        value = jnp.asarray(self.penalty.value(penalized, alpha), w.dtype)
+        return cost + with_derivatives(value, penalty_stand_in(self.penalty, penalized, alpha))
+
+    def differentiable(self, alpha: Array, found: Array) -> Array:
+        """`found` as a function of alpha, the penalty and whatever the cost closes over."""
+        problem, gradient = self.problem(alpha, found), jax.grad(self.cost)
+        if not has_derivatives(lambda w: problem.prox(gradient(w), problem.metric), found):
+            inputs = alpha, self.penalty, self.cost(found)
+            return refuse_derivatives("the cost's gradient and the penalty's prox", found, inputs)
+        curvature = lax.stop_gradient(rates.largest_curvature(problem, found))
+        # The fixed points of a prox that is not convex depend on the step, but survive a short one.
+        steps = problem.metric * safe_divide(1 if self.penalty.convex else 1 / 8, curvature, 1)
+        return fixed_point(
+            lambda w: w - steps * gradient(w), lambda w: problem.prox(w, steps), found, len(found)
+        )
+
+
+def _finite(value: Array) -> Array:
+    return jnp.where(jnp.isfinite(value), value, 0)

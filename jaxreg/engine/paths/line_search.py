@@ -1,0 +1,68 @@
+"""Stop a step where the objective is least, for losses so sharp that Newton's steps overshoot.
+
+That is where some row begins to bend, so the next Hessian knows of it.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._runtime import run_if, select
+from jaxreg.engine.objective.regularizer import Regularizer, over_lanes
+from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.window import Goal, Trial, Window
+
+HALVINGS, SHORTEST_LOG_STRIDE = 40, -40.0
+NEARLY_WHOLE = 0.9  # A step that should go this far is left whole, to land exactly on its zeros.
+
+
+def best_strides(
+    problem: SingleOutput, goal: Goal, window: Window, trial: Trial, coef: Array
+) -> Array:
+    """The share of each step to take. `coef` is the trial's, on all columns."""
+    assert goal.baseline.robust is not None
+    searched = trial.exact & window.active(goal) & goal.baseline.robust.sharp[:, None]
+    lane, alphas = jnp.argmax(searched, 1), window.alphas(goal)
+
+    def for_fold(fold: Array, lane: Array, regularizer: Regularizer) -> Array:
+        start, intercept = window.point.coef[fold, lane], window.point.intercept[fold, lane]
+        move, lift = coef[fold, lane] - start, trial.intercept[fold, lane] - intercept
+        eta, along = problem.eta(start, intercept), problem.X.times(move) + lift
+
+        def halve(i: int, low: Array) -> Array:
+            middle = low - SHORTEST_LOG_STRIDE * 0.5 ** (i + 1)
+            stride = jnp.exp(middle)
+            rows = problem.terms_in(fold, eta + stride * along)
+            here = start + stride * move
+            _, rise = jax.jvp(lambda w: regularizer.value(w, alphas[fold, lane]), (here,), (move,))
+            return jnp.where(jnp.sum(rows.slope * along) + rise < 0, middle, low)
+
+        return jnp.exp(lax.fori_loop(0, HALVINGS, halve, SHORTEST_LOG_STRIDE + 0 * intercept))
+
+    def search() -> Array:
+        return jax.vmap(for_fold)(jnp.arange(len(lane)), lane, goal.regularizer)
+
+    best = run_if(searched.any(), search, jnp.ones_like(trial.bend[:, 0]))[:, None]
+    # A step that promises nothing must stay whole, or the lane could never be seen to be done.
+    allowance = goal.baseline.allowance(window.point.loss, 0.0)
+    return jnp.where(searched & (best < NEARLY_WHOLE) & (trial.bend > 16 * allowance), best, 1)
+
+
+def shortened(goal: Goal, window: Window, trial: Trial, start: Array, stride: Array) -> Trial:
+    """`start` is on the trial's columns."""
+    coef = start + stride[..., None] * (trial.coef - start)
+    intercept = window.point.intercept + stride * (trial.intercept - window.point.intercept)
+    regularizer = jax.vmap(Regularizer.take)(goal.regularizer, trial.columns)
+    penalty = over_lanes(
+        lambda r, alpha, w: r.value(w, alpha), regularizer, window.alphas(goal), coef
+    )
+    short = trial._replace(
+        coef=coef,
+        intercept=intercept,
+        penalty_after=penalty,
+        slope=stride * trial.slope,
+        bend=stride**2 * trial.bend,
+        suboptimality=jnp.full_like(stride, jnp.inf),
+        columns=None,
+    )
+    return select(stride < 1, short, trial._replace(columns=None))._replace(columns=trial.columns)

@@ -1,0 +1,1 @@
+"""Subsolvers: each minimizes the quadratic models of a round, with their penalty."""

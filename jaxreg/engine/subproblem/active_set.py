@@ -1,0 +1,118 @@
+"""Minimize elastic-net models exactly, by a primal active-set method on one tableau.
+
+Lanes are visited in order, each starting from the basis of the one before. So a whole path takes
+about one step for each change in its support, however ill-conditioned the columns are.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._runtime import dot, epsilon, safe_divide
+from jaxreg.engine.hessian.base import Hessian
+from jaxreg.engine.subproblem.active_set_steps import Basis, Lane, least_pivot, take_steps
+from jaxreg.engine.subproblem.base import Minimizers, Models
+from jaxreg.engine.subproblem.tableau import Pending, at, sweep_in
+
+MAX_REFINEMENTS = 40
+STEPS_PER_COLUMN = 20  # In one lane and round. More than this means cycling on rounding error.
+
+
+@dataclass(frozen=True)
+class ActiveSet:
+    working_set: int | None
+
+    def minimize(
+        self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
+    ) -> Minimizers:
+        regularizer, idle = models.regularizer, jnp.diag(jnp.ones_like(models.coef[0]))
+        H = lax.cond(models.active.any(), lambda: hessian.block(fold, columns), lambda: idle)
+        # The tableau holds a middling ridge term, and refinement makes up each lane's difference.
+        strength = models.alphas / models.stiffness
+        strongest = jnp.max(strength, where=models.active, initial=0)
+        weakest = jnp.min(strength, where=models.active, initial=strongest)
+        middle = (strongest + weakest) / 2
+
+        # Powers of two bring the diagonal near one, and give bounds back exactly.
+        diagonal = jnp.diagonal(H) + middle * regularizer.l2
+        unit = jnp.ldexp(
+            jnp.ones_like(diagonal), jnp.frexp(jnp.where(diagonal > 0, diagonal, 1))[1] // 2
+        )
+        H = H * jnp.outer(1 / unit, 1 / unit)
+        scaled = models._replace(
+            coef=models.coef * unit[None],
+            gradient=models.gradient / (models.stiffness[:, None] * unit[None]),
+            regularizer=replace(
+                regularizer,
+                scale=regularizer.scale / unit,
+                lower=regularizer.lower * unit,
+                upper=regularizer.upper * unit,
+            ),
+        )
+        coef, n_steps, suboptimality = _walk_lanes(scaled, H, strength, middle)
+        move = coef - scaled.coef
+        bend = jnp.sum(dot(move, H) * move, -1)
+        return Minimizers(coef / unit[None], bend, n_steps, suboptimality * models.stiffness)
+
+
+class _Walk(NamedTuple):
+    basis: Basis
+    lane: Array
+    refinements: Array
+    found: tuple[Array, ...]  # Each lane's coefficients, steps and suboptimality.
+
+
+def _walk_lanes(models: Models, H: Array, strength: Array, middle: Array) -> tuple[Array, ...]:
+    """For models that have been divided by their stiffness."""
+    regularizer, n_lanes = models.regularizer, len(strength)
+    unit_l1, unit_l2 = regularizer.l1, regularizer.l2
+    places = jnp.where(models.active, jnp.arange(n_lanes, dtype=jnp.int32), n_lanes)
+    next_active = jnp.append(lax.cummin(places, reverse=True), jnp.int32(n_lanes))
+    limits = jnp.minimum(models.max_steps, STEPS_PER_COLUMN * len(H))
+    targets, unexplained = 1e-6 * models.target / models.stiffness, models.height / models.stiffness
+
+    def visit(settled: Array, walk: _Walk) -> _Walk:
+        """Aim from the exact gradient, then take steps until none is due or there is no room."""
+        basis, i = walk.basis, walk.lane
+        anchor, basic = basis.x, basis.side != 0
+        l1, l2 = at(strength, i) * unit_l1, at(strength, i) * unit_l2
+        gradient = at(models.gradient, i) + dot(H, anchor - at(models.coef, i)) + l2 * anchor
+        size = jnp.sum(jnp.abs(anchor)) + jnp.sqrt(at(unexplained, i))
+        lane = Lane(l1, regularizer.lower, regularizer.upper, 16 * epsilon(H) * (size + l1))
+        shift = basis.pending.times(settled, jnp.where(basic, gradient + basis.side * l1, 0))
+        basis = basis._replace(aim=jnp.where(basic, anchor, -gradient) + shift)
+        basis, due = take_steps(settled, basis, lane, at(limits, i))
+
+        leftover = (l2 - middle * unit_l2) * (basis.x - anchor)
+        suboptimality = jnp.sum(safe_divide(leftover**2, 2 * l2))
+        refined = (suboptimality <= at(targets, i)) | (walk.refinements >= MAX_REFINEMENTS)
+        done = jnp.where(due, basis.n_steps >= at(limits, i), refined)
+        latest = basis.x, basis.n_steps, jnp.where(due | basis.singular, jnp.inf, suboptimality)
+        found = tuple(
+            lax.dynamic_update_index_in_dim(old, new, i, 0, allow_negative_indices=False)
+            for old, new in zip(walk.found, latest, strict=True)
+        )
+        basis = basis._replace(n_steps=jnp.where(done, 0, basis.n_steps))
+        lane_after = jnp.where(done, at(next_active, i + 1), i)
+        return _Walk(basis, lane_after, jnp.where(done, 0, walk.refinements + 1), found)
+
+    def fill_buffer(carry: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
+        settled, walk = carry
+        walk = lax.while_loop(
+            lambda walk: (walk.lane < n_lanes) & walk.basis.pending.has_room,
+            lambda walk: visit(settled, walk),
+            walk,
+        )
+        emptied = walk._replace(basis=walk.basis._replace(pending=Pending.empty(H)))
+        return walk.basis.pending.applied_to(settled), emptied
+
+    first, zero = next_active[0], jnp.zeros((), jnp.int32)
+    x = at(models.coef, first)
+    moving = (x != 0) & (x > regularizer.lower) & (x < regularizer.upper) & (first < n_lanes)
+    tableau, basic = sweep_in(H + jnp.diag(middle * unit_l2), moving, least_pivot(H))
+    basis = Basis(x, jnp.where(basic, jnp.sign(x), 0), x, Pending.empty(H), zero, zero > 0)
+    nothing_yet = models.coef, jnp.zeros(n_lanes, jnp.int32), jnp.zeros_like(strength)
+    start = tableau, _Walk(basis, first, zero, nothing_yet)
+    return lax.while_loop(lambda carry: carry[1].lane < n_lanes, fill_buffer, start)[1].found

@@ -1,0 +1,125 @@
+"""Minimize ridge models in closed form: one factorization serves every lane of a fold."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._runtime import dot, epsilon, linalg, run_if, safe_divide
+from jaxreg.design import Root
+from jaxreg.engine.hessian.base import Hessian, RowHessian
+from jaxreg.engine.subproblem.base import Minimizers, Models
+
+# Unpenalized columns get a ridge term this much too weak to matter; the next round removes it.
+FREE_COLUMN_DOMINANCE = 1e3
+
+
+@dataclass(frozen=True)
+class Spectral:
+    """`by_rows` factors an `n x n` kernel in place of the `p x p` Hessian."""
+
+    by_rows: bool
+    working_set: None = None
+
+    def minimize(
+        self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
+    ) -> Minimizers:
+        zero = jnp.zeros_like(models.target)
+        idle = Minimizers(models.coef, zero, jnp.zeros(len(zero), jnp.int32), zero)
+        return run_if(models.active.any(), lambda: self._solve(models, hessian, fold), idle)
+
+    def _solve(self, models: Models, hessian: Hessian, fold: Array) -> Minimizers:
+        regularizer = models.regularizer
+        movable, l2 = regularizer.lower < regularizer.upper, regularizer.l2
+        strength = (models.alphas / models.stiffness)[:, None]
+        gradient = models.gradient / models.stiffness[:, None] + strength * l2[None] * models.coef
+        gradient = jnp.where(movable[None], gradient, 0)
+        if self.by_rows:
+            assert isinstance(hessian, RowHessian)
+            move, bend, suboptimality = _by_rows(
+                hessian.root(fold), movable, l2, strength, gradient
+            )
+        else:
+            H = jnp.where(movable[None] & movable[:, None], hessian.block(fold, None), 0)
+            move, bend, suboptimality = _by_columns(H, l2, strength, gradient)
+        coef = models.coef + jnp.where(movable[None], move, 0)
+        return Minimizers(
+            coef, bend, jnp.ones(len(bend), jnp.int32), models.stiffness * suboptimality
+        )
+
+
+def common_basis(
+    H: Array, ridge: Array, rotate: bool, jitter: Array | None = None
+) -> tuple[Array, Array]:
+    """Rows in which `H + diag(ridge)` is the identity, and the ridge's share of each.
+
+    That is accurate whatever the columns' scales. The ridge is diagonal there only if `rotate`.
+    """
+    spread = _spread(H, ridge)
+    jitter = _jitter(H, spread) if jitter is None else jitter
+    scaled = H / jnp.outer(spread, spread) + jnp.diag(ridge / spread**2 + jitter)
+    factor = linalg.cholesky(scaled)
+    basis = linalg.solve_lower(factor, jnp.diag(1 / spread))
+    if not rotate:
+        return basis, jnp.zeros_like(ridge)
+    eigenvalues, vectors = linalg.eigh(dot(basis * ridge[None], basis.T))
+    return dot(vectors.T, basis), jnp.clip(eigenvalues, 0, 1)
+
+
+def _spread(H: Array, ridge: Array) -> Array:
+    diagonal = jnp.diagonal(H) + ridge
+    return jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+
+
+def _jitter(H: Array, spread: Array) -> Array:
+    """Outweighs the rounding of `H`, so that dependent columns can be factored.
+
+    It holds back each step along a flatter direction, and real data has those in float32. So there
+    it is no more than it must be.
+    """
+    rounding = jnp.asarray(len(H) ** 0.5 * epsilon(H), H.dtype)
+    if H.dtype == jnp.float64:
+        return 8 * rounding
+    scaled, identity = H / jnp.outer(spread, spread), jnp.eye(len(H), dtype=H.dtype)
+
+    def too_small(jitter: Array) -> Array:
+        return jnp.isnan(linalg.cholesky(scaled + jitter / 2 * identity)[-1, -1]) & (jitter < 1)
+
+    return lax.while_loop(too_small, lambda jitter: 2 * jitter, rounding)
+
+
+def _by_columns(
+    H: Array, l2: Array, strength: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    eps, top = epsilon(H), jnp.max(strength)
+    middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(strength, where=strength > 0, initial=top))
+    spread = _spread(H, middle * l2)
+    jitter = _jitter(H, spread)
+    basis, share = common_basis(H, middle * l2, len(strength) > 1, jitter)
+    curvature = jnp.maximum(1 - share[None] + safe_divide(strength, middle) * share[None], 8 * eps)
+    move = -dot(dot(gradient, basis.T) / curvature, basis)
+    # Where the jitter held a step back, the true minimum may lie much further on.
+    held_back = jitter * jnp.sum((spread[None] * move) ** 2, -1)
+    return move, jnp.sum(dot(move, H) * move, -1), eps**-0.25 * held_back
+
+
+def _by_rows(
+    root: Root, movable: Array, l2: Array, strength: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    """The Woodbury identity, on the eigenvectors of the kernel."""
+    diagonal = jnp.where(movable, root.column_squares(), 0)
+    largest = jnp.sum(safe_divide(diagonal, l2)) + jnp.max(strength)
+    softness = jnp.where(
+        l2 > 0, safe_divide(1, l2), safe_divide(FREE_COLUMN_DOMINANCE * largest, diagonal)
+    )
+    softness = jnp.where(movable, softness, 0)
+    eigenvalues, vectors = linalg.eigh(root.kernel(softness))
+    eigenvalues = jnp.maximum(eigenvalues, 0)[None]
+    # A weaker ridge would amplify rounding error. Later rounds make up the difference.
+    floored = jnp.maximum(strength, epsilon(l2) ** 0.75 * jnp.max(eigenvalues))
+    floored = jnp.where(floored > 0, floored, 1)
+    fitted = dot(root.times(gradient * softness[None]), vectors) / (eigenvalues + floored)
+    move = (root.transposed_times(dot(fitted, vectors.T)) - gradient) * softness[None] / floored
+    gain = jnp.abs(jnp.sum(gradient * move, -1))
+    suboptimality = gain * (safe_divide(floored, strength, jnp.inf)[:, 0] - 1)
+    return move, jnp.sum(fitted**2, -1), jnp.where(gain > 0, suboptimality, 0)

@@ -1,0 +1,221 @@
+"""One fit, or many along leading axes."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, to_host
+from jaxreg._runtime.settings import lenient
+from jaxreg.inputs.arrays import row_weights
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.frames import check_rows_agree, select_columns
+from jaxreg.inputs.matrices import as_matrix
+from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
+from jaxreg.inputs.placement import pad, padded_shape
+from jaxreg.inputs.response import response
+from jaxreg.inputs.sharding import on_any_mesh
+from jaxreg.losses import Loss, recorded
+from jaxreg.metrics import Metric
+from jaxreg.results import file_format, prediction, summaries, tables
+from jaxreg.results.archive import PathLike
+from jaxreg.results.fields import FitFields
+from jaxreg.results.indexing import keeps_axis
+
+
+@pytree
+class Fit(FitFields):
+    """One fit, or many along leading axes: `(penalties, alphas, targets)`, each if asked for.
+
+    Attributes:
+        coef: In the units of `X`, with columns on the last axis. Before it, a multinomial or
+            multi-task model has an axis of classes or tasks, which `intercept` has too.
+        intercept: Zero if none was fitted.
+        alpha: The strength of the penalty.
+        objective: The weighted mean loss plus the penalty.
+        n_iter: The solver's steps.
+        converged: The objective is within `tol` of its minimum, relative to its height above
+            a perfect fit.
+        residual: The largest violation of the optimality conditions, free of units.
+        gap: A proven bound on the objective's distance from its minimum; `inf` if none is known.
+        loss: The loss that was minimized, with any width that it took from the data. Where that
+            differs between targets, read it from one of them.
+        history: With a solver's `record=True`, the objective at the start and after each step.
+            Once a fit has stopped, its last value repeats.
+        classes: The labels in their own order, or else sorted. The last of two is the event. None
+            unless `y` held labels.
+        feature_names: The names of the columns, if `X` had any. A frame of new rows is matched
+            to them by name, and an array by position.
+    """
+
+    @on_any_mesh
+    def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
+        """`X @ w + b + offset`, of shape `(penalties, alphas, rows, targets)` less absent axes.
+
+        The classes or tasks of a multi-output model take the place of the targets.
+        """
+        container = Container.of(X)
+        with container.scope():
+            eta = self._eta(X, offset, container, up_to_a_shift=False)
+            return container.deliver(self._rows_first(eta))
+
+    @on_any_mesh
+    def predict(self, X: Any, offset: Any = None) -> AnyArray:
+        """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
+        loss = recorded.as_fitted(self._stored_loss)
+        if loss.mean is None:
+            raise ValueError(
+                "This loss has no inverse link, so the mean response is unknown. Call "
+                "linear_predictor, or fit with loss=Loss(fn, mean=...)."
+            )
+        container = Container.of(X)
+        with container.scope():
+            eta = self._eta(X, offset, container)
+            on_host, n_rows = isinstance(eta, np.ndarray), eta.shape[-1]
+            if isinstance(self._loss_values, dict) and "mean" in self._loss_values:
+                means = prediction.over_lanes(partial(_mean, loss), self.alpha.ndim)
+                return container.deliver(self._rows_first(means(self._loss_values, eta)))
+            if not (on_host and loss._traits.name and not loss._traits.least_squares):
+                return container.deliver(loss.mean(self._rows_first(eta)))
+            # A built-in link takes each row alone, so similar counts of rows can share a program.
+            padded = self._rows_first(pad(eta, padded_shape(n_rows, 1)[0]))
+            mean = self._rows_first(np.asarray(loss.mean(padded)))[..., :n_rows]
+            return container.deliver(self._rows_first(mean))
+
+    @on_any_mesh
+    def classify(self, X: Any, offset: Any = None) -> AnyArray:
+        """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
+        traits = self._stored_loss._traits
+        if not (traits.two_class or traits.many_classes):
+            raise ValueError(
+                "classify needs a fit with loss='logistic' or 'multinomial'. "
+                "Call predict or linear_predictor."
+            )
+        container = Container.of(X)
+        with container.scope():
+            eta = self._rows_first(self._eta(X, offset, container))
+            places = eta.argmax(-1) if traits.many_classes else (eta > 0).astype(int)
+            places = container.deliver(places)
+        labels = np.array(self.classes or range(eta.shape[-1] if traits.many_classes else 2))
+        if isinstance(places, jax.Array) and labels.dtype.kind in "biuf":
+            return jnp.asarray(labels.tolist())[places]
+        return labels[np.asarray(places)]
+
+    @on_any_mesh
+    def error(
+        self,
+        X: Any,
+        y: Any,
+        metric: str | Metric = "deviance",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> AnyArray:
+        """The error of each fit on new data. `metric` is as in `cross_validate`."""
+        check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
+        container = Container.of(X)
+        with container.scope():
+            loss, values = recorded.for_programs(self._stored_loss), self._loss_values
+            values = values if container.traced else to_host(values)
+            measure = as_metric(metric, loss, self._outputs)
+            eta = self._eta(X, offset, container)
+            weight = row_weights(sample_weight, eta.shape[-1])
+            check_metric_shape(measure, len(weight), self._outputs)
+            y, _ = response(self._in_order("y", y), loss, weight, self.classes)
+            check_classes_for(measure, y.T, weight, "y")
+            if self._outputs is not None:
+                labels = self.classes if loss._traits.many_classes else None
+                y = prediction.multi_output_response(y, labels, self._outputs)
+                return container.deliver(
+                    prediction.multi_output_errors(measure, eta, y, weight, values)
+                )
+            n_targets = self.alpha.shape[-1] if self._has_targets else 1
+            if y.size != n_targets * len(y):
+                raise ValueError(
+                    f"y has shape {y.shape}, but the fit has {n_targets} target(s). "
+                    "Give y one column for each."
+                )
+            y = prediction.by_lane(y, eta.shape[:-1])
+            return container.deliver(prediction.errors(measure, eta, y, weight, values))
+
+    def table(self, backend: str | None = None) -> Any:
+        """A data frame with a row for each coefficient and intercept that is not zero.
+
+        Args:
+            backend: `"pandas"`, `"polars"` or `"pyarrow"`. None is the library of `X`, or else
+                the first of these that is installed.
+        """
+        return tables.coefficient_table(self, backend)
+
+    def save(self, path: PathLike) -> None:
+        """Write one `.npz` file, atomically and without pickle, for `jaxreg.load` to read."""
+        file_format.write(path, {"fit": self}, {})
+
+    def _eta(
+        self, X: Any, offset: Any, container: Container, up_to_a_shift: bool = True
+    ) -> AnyArray:
+        if self._has_offset and offset is None:
+            raise ValueError(
+                "This model was fitted with an offset. Pass offset= for these rows too, "
+                "as zeros if that is what you mean."
+            )
+        check_rows_agree(X, offset=offset)
+        matrix = as_matrix(select_columns(X, self.feature_names))
+        offset = self._in_order("offset", offset)
+        model = self.coef, self.intercept, matrix, offset, container, self._outputs
+        up_to_a_shift &= self._stored_loss._traits.many_classes
+        return prediction.linear_predictor(*model, self._remainder, up_to_a_shift)
+
+    def _rows_first(self, by_row: AnyArray) -> AnyArray:
+        return by_row.swapaxes(-1, -2) if self._has_targets or self._outputs else by_row
+
+    def __len__(self) -> int:
+        if not self.alpha.shape:
+            raise TypeError("A single fit has no length. fit_path returns one for each alpha.")
+        return len(self.alpha)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[i] for i in range(len(self)))
+
+    @lenient()
+    def __getitem__(self, index: Any) -> "Fit":
+        """Index the leading axes, as those of `alpha`."""
+        shape = self.alpha.shape
+        if not shape:
+            raise IndexError("A single fit cannot be indexed. fit_path returns one for each alpha.")
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(part is None or isinstance(part, bool | np.bool_) for part in parts):
+            raise IndexError("A Fit cannot be given new axes. Index its fields instead.")
+        # Indexing the lanes' numbers gives NumPy's rules and errors to every kind of leaf.
+        xp = np if is_concrete(index) else jnp
+        lanes = xp.arange(self.alpha.size).reshape(shape)[index]
+
+        def pick(leaf: AnyArray) -> AnyArray:
+            return namespace(leaf, lanes).asarray(self._flat(leaf))[lanes]
+
+        ndim, names = len(shape), self._output_names
+        has_targets = self._has_targets and keeps_axis(index, ndim, ndim - 1, paired=True)
+        if self._has_targets and names is not None:
+            known = has_targets and is_concrete(lanes) and lanes.size
+            picked = np.asarray(lanes).reshape(-1, lanes.shape[-1])[0] if known else ()
+            names = tuple(names[lane % len(names)] for lane in picked) or None
+        return jax.tree.map(pick, self)._replace(
+            _has_targets=has_targets,
+            _output_names=names,
+            _has_penalties=self._has_penalties and keeps_axis(index, ndim, self._penalty_axis),
+        )
+
+    def __repr__(self) -> str:
+        return summaries.of_fit(self)
+
+
+def _mean(loss: Loss, values: Any, eta: AnyArray) -> AnyArray:
+    mean = recorded.at(loss, values).mean
+    assert mean is not None
+    return mean(eta)

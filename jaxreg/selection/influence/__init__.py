@@ -1,0 +1,1 @@
+"""How a fit responds to each of its rows: for leave-one-out and for degrees of freedom."""

@@ -1,0 +1,1 @@
+"""The one driver: from a checked call, through batches of paths, to fits."""

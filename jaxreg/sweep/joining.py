@@ -1,0 +1,36 @@
+"""Put batches on the same data end to end, so that their folds go through the rounds together."""
+
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from operator import itemgetter
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg._runtime import T, program
+from jaxreg.engine.objective.batch import Batch
+
+
+def joined_batch(batches: list[Batch]) -> Batch:
+    """`X` is kept out of the program, which would copy it."""
+    if len(batches) == 1:
+        return batches[0]
+    problem = batches[0].problem
+    whole = _concatenate([batch._replace(problem=batch.problem.by_fold) for batch in batches])
+    return whole._replace(problem=replace(problem, **whole.problem))
+
+
+def parted(whole: T, sizes: list[int]) -> list[T]:
+    """A pytree whose leaves have a leading axis of folds, in parts of these sizes."""
+    return [whole] if len(sizes) == 1 else _split(whole, tuple(sizes))
+
+
+@program()
+def _concatenate(parts: list[T]) -> T:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+
+@program(static_argnames="sizes")
+def _split(whole: T, sizes: tuple[int, ...]) -> list[T]:
+    places = (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
+    return [jax.tree.map(itemgetter(own), whole) for own in places]

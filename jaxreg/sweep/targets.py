@@ -1,0 +1,99 @@
+"""The responses of a call, each put in the engine's terms only when it is needed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from jaxreg._runtime import AnyArray, is_concrete, namespace
+from jaxreg.engine.objective.batch import Task
+from jaxreg.inputs.centring import centre_of, check_magnitudes
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.placement import pad, rows_to_device
+
+
+@dataclass(frozen=True)
+class Target:
+    """One response. The user's intercept is the task's plus `level`, less the centre's share."""
+
+    task: Task
+    y: AnyArray  # With rows on the last axis.
+    level: AnyArray  # In a multi-output model, `(outputs, 1)`.
+
+
+class Responses(NamedTuple):
+    """All arrays have rows on their last axis, and all but `offset` have targets on their first."""
+
+    y: AnyArray
+    level: AnyArray
+    offset: AnyArray
+    least_squares: bool
+    exact: bool  # No digit of `y` is lost to the working precision before `level` is taken off.
+
+    @classmethod
+    def of(
+        cls, y: AnyArray, offset: AnyArray, weight: AnyArray, least_squares: bool, shifts: bool
+    ) -> Self:
+        # Under the squared loss only `y - offset` matters. Under others `y` must stay as it is.
+        shifted = y - offset[None] if least_squares else -offset[None]
+        level = centre_of(shifted.T, weight).T if shifts else np.zeros(shifted.shape[:-1])
+        if is_concrete(seen := shifted - level[..., None] if least_squares else y):
+            by_column = seen.reshape(-1, len(weight)).T
+            with np.errstate(all="ignore"):
+                squares = np.einsum("ij,ij->j", by_column, by_column)
+            check_magnitudes("y", y, by_column, squares, weight)
+        level = namespace(level).broadcast_to(level, (len(y), *level.shape[1:]))
+        level = level if offset.ndim == 1 else level[..., None]
+        return cls(y, level, offset, least_squares, least_squares and is_concrete(shifted, level))
+
+    @property
+    def shifted(self) -> AnyArray:
+        """What `level` has brought near to zero, with rows on the last axis."""
+        offset = self.offset[None] + self.level.reshape(len(self.level), *self.level.shape[1:2], 1)
+        return self.y - offset if self.least_squares else offset
+
+    def for_task(self, index: int, n_rows: int, container: Container) -> list[Array]:
+        """A target's `y` and offset as the engine sees them."""
+        y, level, offset = self.y[index], self.level[index], self.offset
+        by_row = (y - offset - level, 0 * offset) if self.least_squares else (y, offset + level)
+        return [rows_to_device(values, n_rows, container) for values in by_row]
+
+    def for_block(self, targets: np.ndarray, n_rows: int) -> np.ndarray:
+        """The `y` of `for_task` for many targets, under the squared loss."""
+        return pad(self.y[targets] - self.offset[None] - self.level[targets, None], n_rows)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A sequence of `Target`. They share all of the first one's task but its `y` and offset."""
+
+    responses: Responses
+    first_task: Task
+    container: Container
+
+    def __len__(self) -> int:
+        return len(self.responses.y)
+
+    def __iter__(self) -> Iterator[Target]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Target:
+        task, responses = self.first_task, self.responses
+        if index:
+            y, offset = responses.for_task(index, task.X.shape[0], self.container)
+            task = replace(task, y=y, offset=offset)
+        return Target(task, responses.y[index], responses.level[index])
+
+    def by_target(self) -> tuple[AnyArray, ...]:
+        """Arrays with a leading axis of targets. `only` takes a row of each."""
+        responses, n_rows = self.responses, self.first_task.X.shape[0]
+        y, level, offset = responses.y, responses.level[:, None], responses.offset[None]
+        own = (y - offset - level, 0 * y) if responses.least_squares else (y, offset + level)
+        return y, responses.level, *(rows_to_device(a, n_rows, self.container) for a in own)
+
+    def only(self, y: Array, level: Array, task_y: Array, task_offset: Array) -> "Targets":
+        responses, task = self.responses._replace(y=y[None], level=level[None]), self.first_task
+        offset = task.offset if responses.least_squares else task_offset
+        return Targets(responses, replace(task, y=task_y, offset=offset), self.container)
