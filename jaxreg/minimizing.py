@@ -1,21 +1,21 @@
 """Add a penalty to any JAX function of any pytree, and minimize the sum."""
 
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxreg._runtime import AnyArray, is_concrete, is_tracing, pytree, to_host
+from jaxreg._runtime import is_concrete, is_tracing, pytree, to_host
 from jaxreg._runtime.forks import check_not_forked
 from jaxreg._runtime.settings import lenient
 from jaxreg.engine.derivatives.rules import without_derivatives
 from jaxreg.engine.objective.batch import Status
-from jaxreg.engine.paths.any_cost import Descent, Run
+from jaxreg.engine.paths.any_cost import Descent
+from jaxreg.engine.paths.supervision import Run, in_blocks
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.grid import as_alphas, is_count
 from jaxreg.inputs.model import as_penalty
@@ -26,9 +26,7 @@ from jaxreg.solvers import ProximalGradient
 from jaxreg.solvers.solver import Solver
 from jaxreg.sweep import reporting
 
-DEFAULT_TOL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
-# A block's steps double until it takes this long, so that Ctrl-C is heard soon.
-BLOCK_SECONDS = 0.1
+DEFAULT_RESIDUAL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
 
 _CAUSES = {
     Status.OUT_OF_STEPS: "reached max_iter. Raise it, loosen tol, or rescale the parameters",
@@ -103,28 +101,30 @@ def minimize(
             return cost(unravel(w))
 
     _check_cost(cost, flat_cost, start)
-    limits = _as_limits(DEFAULT_TOL[start.dtype.itemsize] if tol is None else tol, max_iter)
+    limits = _as_limits(DEFAULT_RESIDUAL[start.dtype.itemsize] if tol is None else tol, max_iter)
     descent = Descent(
-        lambda w: jnp.asarray(flat_cost(w), w.dtype), penalty, marks.size, solver, *limits
+        solver, *limits, lambda w: jnp.asarray(flat_cost(w), w.dtype), penalty, marks.size
     )
     grid = jnp.asarray(alphas.reshape(-1), start.dtype)
 
     def finish(alpha: Array, run: Run, w: Array) -> Minimum:
         converged, objective = run.status == Status.CONVERGED, descent.objective(alpha, w)
-        return Minimum(unravel(w), alpha, objective, converged, run.residual, run.n_iter)
+        return Minimum(unravel(w), alpha, objective, converged, run.seen.residual, run.n_iter)
 
     def finish_all(runs: Run, found: Array) -> Minimum:
         result = jax.vmap(finish)(grid, runs, found)
         return result if alphas.ndim else jax.tree.map(lambda leaf: leaf[0], result)
 
     def solve(alpha: Array) -> Run:
-        return descent.advance(alpha, descent.begin(alpha, start), descent.max_iter)
+        return descent.go_on(alpha, descent.begin(alpha, start), descent.max_iter)
 
     if is_tracing():
         runs = without_derivatives(lambda: jax.vmap(solve)(grid))
         return finish_all(runs, jax.vmap(descent.differentiable)(grid, runs.state.params))
-    runs = _solve_from_host(descent, grid, start)
-    _warn_if_unconverged(to_host(runs.status))
+    # Compiled afresh, since the values that the cost reads may have changed since a last call.
+    runs = jax.jit(jax.vmap(descent.begin, (0, None)))(grid, start)
+    runs = in_blocks(partial(jax.jit(jax.vmap(descent.go_on, (0, 0, None))), grid), runs)
+    reporting.warn_if_unconverged(to_host(runs.status), _CAUSES)
     return jax.jit(finish_all)(runs, runs.state.params)
 
 
@@ -137,26 +137,6 @@ def _ravel(params: Any, marks: Marks) -> tuple[Array, Callable[[Array], Any]]:
         return marks.put(marks.put(params, penalized), free, marked=False)
 
     return vector, to_tree
-
-
-def _solve_from_host(descent: Descent, grid: Array, start: Array) -> Run:
-    """Compiled afresh, since the values that the cost reads may have changed since a last call."""
-    runs = jax.jit(jax.vmap(descent.begin, (0, None)))(grid, start)
-    advance, n_steps = jax.jit(jax.vmap(descent.advance, (0, 0, None))), 4
-    while (to_host(runs.status) == Status.RUNNING).any():
-        began = time.perf_counter()
-        runs = jax.block_until_ready(advance(grid, runs, np.int32(n_steps)))
-        if time.perf_counter() - began < BLOCK_SECONDS:
-            n_steps = min(2 * n_steps, 2**30)
-    return runs
-
-
-def _warn_if_unconverged(status: AnyArray) -> None:
-    counts = {cause: np.count_nonzero(status == code) for code, cause in _CAUSES.items()}
-    if failed := sum(counts.values()):
-        reasons = " ".join(f"{count} {cause}." for cause, count in counts.items() if count)
-        message = f"{failed} of {status.size} fits did not converge. {reasons}"
-        reporting.warn(message, reporting.ConvergenceWarning)
 
 
 def _check_cost(cost: Any, flat_cost: Callable[[Array], Array], start: Array) -> None:

@@ -41,3 +41,10 @@ def shared():
 @pytest.fixture(scope="session")
 def catalog(shared):
     return importlib.import_module("hard_cases")
+
+
+@pytest.fixture
+def routes(caplog):
+    """A function that lists the route of each round so far."""
+    caplog.set_level("DEBUG", "jaxreg")
+    return lambda: [record.args[1] for record in caplog.records if record.name == "jaxreg"]

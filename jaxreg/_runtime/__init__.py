@@ -10,10 +10,13 @@ from jaxreg._runtime.arrays import (
     is_concrete,
     moderate,
     namespace,
+    padded_rows,
+    pick,
     run_if,
     safe_divide,
     select,
     single_precision,
+    spread_of,
     to_host,
     with_derivatives,
 )

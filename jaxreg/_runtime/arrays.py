@@ -43,6 +43,11 @@ def even_share(total: int, most: int) -> int:
     return -(-total // -(-total // max(most, 1)))
 
 
+def padded_rows(total: int, size: int) -> np.ndarray:
+    """The numbers under `total` in rows of `size`. The last of them fills up the last row."""
+    return np.minimum(np.arange(0, total, size)[:, None] + np.arange(size), total - 1)
+
+
 def epsilon(array: AnyArray) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
@@ -68,10 +73,10 @@ def safe_divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.
 def select(condition: Array, chosen: T, other: T) -> T:
     """`jnp.where` over two pytrees, with `condition` along the leading axes of each leaf."""
 
-    def pick(a: Array, b: Array) -> Array:
+    def where(a: Array, b: Array) -> Array:
         return jnp.where(jnp.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
 
-    return jax.tree.map(pick, chosen, other)
+    return jax.tree.map(where, chosen, other)
 
 
 @jax.custom_jvp
@@ -89,3 +94,13 @@ def run_if(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     """Like `lax.cond`, but under `vmap` it costs nothing when no lane needs `compute`."""
     state = (condition, otherwise)
     return jax.lax.while_loop(lambda s: s[0], lambda _: (jnp.array(False), compute()), state)[1]
+
+
+def pick(tree: T, index: Any) -> T:
+    """`leaf[index]` for each leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def spread_of(variance: Array) -> Array:
+    """The standard deviation, or one for a constant column."""
+    return jnp.sqrt(jnp.where(variance > 0, variance, 1))

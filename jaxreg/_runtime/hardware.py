@@ -31,7 +31,6 @@ class Tuning:
     sparse_lanes: int  # Lanes that share a sweep through a sparse matrix's entries.
     read_bytes: int  # Of a block of streamed rows, as float64.
     fast_bfloat16: bool  # Emulated products in it are slower than those in float32.
-    narrow_share: float  # Of the columns, up to which targets are fitted sooner one at a time.
     read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
     memory: int = field(default_factory=total_memory)  # Of the device.
 
@@ -47,7 +46,6 @@ CPU = Tuning(
     sparse_lanes=8,
     read_bytes=32 * MEGABYTE,
     fast_bfloat16=has_bfloat16_instructions(),
-    narrow_share=0.2 / cores() ** 0.5,  # Their joint products use every core.
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.
 ACCELERATOR = Tuning(
@@ -60,7 +58,6 @@ ACCELERATOR = Tuning(
     sparse_lanes=128,
     read_bytes=512 * MEGABYTE,
     fast_bfloat16=True,
-    narrow_share=0,
 )
 
 

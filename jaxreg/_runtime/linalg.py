@@ -49,8 +49,9 @@ solve_lower = _in_turn(partial(jax.scipy.linalg.solve_triangular, lower=True))
 solve_upper = _in_turn(jax.scipy.linalg.solve_triangular)
 
 
-def pseudo_inverse(symmetric: Array) -> Array:
+def pseudo_inverse(symmetric: Array, roundings: int | None = None) -> Array:
+    """An eigenvalue within so many `roundings` of the largest is zero. None is ten a row."""
     values, vectors = eigh(symmetric)
-    sizes = jnp.abs(values)
-    kept = jnp.where(sizes > 10 * len(values) * epsilon(values) * sizes.max(), sizes, 0)
+    sizes, cutoff = jnp.abs(values), (roundings or 10 * len(values)) * epsilon(values)
+    kept = jnp.where(sizes > cutoff * sizes.max(), sizes, 0)
     return dot(vectors * safe_divide(jnp.sign(values), kept)[None], vectors.T)

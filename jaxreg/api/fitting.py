@@ -12,10 +12,9 @@ from jaxreg.penalties import L1, Penalty
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
 from jaxreg.sweep.axes import Axes, stack_fits
-from jaxreg.sweep.collect import count_fits, solve_paths
-from jaxreg.sweep.groups import Study
-from jaxreg.sweep.relaxation import as_gammas
-from jaxreg.sweep.request import Options, prepare_each
+from jaxreg.sweep.collect import collect
+from jaxreg.sweep.options import Options
+from jaxreg.sweep.request import prepare_each
 
 LASSO = L1()
 
@@ -67,21 +66,8 @@ def fit(
         max_iter: The most solver steps for each fit.
         progress: None shows a bar on a terminal or in a notebook once a call has run for 2 s.
     """
-    options = Options(
-        loss,
-        penalty,
-        sample_weight,
-        offset,
-        fit_intercept,
-        standardize,
-        bounds,
-        solver,
-        init,
-        tol,
-        max_iter,
-        progress,
-    )
-    return _fit_grid(X, y, one_alpha(alpha), options, gamma, single=True)
+    options = Options.of(locals())
+    return _fit_grid(X, y, one_alpha(alpha), options, single=True)
 
 
 @on_any_mesh
@@ -118,34 +104,16 @@ def fit_path(
 
     The other arguments are those of `fit`.
     """
-    options = Options(
-        loss,
-        penalty,
-        sample_weight,
-        offset,
-        fit_intercept,
-        standardize,
-        bounds,
-        solver,
-        init,
-        tol,
-        max_iter,
-        progress,
-        max_features,
-    )
-    return _fit_grid(X, y, many_alphas(alphas, alpha_ratio), options, gamma, single=False)
+    options = Options.of(locals())
+    return _fit_grid(X, y, many_alphas(alphas, alpha_ratio), options, single=False)
 
 
-def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, gamma: Any, single: bool) -> Fit:
+def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, single: bool) -> Fit:
     container = Container.of(X)
     with container.scope():
         requests = prepare_each(X, y, grid, options, container)
-        gammas = as_gammas(gamma, requests[0])
-        axes = Axes.of(requests[0], gammas, alphas=not single)
-        wanted = not container.traced and options.progress
-        studies, matrix = [Study(requests[0].weight)], requests[0].matrix
-        with reporting.progress_bar(wanted, count_fits(requests, studies), matrix) as report:
-            (found,) = solve_paths(requests, gammas, studies, report)
+        axes = Axes.of(requests[0], alphas=not single)
+        (found,) = collect(requests, [(requests[0].weight, None)])
         if not container.traced:
             reporting.warn_if_unconverged(np.array([paths.status for paths in found]))
         return container.deliver(axes.shown_fit(stack_fits([paths.fit for paths in found], 0)))

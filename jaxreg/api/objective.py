@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray, hardware, moderate, namespace, program, to_host
+from jaxreg._runtime import AnyArray, hardware, moderate, namespace, program, spread_of, to_host
 from jaxreg.api.fitting import LASSO
 from jaxreg.design import Design
-from jaxreg.engine.objective.batch import spread_of
 from jaxreg.engine.objective.width import widths
 from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_flag, as_floats, row_weights

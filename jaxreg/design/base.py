@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from enum import Enum, auto
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +16,17 @@ from jaxreg.design.gram import symmetric, upper_panels
 T = TypeVar("T")
 
 
-class Storage(Enum):
-    DENSE = auto()
-    SPARSE = auto()
-    STREAMED = auto()
-    SHARDED = auto()
+class Costs(NamedTuple):
+    """All that the engine may know of how `X` is stored."""
+
+    per_entry: bool = False  # A product costs only the stored entries, and a dense block is dear.
+    rereads: bool = False  # Every pass fetches the rows anew, as they are too many to hold.
+    rows_apart: bool = False  # On disk or on several devices, so that no matrix may pair them.
+
+    @property
+    def picks_rows(self) -> bool:
+        """Whether some rows cost only their share to copy out."""
+        return not (self.per_entry or self.rows_apart)
 
 
 def add(a: T, b: T) -> T:
@@ -31,7 +36,7 @@ def add(a: T, b: T) -> T:
 class Design(ABC):
     """Rows are the last axis of every array that has one value for each."""
 
-    storage: ClassVar[Storage]
+    costs: ClassVar[Costs]
 
     @property
     @abstractmethod
@@ -75,6 +80,14 @@ class Design(ABC):
 
     def transposed_times(self, rows: Float[Array, "*lanes n"]) -> Float[Array, "*lanes p"]:
         return self.sum_over_rows(lambda part, rows: part.transposed_times(rows), rows, width=1)
+
+    def narrowed(self, columns: np.ndarray) -> "Design":
+        """`take_columns` from the host, for many products that should cost only those columns."""
+        return self.take_columns(jnp.asarray(columns))
+
+    def with_zero_column(self) -> "Design | None":
+        """A copy with one more column, or None where that is dear."""
+        return None
 
     def on_rows(self, rows: Int[Array, " m"]) -> Callable[[Array], Array]:
         """`times`, for some of the rows."""

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxreg._runtime import even_share, pytree, static
-from jaxreg.design.base import Design, Storage, T, add
+from jaxreg.design.base import Costs, Design, T, add
 
 MIN_BLOCK_ROWS = 512
 MIN_TILE_ROWS, MAX_TILE_ROWS, TILES = 32, 65536, 32
@@ -21,7 +21,7 @@ class Dense(Design):
     values: Float[Array, "n p"]
     block_bytes: int = static()
 
-    storage: ClassVar[Storage] = Storage.DENSE
+    costs: ClassVar[Costs] = Costs()
 
     @property
     def shape(self) -> tuple[int, int]:

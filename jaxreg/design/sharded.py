@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Float, Int
 
 from jaxreg._runtime import linalg, pytree, static
-from jaxreg.design.base import Design, Storage, T
+from jaxreg.design.base import Costs, Design, T
 from jaxreg.design.dense import Dense
 
 EVERYWHERE = PartitionSpec()
@@ -24,7 +24,7 @@ class Sharded(Design):
     axes: tuple[str, ...] = static()  # Those of the mesh that the rows are split over.
     block_bytes: int = static()
 
-    storage: ClassVar[Storage] = Storage.SHARDED
+    costs: ClassVar[Costs] = Costs(rows_apart=True)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._runtime import dot, even_share, pytree, static, with_derivatives
-from jaxreg.design.base import Design, Storage, T, finite_square
+from jaxreg._runtime import dot, even_share, padded_rows, pytree, static, with_derivatives
+from jaxreg.design.base import Costs, Design, T, finite_square
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense
 from jaxreg.design.lines import Lines, take
@@ -27,7 +27,7 @@ class Sparse(Design):
     columns: Lines
     block_bytes: int = static()
 
-    storage: ClassVar[Storage] = Storage.SPARSE
+    costs: ClassVar[Costs] = Costs(per_entry=True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -49,7 +49,6 @@ class Sparse(Design):
         return lambda coef: lax.cond(fits, lambda: part.times(coef), lambda: of_all(coef))
 
     def narrowed(self, columns: np.ndarray) -> "Sparse":
-        """A sparse matrix of its own, made on the host, whose products cost only its entries."""
         kept = self.columns.to_compressed(self.shape[0])[columns]
         kept.eliminate_zeros()
         by_row, by_column = (Lines.of(m, self.rows.lanes_at_once) for m in (kept.tocsc(), kept))
@@ -110,8 +109,7 @@ class Sparse(Design):
             return (self.times(scaled) - dot(scaled, mean)[:, None]) * root[None]
 
         n, size = self.shape[0], _DenseBlocks(self, None).block_rows
-        blocks = jnp.minimum(jnp.arange(-(-n // size) * size), n - 1).reshape(-1, size)
-        return lax.map(for_rows, blocks).reshape(-1, n)[:n]
+        return lax.map(for_rows, padded_rows(n, size)).reshape(-1, n)[:n]
 
     def gram(
         self, weights: Array, mean: Array, columns: Array | None = None
@@ -160,7 +158,7 @@ class _DenseBlocks(InBlocks):
     X: Sparse
     columns: Int[Array, " k"] | None
 
-    storage: ClassVar[Storage] = Storage.SPARSE
+    costs: ClassVar[Costs] = Costs(per_entry=True)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxreg._runtime import pytree, static
 from jaxreg._runtime.feeding import Feed
-from jaxreg.design.base import Storage, T
+from jaxreg.design.base import Costs, T
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense
 
@@ -24,7 +24,7 @@ class Streamed(InBlocks):
     block_bytes: int = static()
     columns: Int[Array, " k"] | None = None
 
-    storage: ClassVar[Storage] = Storage.STREAMED
+    costs: ClassVar[Costs] = Costs(rereads=True, rows_apart=True)
 
     @property
     def shape(self) -> tuple[int, int]:

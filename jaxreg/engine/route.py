@@ -1,50 +1,192 @@
-"""Choose the rounds that take conjugate steps in single precision, in place of a surer method.
+"""The routing table. `choose_route` makes every choice of algorithm, from a `Plan` alone.
 
-They stand in for FISTA until a lane is slow. They beat pivoting on a large working set, unless the
-columns are so alike that many are needed, which only trying shows.
+Each table is read from the top, and its first row that serves the plan is taken.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
-import numpy as np
-
-from jaxreg._runtime import to_host
-from jaxreg.engine.hessian.shared import PATIENCE, suits_single_precision
-from jaxreg.engine.objective.batch import Batch
-from jaxreg.engine.paths.acceptance import RoundSummary
-from jaxreg.engine.plan import Plan
+from jaxreg.engine.hessian.base import ConstantHessian, OwnHessian, Source
+from jaxreg.engine.hessian.fused import FusedPass, SharedFusedPass
+from jaxreg.engine.hessian.grams import GramHessian, HeldOut
+from jaxreg.engine.hessian.kronecker import PreconditionedHessian
+from jaxreg.engine.hessian.shared import SharedHessian
+from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, WORKING_SETS, Plan, Progress
+from jaxreg.engine.subproblem.active_newton import ActiveNewton
 from jaxreg.engine.subproblem.active_set import ActiveSet
 from jaxreg.engine.subproblem.base import Subsolver
-from jaxreg.engine.subproblem.fista import FirstOrder
-from jaxreg.engine.window import Goal
+from jaxreg.engine.subproblem.fista import FISTA
+from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
+from jaxreg.engine.subproblem.proximal_cg import ProximalCG
+from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
+from jaxreg.engine.subproblem.spectral import MAX_FACTORED, Spectral
+from jaxreg.engine.window import SLOW_AGE, RoundSummary
 
-TYPICAL_STEPS = 30  # In a round, on columns that are not much alike.
-FORCING = 0.3  # An inexact model is left once this share of its decrease may remain.
+# By timing, on 2 CPU cores.
+SHARED_HESSIAN_ROWS_PER_COLUMN, SHARED_HESSIAN_MIN_ENTRIES = 50, 500_000
+MIN_GRAM_ENTRIES, MIN_THREADED_ENTRIES = 100_000, 4096
+MIN_ADMM_TARGETS, MIN_ADMM_COEFFICIENTS = 8, 1024  # With fewer, pivoting on each is as fast.
+REACH = 1 / 3  # One Hessian and one ridge term serve alphas down to this share of the largest.
 
 
-class Haste:
-    def __init__(self, plan: Plan, method: FirstOrder) -> None:
-        self._plan, self._method = plan, method
-        self._needed: float = TYPICAL_STEPS
-        self._hurried = False  # In the last round.
+class Sharing(StrEnum):
+    """How targets share their work. Any that this cannot prove converged takes the `PathMethod`."""
 
-    @classmethod
-    def if_suitable(cls, plan: Plan, batch: Batch, goal: Goal) -> "Haste | None":
-        may_hurry = plan.may_hurry and to_host(goal.alphas).all()
-        if not (may_hurry and suits_single_precision(batch, goal)):
-            return None
-        # A squared loss is its own model, and a robust one's is searched along.
-        inexact = not plan.least_squares and goal.baseline.robust is None
-        method = plan.first_order(len(batch.mean), matrix_free=True)
-        return cls(plan, replace(method, hasty=True, forcing=FORCING if inexact else 0))
+    RIDGE_BY_ROWS = "one kernel's eigenvectors"
+    RIDGE_BY_COLUMNS = "one diagonalized Hessian"
+    ADMM = "ADMM"
 
-    def instead_of(self, usual: Subsolver, summary: RoundSummary) -> Subsolver:
-        slow = summary.age >= PATIENCE
-        if self._hurried:  # While the front lane waits, its rounds add up.
-            self._needed = np.inf if slow else int(summary.n_steps) * max(int(summary.age), 1)
-        if isinstance(usual, ActiveSet):
-            cheaper = self._needed < self._plan.steps_per_pivoting(usual)
-        else:
-            cheaper = isinstance(usual, FirstOrder)
-        self._hurried = bool(cheaper and not slow)
-        return self._method if self._hurried else usual
+
+class PathMethod(StrEnum):
+    GIVEN_SOLVER = "the given solver"
+    QR = "QR"
+    SCREENING = "screening"
+    PROXIMAL_NEWTON = "proximal Newton"
+
+
+def _iterates_ridge(plan: Plan) -> bool:
+    return plan.is_plain_ridge and plan.outputs is not None and plan.p > ALWAYS_ALL_COLUMNS
+
+
+def _may_round(plan: Plan) -> bool:
+    """Float32 can neither land on a bound nor polish a lone fit."""
+    plain = plan.penalty.is_net and not (plan.bounded or plan.collinear) and plan.n_alphas > 1
+    return plain and plan.suits_float32
+
+
+def _shares_hessian(plan: Plan) -> bool:
+    large = plan.n * plan.p >= SHARED_HESSIAN_MIN_ENTRIES and plan.n_alphas > 1
+    tall = plan.n >= SHARED_HESSIAN_ROWS_PER_COLUMN * plan.p and plan.p <= WORKING_SETS[-1]
+    suits = plan.outputs is None and not (plan.least_squares or plan.collinear)
+    return large and tall and suits and plan.folds_alike
+
+
+def fuses_passes(plan: Plan) -> bool:
+    """Each fold then holds its whole Hessian, and a lane holds nothing for each row."""
+    suits = plan.outputs is None and not (plan.collinear or plan.sharp)
+    return plan.costs.rereads and plan.p <= WORKING_SETS[-1] and suits
+
+
+def _screens(plan: Plan) -> bool:
+    wide = plan.costs.per_entry and plan.p > TALL_ALL_COLUMNS and plan.outputs is None
+    return wide and plan.penalty.l1 and not (plan.traced or plan.collinear or plan.stores_grams)
+
+
+# A row is a rank, a subsolver and the plans that it serves. Of the rows that serve a round and have
+# room for it, the lowest rank is taken, and within a rank the least `cost`.
+# fmt: off
+SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] = [
+    (0, QRActiveSet, lambda plan, _: plan.collinear and plan.penalty.is_net),
+    (1, KroneckerCG, lambda plan, _: _iterates_ridge(plan)),
+    (1, Spectral, lambda plan, _: plan.is_plain_ridge and plan.outputs is None),
+    (2, ActiveSet, lambda plan, _: plan.penalty.is_net),
+    (2, ActiveNewton, lambda plan, _: plan.penalty.block is not None),
+    # With one output, too few lanes share a pass over a dense `X` for this to beat pivoting.
+    (2, ProximalCG, lambda plan, seen: _may_round(plan) and not seen.slow
+        and plan.costs.picks_rows and plan.outputs is not None),
+    (3, ProximalCG, lambda plan, seen: _may_round(plan) and not seen.slow
+        and plan.costs.per_entry and plan.p > WORKING_SETS[-1]),
+    (4, FISTA, lambda plan, _: True),
+]
+HESSIANS: list[tuple[type[Source], Callable[[Plan, Progress], bool]]] = [
+    (GramHessian, lambda plan, _: plan.stores_grams),
+    (SharedFusedPass, lambda plan, seen: fuses_passes(plan) and _shares_hessian(plan)
+        and not seen.was_slow),
+    (FusedPass, lambda plan, _: fuses_passes(plan)),
+    (ConstantHessian, lambda plan, _: plan.least_squares),
+    (SharedHessian, lambda plan, seen: _shares_hessian(plan) and not seen.was_slow),
+    (PreconditionedHessian, lambda plan, _: _iterates_ridge(plan)
+        and not (plan.traced or plan.collinear)),
+    (OwnHessian, lambda plan, _: True),
+]
+PATHS: list[tuple[PathMethod, Callable[[Plan], bool]]] = [
+    (PathMethod.GIVEN_SOLVER, lambda plan: plan.given_solver),
+    (PathMethod.QR, lambda plan: plan.zeros_by_qr and plan.unpenalized),
+    (PathMethod.SCREENING, _screens),
+    (PathMethod.PROXIMAL_NEWTON, lambda plan: True),
+]
+# fmt: on
+
+
+def _sharing(plan: Plan, subsolver: Subsolver) -> Sharing | None:
+    """Held-out rows are made dense, on one device, and the steps are watched from the host."""
+    suits = plan.least_squares and plan.penalty.is_net and plan.costs.picks_rows
+    if not suits or plan.traced or plan.given_solver or plan.relaxed:
+        return None
+    tall = plan.tall and plan.p <= WORKING_SETS[-1]
+    if subsolver == Spectral(None, by_rows=True):
+        serves = plan.positive and not (plan.penalty.free or plan.stops)
+        return Sharing.RIDGE_BY_ROWS if serves else None
+    if isinstance(subsolver, Spectral) or (plan.unpenalized and not plan.bounded):
+        serves = plan.n_targets > 1 and (tall or not plan.unpenalized) and not plan.stops
+        return Sharing.RIDGE_BY_COLUMNS if serves else None
+    many = plan.n_targets >= max(MIN_ADMM_TARGETS, MIN_ADMM_COEFFICIENTS / plan.p)
+    return Sharing.ADMM if tall and plan.zero_is_free and many else None
+
+
+@dataclass(frozen=True)
+class Route:
+    targets: Sharing | None
+    path: PathMethod
+    hessian: type[Source]
+    subsolver: Subsolver
+    window: int  # The alphas in progress.
+    reach: float  # As in `Goal`. Zero where one model is exact for every alpha.
+    threads: int  # That the folds are dealt to.
+    progress: Progress = field(compare=False)
+
+    def __str__(self) -> str:
+        path = str(self.path)
+        if self.path in (PathMethod.SCREENING, PathMethod.PROXIMAL_NEWTON):
+            path += f" by {self.subsolver} on a {self.hessian.__name__}, {self.window} alphas at a "
+            path += f"time, in {self.threads} thread(s)"
+        return path if self.targets is None else f"{self.targets} for all targets, or else {path}"
+
+
+def choose_route(plan: Plan, progress: Progress | None = None) -> Route:
+    """For the round after `progress`. Only the Hessian and the subsolver depend on that."""
+    first, progress = _subsolver(plan, Progress()), progress or Progress()
+    exact = plan.least_squares and (first.exact_ridge or not plan.penalty.quadratic)
+    # Devices must all run their programs in one order.
+    spread = (first.serial or plan.costs.per_entry) and not (plan.traced or plan.costs.rows_apart)
+    return Route(
+        targets=_sharing(plan, first),
+        path=next(path for path, serves in PATHS if serves(plan)),
+        hessian=next(source for source, serves in HESSIANS if serves(plan, progress)),
+        subsolver=_subsolver(plan, progress),
+        window=min(plan.n_alphas, first.window(plan)),
+        reach=0.0 if exact else REACH,
+        threads=plan.tuning.threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
+        progress=progress,
+    )
+
+
+def revise_route(plan: Plan, route: Route, summary: RoundSummary) -> Route:
+    """After a round. A working set never shrinks, as each size compiles."""
+    seen, slow = route.progress, bool(summary.age >= SLOW_AGE)
+    support, steps = int(summary.support), route.subsolver.steps_foreseen(seen, summary)
+    progress = Progress(max(seen.support, support), slow, seen.was_slow or slow, steps)
+    return choose_route(plan, progress)
+
+
+def _subsolver(plan: Plan, progress: Progress) -> Subsolver:
+    rows = ((rank, kind) for rank, kind, serves in SUBSOLVERS if serves(plan, progress))
+    found = [(rank, own) for rank, kind in rows if (own := kind.sized(plan, progress))]
+    return min(found, key=lambda row: (row[0], row[1].cost(plan, progress)))[1]
+
+
+def may_store_grams(plan: Plan, n_folds: int, held_out: HeldOut | None) -> bool:
+    """Whether they save time and fit the budget. A dense `X` needs folds that partition it."""
+    if plan.costs.picks_rows and held_out is None:
+        return False
+    rows = len(held_out.rows[0]) if held_out and plan.costs.picks_rows else plan.p
+    fits = 8 * plan.p * (plan.p + n_folds * min(rows, plan.p)) <= plan.budget
+    tall = plan.p <= min(plan.n, MAX_FACTORED if plan.costs.rereads else WORKING_SETS[-1])
+    large = plan.costs.rows_apart or plan.n * plan.p >= MIN_GRAM_ENTRIES
+    return plan.least_squares and fits and tall and large and not (plan.traced or plan.given_solver)
+
+
+def would_share_hessian(plan: Plan) -> bool:
+    """If the folds prove alike."""
+    return _shares_hessian(replace(plan, folds_alike=True))

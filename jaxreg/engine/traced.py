@@ -3,13 +3,11 @@
 Each stage is one `jit`, so that `grad` and `vmap` outside the user's own `jit` compile it once.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxreg._runtime import is_concrete, pytree, static
@@ -19,11 +17,9 @@ from jaxreg.engine.derivatives.rules import without_derivatives
 from jaxreg.engine.hessian.collinearity import doubt_under_trace
 from jaxreg.engine.objective.batch import Batch, Lanes, Task, set_up
 from jaxreg.engine.objective.grid import grid_ends
-from jaxreg.engine.paths.given_solver import solve_lanes
-from jaxreg.engine.paths.solve import Limits, Start, fit_free_columns, solve_path
+from jaxreg.engine.paths.base import Job, Limits, Start
+from jaxreg.engine.paths.solve import fit_free_columns, solve_path
 from jaxreg.engine.plan import Plan
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @pytree
@@ -33,20 +29,8 @@ class _Constant:
     value: Any = static()
 
 
-def stage(function: F) -> F:
-    """`jax.jit`, for a function whose first argument is a plan."""
-
-    @partial(bounded_jit, static_argnums=(0, 1))
-    @wraps(function)
-    def compiled(plan: Plan, free: tuple[int, ...] | None, *args: Any) -> Any:
-        free_columns = None if free is None else np.array(free, int)
-        return function(replace(plan, free_columns=free_columns), *args)
-
-    def call(plan: Plan, *args: Any) -> Any:
-        free = None if plan.free_columns is None else tuple(plan.free_columns.tolist())
-        return compiled(replace(plan, free_columns=None), free, *args)
-
-    return cast(F, call)
+stage = partial(bounded_jit, static_argnums=0)  # For a function whose first argument is a plan.
+_differentiable = stage(differentiable)
 
 
 @stage
@@ -67,24 +51,13 @@ def traced_grid_ends(plan: Plan, task: Task, weights: Array, batch: Batch) -> tu
     return grid_ends(first, plan.columns > plan.n)
 
 
-def traced_lanes(
-    plan: Plan,
-    solver: Any,
-    task: Task,
-    weights: Array,
-    batch: Batch,
-    alphas: Array,
-    limits: Limits,
-    start: Start | None,
-) -> tuple[Lanes, Array]:
+def traced_lanes(job: Job, task: Task, weights: Array) -> tuple[Lanes, Array]:
     """The fits, and a stand-in that has the derivatives of their objectives."""
-    if solver is not None and solver.record and is_concrete(limits.max_iter):
+    limits = job.limits
+    if job.solver is not None and job.solver.record and is_concrete(limits.max_iter):
         limits = limits._replace(max_iter=_Constant(limits.max_iter))  # The length of the history.
-    lanes = _solve(plan, solver, batch, alphas, limits, start)
-    return _differentiable(plan, task, weights, alphas, lanes)
-
-
-_differentiable = stage(differentiable)
+    lanes = _solve(job.plan, job.solver, job.batch, job.alphas, limits, job.start)
+    return _differentiable(job.plan, task, weights, job.alphas, lanes)
 
 
 @stage
@@ -96,13 +69,7 @@ def _solve(
     # A bad alpha could not be refused, and would never start its lane. Its objective will be NaN.
     valid = jnp.isfinite(alphas)
     alphas = jnp.where(valid, alphas, jnp.min(alphas, 1, keepdims=True, where=valid, initial=1))
-    given = plan, batch, alphas, limits, start
-
-    def solve() -> Lanes:
-        if solver is None:
-            lanes = solve_path(*given, None, lambda done: None)
-        else:
-            lanes = solve_lanes(solver, *given, lambda done: None)
-        return doubt_under_trace(batch, alphas, limits.tol, lanes)
-
-    return without_derivatives(solve)
+    job = Job(plan, batch, alphas, limits, start, solver=solver)
+    return without_derivatives(
+        lambda: doubt_under_trace(batch, alphas, limits.tol, solve_path(job))
+    )

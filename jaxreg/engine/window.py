@@ -11,14 +11,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import program
-from jaxreg.engine.objective.batch import Baseline, Lanes, Status
+from jaxreg._runtime import AnyArray, program
+from jaxreg.engine.objective.baseline import Baseline
+from jaxreg.engine.objective.batch import Lanes, Status
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.single_output import Point
+from jaxreg.engine.objective.smooth import Point
 
-# The share of the tolerance that an estimate of the remaining error must be under.
-SAFETY = 0.3
-MAX_BACKTRACK = 16  # Damping up to this shortens the step. Beyond it, it lifts the Hessian.
+# The share of `tol` that an estimate of the remaining error must be under. It is a margin for the
+# estimate itself, and by trial keeps every test problem within `tol`.
+ESTIMATE_SHARE = 0.3
+MAX_BACKTRACK = 16  # Two refusals shorten the step. More than that lifts the Hessian instead.
+SLOW_AGE = 8  # Rounds at the front of the window, where Newton's method needs two or three.
 
 
 class Goal(NamedTuple):
@@ -62,6 +65,12 @@ class Window(NamedTuple):
     def active(self, goal: Goal) -> Bool[Array, "folds lanes"]:
         return (self.status == Status.RUNNING) & self.started(goal)[None]
 
+    def hessian_lane(self, goal: Goal) -> Int[Array, " folds"]:
+        """Mid-window while all goes well, or else the first unfinished one, to ensure progress."""
+        rank = jnp.cumsum(self.active(goal), 1)
+        place = jnp.where(self.age > 0, 1, (rank[:, -1] + 1) // 2)
+        return jnp.argmax(rank >= place[:, None], 1)
+
     def tolerance(self, goal: Goal) -> Float[Array, "folds lanes"]:
         """A lone fit, or one with no penalty, is polished: Newton's last steps are cheap."""
         polished = (self.alphas(goal) == 0) | (goal.n_alphas == 1)
@@ -76,11 +85,20 @@ class Trial(NamedTuple):
     penalty_before: Float[Array, "folds lanes"]
     penalty_after: Float[Array, "folds lanes"]
     slope: Float[Array, "folds lanes"]  # The loss's derivative along the step, at its start.
-    bend: Float[Array, "folds lanes"]  # The model's curvature along the step.
+    step_curvature: Float[Array, "folds lanes"]  # The model's second derivative along it.
     suboptimality: Float[Array, "folds lanes"]
     n_steps: Int[Array, "folds lanes"]
     exact: Bool[Array, "folds lanes"]  # The model used this lane's own Hessian.
     columns: Int[Array, "folds k"] | None  # The working set; None for all columns.
+
+
+class RoundSummary(NamedTuple):
+    """What the host reads after each round."""
+
+    cursor: AnyArray
+    support: AnyArray  # The most columns that any fold's lanes use between them.
+    age: AnyArray
+    n_steps: AnyArray = 0  # The most inner steps that any lane took in it.
 
 
 @program(static_argnames=("width", "grid"))
@@ -114,3 +132,15 @@ def slide(goal: Goal, window: Window) -> Window:
     )
     damping, n_iter = jnp.where(new, 1, damping), jnp.where(new, 0, n_iter)
     return Window(window.cursor + shift, point, damping, n_iter, status, window.age)
+
+
+def joined_trial(window: Window, trials: list[Trial]) -> Trial:
+    """From those of consecutive groups of folds, the last of which may be padded."""
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
+
+
+def put_columns(whole: Array, columns: Array | None, values: Array) -> Array:
+    """For each fold, with `values` in its working set."""
+    if columns is None:
+        return values
+    return jax.vmap(lambda a, c, v: a.at[:, c].set(v, unique_indices=True))(whole, columns, values)

@@ -54,6 +54,10 @@ class Container:
                     stack.enter_context(jax.set_mesh(None))  # pyright: ignore[reportArgumentType]
             yield
 
+    def local(self, tree: T) -> T:
+        """Where the caller can work on it: on the host, unless it is tracing."""
+        return tree if self.traced else to_host(tree)
+
     def deliver(self, tree: T) -> T:
         def convert(leaf: Any) -> Any:
             kind = leaf.dtype.kind
@@ -63,4 +67,4 @@ class Container:
             on_host = np.array(leaf, dtype)
             return on_host[()] if self.home is None else put(on_host, self.home)
 
-        return jax.tree.map(convert, tree if self.traced else to_host(tree))
+        return jax.tree.map(convert, self.local(tree))

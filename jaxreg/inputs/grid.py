@@ -1,12 +1,13 @@
 """Check the alphas that are asked for."""
 
 import numbers
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxreg._runtime import AnyArray, is_concrete
+from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg.inputs.arrays import as_real, first, nan_unless
 from jaxreg.inputs.placement import check_fits_in_memory
 
@@ -22,6 +23,29 @@ class Grid:
     size: int
     values: AnyArray | None = None
     ratio: AnyArray | None = None
+
+    @property
+    def positive(self) -> bool:
+        """Whether every alpha is known to be."""
+        return self.values is None or (is_concrete(self.values) and bool(self.values.all()))
+
+    @property
+    def all_zero(self) -> bool:
+        return self.values is not None and is_concrete(self.values) and not self.values.any()
+
+    def descending(self, ends: Callable[[], Sequence[AnyArray]]) -> tuple[AnyArray, AnyArray]:
+        """The alphas on the last axis, and the index that restores their order.
+
+        `ends()` gives a default grid's largest alpha and its ratio, for one target or for each.
+        """
+        if self.values is not None:
+            xp = namespace(self.values)
+            return self.values[order := xp.argsort(-self.values, stable=True)], xp.argsort(order)
+        top, ratio = ends()
+        ratio = ratio if self.ratio is None else self.ratio
+        return top[..., None] * ratio[..., None] ** np.linspace(0, 1, self.size), np.arange(
+            self.size
+        )
 
 
 def is_count(value: Any) -> bool:

@@ -70,7 +70,7 @@ def count_outputs(y: AnyArray, classes: Classes | None, loss: Loss, penalty: Any
 
 
 def as_offset(offset: Any, n_rows: int, outputs: int | None) -> AnyArray:
-    """With rows on the last axis, after one of outputs (or of length one) in a multi-output model."""
+    """With rows on the last axis. A multi-output model has one of outputs, or of length one."""
     if outputs is None:
         return np.zeros(n_rows) if offset is None else per_row("offset", offset, n_rows)
     if offset is None:

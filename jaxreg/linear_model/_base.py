@@ -19,7 +19,7 @@ from jaxreg._runtime.settings import lenient
 from jaxreg.linear_model._data import new_rows, scored_response
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
-from jaxreg.sweep.request import DEFAULT_MAX_ITER
+from jaxreg.sweep.options import DEFAULT_MAX_ITER
 
 T = TypeVar("T")
 

@@ -1,14 +1,41 @@
 """What every penalty provides, and what it may."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray
+from jaxreg._runtime import AnyArray, is_concrete
+
+
+class Structure(NamedTuple):
+    """What a penalty offers the engine beyond `value` and `prox`."""
+
+    l1: bool = False  # It is an elastic net, and may have weights on `|w|`.
+    quadratic: bool = False  # It is an elastic net, and may have weights on `w^2`.
+    block: int | None = None  # It is `Selective`, and its largest block has this many columns.
+    free: tuple[int, ...] | None = ()  # The unpenalized columns; None if the factors are traced.
+
+    @property
+    def is_net(self) -> bool:
+        return self.l1 or self.quadratic
+
+    @property
+    def is_lasso(self) -> bool:
+        return self.l1 and not self.quadratic
+
+    @property
+    def is_ridge(self) -> bool:
+        return self.quadratic and not self.l1
+
+    @property
+    def free_columns(self) -> np.ndarray:
+        """Those that are known to be."""
+        return np.array(self.free or (), int)
 
 
 class Penalty(ABC):
@@ -55,6 +82,20 @@ class Penalty(ABC):
     def _penalized(self, n_columns: int) -> AnyArray:
         """For each column, false if its factor is zero."""
         return np.ones(n_columns, bool)
+
+    def _structure(self, n_columns: int) -> Structure:
+        if not is_concrete(penalized := self._penalized(n_columns)):
+            return Structure(free=None)
+        return Structure(free=tuple(np.flatnonzero(~penalized).tolist()))
+
+    @property
+    def _longest_step(self) -> ArrayLike:
+        """Up to this step, the fixed points of `prox` are all the stationary points."""
+        return np.inf
+
+    def _take(self, columns: Array) -> Self:
+        """On some of the columns, the rest being zero, if it has one leaf or one for each."""
+        return jax.tree.map(lambda leaf: leaf[columns] if leaf.ndim else leaf, self)
 
     def _even_out(self, spread: Array) -> Array:
         """`spread`, made constant within each block of coefficients that must share a step.

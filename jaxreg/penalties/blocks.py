@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, epsilon, pytree, safe_divide
+from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import Selective, strides_to_zero
 
@@ -18,7 +19,7 @@ REMNANT = 1e-4  # A block that a step shrinks to this share of its length goes w
 
 @pytree
 class Blocks(Selective):
-    """`alpha * sum(l1 * |w|)`, plus `alpha * pull * norm(w)` for each block.
+    """`alpha * sum(l1 * |w|)`, plus `alpha * group * norm(w)` for each block.
 
     There is room for as many blocks as columns, so that the grouping is no part of any shape.
     """
@@ -35,7 +36,7 @@ class Blocks(Selective):
         return self.factor * self.l1_ratio
 
     @property
-    def pull(self) -> Array:
+    def group(self) -> Array:
         return self.factor * self.root_size * (1 - self.l1_ratio)
 
     def sums(self, values: Array) -> Array:
@@ -53,8 +54,8 @@ class Blocks(Selective):
         return _root(self.sums(w**2))
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
-        total = jnp.sum(self.l1 * jnp.abs(w) + self._greatest(self.pull) * self.lengths(w))
-        valid = jnp.all((self.l1 >= 0) & (self.pull >= 0))  # Traced values escape `check`.
+        total = jnp.sum(self.l1 * jnp.abs(w) + self._greatest(self.group) * self.lengths(w))
+        valid = jnp.all((self.l1 >= 0) & (self.group >= 0))  # Traced values escape `check`.
         return jnp.where(valid, total * alpha, jnp.nan)
 
     def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
@@ -63,7 +64,7 @@ class Blocks(Selective):
         After the L1 term's share, a block becomes `w * t / (t + reach)`, where `t` is its length.
         """
         strength = jnp.multiply(step, alpha)
-        w, reach = soft_threshold(w, strength * self.l1), strength * self.pull
+        w, reach = soft_threshold(w, strength * self.l1), strength * self.group
         penalized = reach > 0
         reach = jnp.where(penalized, reach, 1)
 
@@ -79,26 +80,26 @@ class Blocks(Selective):
 
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array:
         excess = self.by_column(self.lengths(soft_threshold(slope, alpha * self.l1)))
-        return jnp.where(jnp.all(excess <= alpha * self.pull), jnp.zeros_like(excess[0]), jnp.inf)
+        return jnp.where(jnp.all(excess <= alpha * self.group), jnp.zeros_like(excess[0]), jnp.inf)
 
     def _even_out(self, spread: Array) -> Array:
         return spread
 
     def _take(self, columns: Array) -> Self:
-        taken = cast(Self, Selective._take(self, columns))
+        taken = cast(Self, Penalty._take(self, columns))
         places = jnp.arange(len(columns), dtype=taken.block.dtype)
         last_place = jnp.zeros_like(self.block).at[taken.block].max(places)
         return replace(taken, block=last_place[taken.block])
 
     def _thresholds(self, gradient: Array) -> Array:
-        size, pull = jnp.abs(gradient), self._greatest(self.pull)
+        size, group = jnp.abs(gradient), self._greatest(self.group)
 
         def newton_step(alpha: Array) -> Array:
-            # A block stays at zero while what its L1 term leaves of the gradient is within `pull`.
+            # A block stays at zero while what its L1 term leaves of the gradient is within `group`.
             left = jnp.maximum(size - self.by_column(alpha) * self.l1, 0)
             squares, fall = self.sums(jnp.stack([left**2, left * self.l1], -1)).T
             length = _root(squares)
-            return safe_divide(length - alpha * pull, safe_divide(fall, length) + pull)
+            return safe_divide(length - alpha * group, safe_divide(fall, length) + group)
 
         alone = safe_divide(size, self.l1, jnp.inf)
         by_l1_alone = (self.l1_ratio == 1) | (self.factor == 0)
@@ -111,24 +112,24 @@ class Blocks(Selective):
 
     @property
     def _kink(self) -> Array:
-        return self.l1 + self.pull
+        return self.l1 + self.group
 
     def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
         length, excess = self._block_lengths(w, soft_threshold(gradient, alpha * self.l1))
         alone = safe_divide(jnp.abs(gradient), alpha * self.l1, jnp.inf)
-        together = safe_divide(excess, alpha * self.pull, jnp.inf)
+        together = safe_divide(excess, alpha * self.group, jnp.inf)
         return jnp.where(length > 0, alone, jnp.minimum(alone, together))
 
     def _violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
-        l1, pull = alpha * self.l1, alpha * self.pull
+        l1, group = alpha * self.l1, alpha * self.group
         left = jnp.where(w == 0, soft_threshold(gradient, l1), gradient + l1 * jnp.sign(w))
         length, excess = self._block_lengths(w, left)
-        unresisted = jnp.maximum(1 - safe_divide(pull, excess), 0)
-        return jnp.where(length > 0, left + pull * safe_divide(w, length), left * unresisted)
+        unresisted = jnp.maximum(1 - safe_divide(group, excess), 0)
+        return jnp.where(length > 0, left + group * safe_divide(w, length), left * unresisted)
 
     def _curvature(self, w: Array, alpha: Array) -> tuple[Array, Array]:
         length = self.by_column(self.lengths(w))
-        across = safe_divide(alpha * self.pull, length)
+        across = safe_divide(alpha * self.group, length)
         return across, jnp.sqrt(across) * safe_divide(w, length)
 
     def _strides_to_zero(self, w: Array, direction: Array, alpha: Array) -> Array:
@@ -136,7 +137,7 @@ class Blocks(Selective):
         squares, growth = self.by_column(self.sums(jnp.stack([w**2, w * direction], -1))).T
         return jnp.minimum(
             strides_to_zero(jnp.abs(w), jnp.sign(w) * direction, alpha * self.l1),
-            strides_to_zero(squares, growth, alpha * self.pull) * (1 - REMNANT),
+            strides_to_zero(squares, growth, alpha * self.group) * (1 - REMNANT),
         )
 
     def _block_lengths(self, *vectors: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree
-from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.base import Penalty, Structure
 
 
 def soft_threshold(w: Array, threshold: ArrayLike) -> Array:
@@ -72,6 +72,11 @@ class _Mixture(Penalty):
 
     def _penalized(self, n_columns: int) -> AnyArray:
         return nonzero_factors(self._parts()[1], n_columns)
+
+    def _structure(self, n_columns: int) -> Structure:
+        ratio = self._parts()[0]
+        l1, quadratic = (not is_concrete(ratio) or bool(ratio != end) for end in (0, 1))
+        return super()._structure(n_columns)._replace(l1=l1, quadratic=quadratic)
 
     def check(self, n_columns: int) -> None:
         l1_ratio, factor = self._parts()

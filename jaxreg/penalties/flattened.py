@@ -1,4 +1,4 @@
-"""A penalty as the rounds see it in a multi-output model: on one long vector, intercepts left free."""
+"""A penalty on the one long vector of a multi-output model, with the intercepts left free."""
 
 from typing import Any, ClassVar
 

@@ -39,8 +39,8 @@ class Lp(Penalty):
         curved = (self.p > 1) & (strength > 0)
         power = jnp.where(self.p > 1, self.p - 1, 1)
         size = jnp.maximum(jnp.abs(w), jnp.finfo(jnp.result_type(w, float)).tiny)
-        log_pull = jnp.log(jnp.where(curved, strength, 1)) + (power - 1) * jnp.log(size)
-        return jnp.where(curved, w * _share_kept(log_pull, power), soft_threshold(w, strength))
+        log_weight = jnp.log(jnp.where(curved, strength, 1)) + (power - 1) * jnp.log(size)
+        return jnp.where(curved, w * _share_kept(log_weight, power), soft_threshold(w, strength))
 
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array:
         ratio = jnp.where(slope == 0, 0, safe_divide(jnp.abs(slope), jnp.asarray(alpha), jnp.inf))
@@ -66,18 +66,18 @@ class Lp(Penalty):
             )
 
 
-def _share_kept(log_pull: Array, power: Array) -> Array:
-    """The `s` in (0, 1] for which `s + exp(log_pull) * s^power = 1`.
+def _share_kept(log_weight: Array, power: Array) -> Array:
+    """The `s` in (0, 1] for which `s + exp(log_weight) * s^power = 1`.
 
     The log of the left side is convex in `log(s)`, so from above Newton's method cannot overshoot.
     """
 
-    def newton(log_share: Array, log_pull: Array, power: Array) -> Array:
-        total = jnp.logaddexp(log_share, log_pull + power * log_share)
+    def newton(log_share: Array, log_weight: Array, power: Array) -> Array:
+        total = jnp.logaddexp(log_share, log_weight + power * log_share)
         first = jnp.exp(log_share - total)
         return log_share - total / (first + power * (1 - first))
 
-    frozen = lax.stop_gradient((log_pull, power))
+    frozen = lax.stop_gradient((log_weight, power))
 
     def unsettled(carry: tuple[Array, Array, int]) -> Array:
         now, before, count = carry
@@ -89,4 +89,4 @@ def _share_kept(log_pull: Array, power: Array) -> Array:
         unsettled, lambda c: (newton(c[0], *frozen), c[0], c[2] + 1), (start, start + jnp.inf, 0)
     )
     # The loop has no reverse mode. Two steps at the root carry its first and second derivatives.
-    return jnp.exp(newton(newton(log_share, log_pull, power), log_pull, power))
+    return jnp.exp(newton(newton(log_share, log_weight, power), log_weight, power))

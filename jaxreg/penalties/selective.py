@@ -2,16 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, epsilon, is_concrete, safe_divide
-from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.base import Penalty, Structure
 from jaxreg.penalties.elastic_net import nonzero_factors
 
 
@@ -33,18 +32,13 @@ class Selective(Penalty):
         """Its slope as one coefficient leaves a block of zeros, at an alpha of one."""
         return self.factor
 
-    @property
-    def _longest_step(self) -> ArrayLike:
-        """Up to this step, the fixed points of `prox` are all the stationary points."""
-        return np.inf
-
     @abstractmethod
     def _thresholds(self, gradient: Array) -> Array:
         """For each coefficient, the alpha below which `gradient` moves it, if all are zero."""
 
     @abstractmethod
     def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
-        """How hard `gradient` pushes on each zero coefficient. Above one, it moves."""
+        """`gradient` over the penalty's slope at zero. Above one, a zero coefficient moves."""
 
     @abstractmethod
     def _violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
@@ -61,9 +55,10 @@ class Selective(Penalty):
     def _penalized(self, n_columns: int) -> AnyArray:
         return nonzero_factors(self.factor, n_columns)
 
-    def _take(self, columns: Array) -> Self:
-        """The penalty on some of the columns, the rest being zero."""
-        return jax.tree.map(lambda leaf: leaf[columns] if leaf.ndim else leaf, self)
+    def _structure(self, n_columns: int) -> Structure:
+        blocks = self._blocks
+        largest = np.bincount(np.asarray(blocks)).max() if is_concrete(blocks) else n_columns
+        return super()._structure(n_columns)._replace(block=int(largest))
 
     def alpha_max(self, gradient: Array) -> Array:
         thresholds = self._thresholds(gradient)

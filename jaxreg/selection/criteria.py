@@ -31,7 +31,6 @@ from jaxreg.engine.objective.batch import Task
 from jaxreg.engine.objective.intercept import best_intercept
 from jaxreg.engine.objective.single_output import SingleOutput
 from jaxreg.engine.objective.width import with_widths
-from jaxreg.engine.plan import Kind
 from jaxreg.inputs.arrays import as_real, per_row
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import select_columns
@@ -43,8 +42,9 @@ from jaxreg.results import Fit
 from jaxreg.selection.influence import ridge_spectrum
 from jaxreg.selection.influence.leverage import influence
 from jaxreg.selection.std_error import far_rows
-from jaxreg.sweep.driver import path_weights
-from jaxreg.sweep.request import Options, Request, prepare
+from jaxreg.sweep.groups import PathGroup
+from jaxreg.sweep.options import Options
+from jaxreg.sweep.request import Request, prepare
 
 UNIT_DISPERSION = ("logistic", "poisson")
 RELAXED_RESIDUAL = 0.05  # A converged fit that is so far from optimal is a blend.
@@ -118,8 +118,7 @@ def information_criteria(
     }
     if fit_intercept is None:
         fit_intercept = container.traced or bool(np.any(to_host(path.intercept)))
-    unused = dict.fromkeys(("solver", "init", "tol", "max_iter", "progress"))
-    options = Options(**model, fit_intercept=fit_intercept, **unused)
+    options = Options.of(model | {"fit_intercept": fit_intercept})
     with container.scope():
         request = prepare(X, y, Grid(1, np.ones(1)), options, container, whole=True)
     reached = objective(path.coef, _exact_intercept(path), X, y, path.alpha, **model)
@@ -169,7 +168,7 @@ def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
         spectrum = ridge_spectrum.decompose(request, rescaled=False)
         alphas = to_device(path.alpha.reshape(-1), container)
         trace = ridge_spectrum.degrees_of_freedom(spectrum, alphas).reshape(-1, n_targets)
-        trace = trace if container.traced else to_host(trace)
+        trace = container.local(trace)
     else:
         axes = path.alpha.ndim
         table = jax.tree.map(lambda leaf: leaf.reshape(-1, n_targets, *leaf.shape[axes:]), path)
@@ -180,7 +179,7 @@ def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
         trace = namespace(traces).stack(traces, 1)
     xp = namespace(trace)
     df = xp.maximum(trace - bool(request.options.fit_intercept), 0)
-    return xp.round(df) if request.plan.kind == Kind.LASSO else df
+    return xp.round(df) if request.plan.penalty.is_lasso else df
 
 
 def _criteria(
@@ -217,18 +216,18 @@ def _usual_deviance(request: Request, path: Fit, bic: AnyArray, X: Any, offset: 
         own = path[..., index] if request.has_targets else path
         eta = own.linear_predictor(X, offset).reshape(len(bic), -1)
         with request.container.scope():
-            eta = eta if request.container.traced else to_host(eta)
+            eta = request.container.local(eta)
             eta = namespace(eta, bic).asarray(eta)[bic[:, index].argmin()]
             weight = request.weight * ~far_rows(eta, y, request.weight)
         found.append(own.error(X, y, sample_weight=weight, offset=offset).reshape(-1))
-    found = found if request.container.traced else to_host(found)
+    found = request.container.local(found)
     return namespace(found).stack(found, 1)
 
 
 def _null_deviance(request: Request, index: int) -> AnyArray:
-    weights = path_weights(request, None, range(1), 1)
+    weights = PathGroup(request).weights()
     found = _intercept_alone(with_widths(request.targets[index].task, weights), weights)
-    return found if request.container.traced else to_host(found)
+    return request.container.local(found)
 
 
 @program()
@@ -238,7 +237,8 @@ def _intercept_alone(task: Task, weights: Array) -> Array:
         task.X, task.y, task.offset, weights, task.fit_intercept, task.loss, task.width
     )
     # At its minimum the deviance does not respond to the intercept.
-    intercept, _ = best_intercept(*jax.lax.stop_gradient((problem, task.offset[None])))
+    fixed, eta = jax.lax.stop_gradient((problem, task.offset[None]))
+    intercept, _ = best_intercept(fixed, fixed.terms, eta)
     value = problem.terms(task.offset[None] + intercept[:, None]).value
     return 2 * (value.sum() - problem.perfect_terms().sum())
 
@@ -253,7 +253,7 @@ def _check_dispersion(dispersion: Any) -> None:
 
 def _check_not_relaxed(request: Request, path: Fit) -> None:
     """Only where `df` counts the columns in use does it hold for their refit too."""
-    counts = request.plan.kind == Kind.LASSO or not request.targets[0].task.penalty.convex
+    counts = request.plan.penalty.is_lasso or not request.task.penalty.convex
     if not counts and np.any(path.converged & (path.residual > RELAXED_RESIDUAL)):
         raise ValueError(
             "path is far from this penalty's minimum, where its degrees of freedom are unknown. "

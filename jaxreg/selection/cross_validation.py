@@ -1,10 +1,6 @@
 """Cross-validate a path: every alpha of every fold, and of the whole data, in one sweep."""
 
-import inspect
 from typing import Any
-
-import jax
-import numpy as np
 
 from jaxreg.api.fitting import LASSO
 from jaxreg.inputs.container import Container
@@ -17,9 +13,8 @@ from jaxreg.penalties import Penalty
 from jaxreg.results import CrossValidation, Fit
 from jaxreg.selection.folds import Splits, as_splits, is_loo, split_by
 from jaxreg.selection.validating import validate
-from jaxreg.sweep.driver import sweep
-from jaxreg.sweep.fits import to_fit
-from jaxreg.sweep.request import Options, Request, prepare, prepare_each
+from jaxreg.sweep.options import Options
+from jaxreg.sweep.request import Request, prepare_each
 
 
 @on_any_mesh
@@ -65,51 +60,16 @@ def cross_validate(
 
     The other arguments are those of `fit_path` and `fit`.
     """
-    options = Options(
-        loss,
-        penalty,
-        sample_weight,
-        offset,
-        fit_intercept,
-        standardize,
-        bounds,
-        solver,
-        init,
-        tol,
-        max_iter,
-        progress,
-        max_features,
-    )
-    container = Container.of(X)
+    options, container = Options.of(locals()), Container.of(X)
     with container.scope():
         check_rows_agree(X, y=y, folds=folds)
         grid = many_alphas(alphas, alpha_ratio)
         requests = prepare_each(X, y, grid, options, container, whole=is_loo(folds))
         rows = requests[0].weight, splits_for(requests[0], X, y, folds, seed)
-        return validate(requests, [rows], gamma, metric, keep)[0]
+        return validate(requests, [rows], metric, keep)[0]
 
 
 def splits_for(request: Request, X: Any, y: Any, folds: Any, seed: int) -> Splits:
     many_classes = request.loss._traits.many_classes
     folds = split_by(folds, X, y, request.shape[0], many_classes)
     return as_splits(folds, seed, request.targets[0].y, request.weight, many_classes)
-
-
-def fit_folds(X: Any, y: Any, alphas: Any, *, folds: Any, seed: int = 0, **keywords: Any) -> Fit:
-    """The paths that `cross_validate` scores and drops, after the one on all rows.
-
-    Not public: the tests use it to hold the folds to the accuracy rule.
-    """
-    defaults = inspect.unwrap(cross_validate).__kwdefaults__ or {}
-    options = Options(**{name: defaults[name] for name in Options.__annotations__} | keywords)
-    container = Container.of(X)
-    with container.scope():
-        request = prepare(X, y, many_alphas(alphas, None), options, container)
-        target = request.targets[0]
-        splits = splits_for(request, X, y, folds, seed)
-        paths = [
-            to_fit(request, target, solved, place)[0]
-            for solved in sweep(request, 0, splits, lambda done: None)
-            for place in range(len(solved.paths))
-        ]
-        return container.deliver(jax.tree.map(lambda *leaves: np.stack(leaves), *paths))

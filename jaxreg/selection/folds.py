@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
-from jaxreg.engine.paths.solve import HeldOut
+from jaxreg.engine.hessian.grams import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.labels import sortable

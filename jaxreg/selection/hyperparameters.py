@@ -10,12 +10,12 @@ from jax import Array
 from scipy.special import expit, logit
 
 from jaxreg._runtime import AnyArray, pytree, static
-from jaxreg.engine.plan import Kind
 from jaxreg.inputs.arrays import as_flag, check_finite
 from jaxreg.inputs.frames import check_order
 from jaxreg.inputs.labels import sortable
 from jaxreg.inputs.placement import pad
 from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.penalties.base import Structure
 from jaxreg.sweep.request import Request
 
 # A start of 0 or 1 would lie at infinity, where no step has any effect.
@@ -30,26 +30,26 @@ class Space:
     l1_ratio: AnyArray | None  # Where it starts, if it is tuned.
     n_groups: int = static()
     n_columns: int = static()
-    kind: Kind = static()
+    structure: Structure = static()
 
     @staticmethod
     def of(penalty: Any, groups: Any, hold_l1_ratio: Any, request: Request) -> "Space":
-        p, kind, l1_ratio = request.shape[1], request.plan.kind, None
+        p, structure, l1_ratio = request.shape[1], request.plan.penalty, None
         if not as_flag("hold_l1_ratio", hold_l1_ratio) and type(penalty) is ElasticNet:
-            kind = Kind.ELASTIC_NET
+            structure = structure._replace(l1=True, quadratic=True)
             l1_ratio = np.clip(
                 float(penalty.l1_ratio), LEAST_STARTING_SHARE, 1 - LEAST_STARTING_SHARE
             )
         if groups is None:
-            return Space(None, l1_ratio, 1, p, kind)
-        if kind == Kind.CUSTOM:
+            return Space(None, l1_ratio, 1, p, structure)
+        if not structure.is_net:
             raise ValueError(
                 "groups needs penalties.L1, L2 or ElasticNet. For the parameters of another "
                 "penalty, differentiate cross_validate(...).mean_error yourself."
             )
         check_order("groups", groups, request.feature_names)
         group_of = _group_numbers(groups, p)
-        return Space(pad(group_of, request.plan.p), l1_ratio, int(group_of.max()) + 1, p, kind)
+        return Space(pad(group_of, request.plan.p), l1_ratio, int(group_of.max()) + 1, p, structure)
 
     def start(self, alpha: float) -> dict[str, AnyArray]:
         point = {"log_alphas": np.full(self.n_groups, np.log(alpha))}

@@ -5,8 +5,9 @@ from jax import Array
 
 from jaxreg._runtime import AnyArray, program, to_host
 from jaxreg.design import Design
-from jaxreg.engine.hessian.shared import spreads_are_alike
 from jaxreg.engine.objective.batch import column_moments
+from jaxreg.engine.paths.proximal_newton import spreads_are_alike
+from jaxreg.engine.route import would_share_hessian
 from jaxreg.inputs.placement import rows_to_device
 from jaxreg.sweep.request import Request
 
@@ -17,8 +18,8 @@ def rows_are_alike(request: Request, weights: list[np.ndarray]) -> bool:
     """`request` was prepared for the rows of all of `weights`."""
     shares = np.array([weight / weight.sum() for weight in weights])
     on_device = rows_to_device(shares, request.plan.n, request.container, 0)
-    mean, variance = to_host(_moments(request.targets[0].task.X, on_device))
-    if request.plan.may_share_hessian and not spreads_are_alike(variance):
+    mean, variance = to_host(_moments(request.task.X, on_device))
+    if would_share_hessian(request.plan) and not spreads_are_alike(variance):
         return False  # Each is faster alone, where its folds can share a Hessian.
     by_row = request.targets.responses.shifted
     return _is_centred(mean, variance) and all(

@@ -28,8 +28,9 @@ from jaxreg.selection.std_error import (
     std_error,
     without_outliers,
 )
-from jaxreg.selection.validating import Rows, validate
-from jaxreg.sweep.request import Options, Request, prepare_each
+from jaxreg.selection.validating import validate
+from jaxreg.sweep.options import Options
+from jaxreg.sweep.request import Request, prepare_each
 
 CHOICES = ("best", "best_1se")
 
@@ -140,12 +141,12 @@ def nested_cross_validate(
 
 
 def _validate_each(
-    given: dict[str, Any], alphas: Any, rows: list[Rows], joinable: bool, container: Container
+    given: dict[str, Any], alphas: Any, rows: list[Any], joinable: bool, container: Container
 ) -> list[CrossValidation]:
     """Held-out rows have a weight of zero, so outer folds that are alike share one copy of `X`."""
     grid, weights = many_alphas(alphas, given["alpha_ratio"]), [weight for weight, _ in rows]
-    options = Options(**{name: given[name] for name in Options.__annotations__})
-    scoring, whole = (given["gamma"], given["metric"], given["keep"]), rows[0][1].leaves_one_out
+    options = Options.of(given)
+    scoring, whole = (given["metric"], given["keep"]), rows[0][1].leaves_one_out
 
     def prepared(weight: AnyArray) -> list[Request]:
         own = replace(options, sample_weight=weight)

@@ -1,6 +1,5 @@
 """Score each fold's path on the rows that it held out."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -12,17 +11,17 @@ from jaxtyping import Float, Int
 from jaxreg import metrics
 from jaxreg._runtime import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
+from jaxreg.engine import budgets
 from jaxreg.engine.objective.batch import Lanes, Status
-from jaxreg.engine.paths.many_targets.base import Coordinates, Solution
+from jaxreg.engine.paths.many_targets.base import Coordinates
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
 from jaxreg.inputs.sharding import gather
 from jaxreg.metrics import Metric, Named, is_mean_over_rows, score
 from jaxreg.selection.folds import Splits
+from jaxreg.sweep.blocks import SolvedBlock
 from jaxreg.sweep.groups import Solved
 from jaxreg.sweep.request import Request
-from jaxreg.sweep.sharing import alphas_per_pass
-from jaxreg.sweep.targets import Target
 
 
 class Scores(NamedTuple):
@@ -110,31 +109,29 @@ def score_in_one_pass(
     return errors / totals[:, None]
 
 
-@dataclass(frozen=True)
-class FoldScorer:
-    splits: Splits
-    metric: Metric
-    keep: bool
-
-    def of_batch(self, request: Request, target: Target, solved: Solved) -> Scores:
-        return score_batch(request, target, self.splits, solved, self.metric, self.keep)
-
-    def held_out_rows(self, request: Request, fold: int) -> np.ndarray:
-        return pad(self.splits.test_rows[fold], _padded_size(request, self.splits))
-
-    def of_block(
-        self, request: Request, fold: int, targets: np.ndarray, features: Array, found: Solution
-    ) -> Scores:
-        rows, responses = self.held_out_rows(request, fold), request.targets.responses
-        n_test = self.splits.test_rows.shape[1]
-        weights = pad(request.weight[rows[:n_test]] * self.splits.is_test[fold], len(rows), 0)
-        y, base = responses.y[np.ix_(targets, rows)], responses.level[targets]
-        given = y, base, request.offset[rows], weights
-        at_once = alphas_per_pass(request.plan, len(targets), sum(features.shape))
-        fits = features, found.coordinates, found.intercept
-        errors, eta = to_host(score_targets(*fits, *given, self.metric, self.keep, at_once))
-        status = np.full(errors.shape, Status.CONVERGED, np.int32)
-        return Scores(status, errors, None if eta is None else eta[..., :n_test])
+def score_held_out(solved: Solved | SolvedBlock, metric: Metric, keep: bool) -> Scores:
+    """With the axes `(folds, alphas)`, or for a block `(alphas, targets)`."""
+    if isinstance(solved, Solved):
+        return _score_batch(solved, metric, keep)
+    request, splits, targets = solved.group.request, solved.group.folds, solved.targets
+    own, responses = splits.test_rows[solved.path - 1], request.targets.responses
+    rows = pad(own, _padded_size(request, splits))
+    weights = pad(request.weight[own] * splits.is_test[solved.path - 1], len(rows), 0)
+    given = (
+        responses.y[np.ix_(targets, rows)],
+        responses.level[targets],
+        request.offset[rows],
+        weights,
+    )
+    fits = (
+        (features := solved.factor.features(rows)),
+        solved.found.coordinates,
+        solved.found.intercept,
+    )
+    at_once = budgets.alphas_per_pass(request.plan, len(targets), sum(features.shape))
+    errors, eta = to_host(score_targets(*fits, *given, metric, keep, at_once))
+    status = np.full(errors.shape, Status.CONVERGED, np.int32)
+    return Scores(status, errors, None if eta is None else eta[..., : len(own)])
 
 
 @program(static_argnames=("metric", "keep", "alphas_at_once"))
@@ -181,11 +178,10 @@ def check_scoring(
             check_classes_for(metric, y[splits.test_rows], weights, "held-out fold {}")
 
 
-def score_batch(
-    request: Request, target: Target, splits: Splits, solved: Solved, metric: Metric, keep: bool
-) -> Scores:
+def _score_batch(solved: Solved, metric: Metric, keep: bool) -> Scores:
     """For the folds among a batch of paths, with alphas in the user's order."""
-    plan, container = request.plan, request.container
+    group, request, target = solved.group, solved.group.request, solved.target
+    plan, container, splits = request.plan, request.container, group.folds
     # The path on all rows and any padding are scored too, so that batches share one program.
     folds = np.clip(solved.paths.start - 1 + np.arange(len(solved.lanes.coef)), 0, len(splits) - 1)
     n_test, size = splits.test_rows.shape[1], _padded_size(request, splits)
@@ -195,8 +191,8 @@ def score_batch(
         return rows_to_device(by_row, plan.n, container, fill)
 
     given = target.task.X, beside_X(target.y), beside_X(target.level + request.offset)
-    given = *given, lanes, solved.width
-    if plan.rows_are_apart and is_mean_over_rows(metric) and not keep:
+    given = *given, lanes, group.width
+    if plan.costs.rows_apart and is_mean_over_rows(metric) and not keep:
         counts = [splits.test_counts(fold, request.shape[0]) for fold in folds]
         by_row = beside_X(request.weight, 0), beside_X(namespace(counts).stack(counts), 0)
         errors, eta = score_in_one_pass(*given, *by_row, metric, container.traced), None
@@ -205,12 +201,12 @@ def score_batch(
         rows = rows if container.layout is None else container.layout.slots[rows]
         test = to_device(TestRows(pad(rows, size), pad(weights, size, 0)), container)
         errors, eta = score_folds(
-            *given, test, metric, keep, request.whole_rows, plan.lanes_per_pass
+            *given, test, metric, keep, request.whole_rows, budgets.lanes_per_pass(plan)
         )
     scores = Scores(lanes.status, errors, eta)
     scores = scores if container.traced else jax.tree.map(gather, scores)
     wanted = slice(1 if solved.paths.start == 0 else 0, len(solved.paths))
-    scores = jax.tree.map(lambda leaf: leaf[wanted][:, solved.restore], scores)
+    scores = jax.tree.map(lambda leaf: leaf[wanted][:, group.restore], scores)
     return scores._replace(eta=None if scores.eta is None else scores.eta[..., :n_test])
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, pytree, static, to_host
 from jaxreg._runtime.settings import lenient
 from jaxreg.api.fitting import LASSO
-from jaxreg.engine.plan import Kind
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import listed
@@ -18,9 +17,10 @@ from jaxreg.losses import Loss, RowFunction
 from jaxreg.penalties import Penalty
 from jaxreg.selection.folds import as_splits, check_seed
 from jaxreg.sweep import reporting
-from jaxreg.sweep.driver import sweep
-from jaxreg.sweep.groups import Solved
-from jaxreg.sweep.request import Options, Request, prepare
+from jaxreg.sweep.driver import sweep_target
+from jaxreg.sweep.groups import PathGroup, Solved
+from jaxreg.sweep.options import Options
+from jaxreg.sweep.request import Request, prepare
 
 # Only the top of a path can meet a useful bound, so the default grid is shorter than `fit_path`'s.
 DEFAULT_ALPHA_RATIO = 1e-2
@@ -115,20 +115,7 @@ def stability_selection(
         raise TypeError("penalty is a list, but stability_selection takes one penalty at a time.")
     _check_settings(subsamples, threshold, max_false)
     ratio = DEFAULT_ALPHA_RATIO if alpha_ratio is None and is_count(alphas) else alpha_ratio
-    options = Options(
-        loss=loss,
-        penalty=penalty,
-        sample_weight=sample_weight,
-        offset=offset,
-        fit_intercept=fit_intercept,
-        standardize=standardize,
-        bounds=bounds,
-        solver=None,
-        init=None,
-        tol=tol,
-        max_iter=max_iter,
-        progress=progress,
-    )
+    options = Options.of(locals())
     with container.scope():
         request = prepare(X, y, many_alphas(alphas, ratio), options, container)
         _check_model(request)
@@ -178,7 +165,7 @@ def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np
     alphas, candidates, statuses = np.zeros(0), np.zeros(p, bool), []
     n_fits = (len(drawn) + 1) * n_alphas
     with reporting.progress_bar(request.options.progress, n_fits, request.matrix) as report:
-        for solved in sweep(request, 0, drawn, report):
+        for solved in sweep_target([PathGroup(request, drawn)], 0, report):
             if on_all_rows := solved.paths.start == 0:
                 alphas, candidates = np.asarray(solved.alphas), _candidates(request, solved)
             wanted = slice(int(on_all_rows), len(solved.paths))
@@ -223,7 +210,7 @@ def _check_model(request: Request) -> None:
             "y has an axis of targets, but stability_selection selects one set of columns. "
             "Pass one target at a time, or penalty=penalties.MultiTask() to select for all at once."
         )
-    if request.plan.kind == Kind.RIDGE or request.targets[0].task.penalty.smooth:
+    if request.plan.penalty.is_ridge or request.task.penalty.smooth:
         raise ValueError(
             "This penalty sets no coefficient to zero, so it selects nothing. "
             "Use one that does, such as penalties.L1() or penalties.ElasticNet(0.5)."

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from jaxreg import metrics
-from jaxreg._runtime import AnyArray, pytree, static, to_host
+from jaxreg._runtime import AnyArray, pick, pytree, static, to_host
 from jaxreg._runtime.snapshots import Snapshot, floats, of_optimizer
 from jaxreg.api.fitting import LASSO, fit
 from jaxreg.engine.objective.batch import Status, Task
 from jaxreg.engine.objective.width import with_widths
-from jaxreg.engine.paths.solve import Limits, Start
+from jaxreg.engine.paths.base import Job, Limits, Start
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.traced import stage, traced_batch, traced_free_columns, traced_lanes
 from jaxreg.inputs.container import Container
@@ -32,11 +32,13 @@ from jaxreg.selection.choice import choose_lanes
 from jaxreg.selection.cross_validation import splits_for
 from jaxreg.selection.folds import Splits
 from jaxreg.selection.hyperparameters import Space
-from jaxreg.selection.scoring import TestRows, check_scoring, score_batch, score_folds
+from jaxreg.selection.scoring import TestRows, check_scoring, score_folds, score_held_out
 from jaxreg.selection.std_error import mean_over_folds
 from jaxreg.sweep import reporting
-from jaxreg.sweep.driver import path_weights, sweep
-from jaxreg.sweep.request import Options, Request, prepare
+from jaxreg.sweep.driver import sweep_target
+from jaxreg.sweep.groups import PathGroup
+from jaxreg.sweep.options import Options
+from jaxreg.sweep.request import Request, prepare
 
 STARTING_GRID = 20
 NUMBERS_PER_STEP = 40  # The room that a point takes, as a dictionary of small arrays.
@@ -103,8 +105,6 @@ def tune(
         "offset": offset,
         "fit_intercept": fit_intercept,
         "bounds": bounds,
-        "solver": None,
-        "init": None,
         "tol": tol,
         "max_iter": max_iter,
     }
@@ -115,7 +115,7 @@ def tune(
         grid = many_alphas(STARTING_GRID, None) if alpha is None else one_alpha(alpha)
         # Only the last fit is to warn of uneven scales.
         scaled = False if standardize is None else standardize
-        options = Options(**model, penalty=penalty, standardize=scaled, progress=progress)
+        options = Options.of(model | {"penalty": penalty, "standardize": scaled})
         request = prepare(X, y, grid, options, container, whole=True)
         if request.outputs is not None:
             raise ValueError(
@@ -167,11 +167,11 @@ class _Search:
     def of(
         request: Request, splits: Splits, space: Space, metric: Metric, optimizer: Any
     ) -> "_Search":
-        target, n, n_paths = request.targets[0], request.plan.n, len(splits) + 1
+        target, n = request.targets[0], request.plan.n
         test = TestRows(splits.test_rows, splits.test_weights(request.weight))
         arrays = pad(target.y, n), pad(target.level + request.offset, n), test, request.limits
         y, offset, test, limits, space = to_device((*arrays, space), request.container)
-        weights = path_weights(request, splits, range(n_paths), n_paths)
+        weights = PathGroup(request, splits).weights()
         optimizer = _default_optimizer() if optimizer is None else optimizer
         return _Search(
             with_widths(target.task, weights),
@@ -199,16 +199,18 @@ def _descend(
     request: Request, search: _Search, point: Any, steps: int, report: Callable[[int], None]
 ) -> tuple[list[Any], np.ndarray]:
     """The points that were visited, and their errors."""
-    plan = replace(request.plan, n_alphas=1, traced=True, positive=True, kind=search.space.kind)
+    plan = replace(
+        request.plan, n_alphas=1, traced=True, positive=True, penalty=search.space.structure
+    )
     start = Start(jnp.zeros((1, plan.p)), jnp.zeros(1))
     progress = _Progress(point, search.optimizer.init(point), start, jnp.zeros(()))
     progress = to_device(to_host(progress), request.container)
     points, errors = [], []
-    for count in range(steps + 1):
+    for _ in range(steps + 1):
         points.append(to_host(progress.point))
         progress, error = _step(plan, search, progress)
         errors.append(to_host(error))
-        report((count + 1) * len(search.test.rows))
+        report(len(search.test.rows))
     return points, np.array(errors)
 
 
@@ -224,16 +226,10 @@ def _step(plan: Plan, search: _Search, progress: _Progress) -> tuple[_Progress, 
         if not plan.least_squares:
             batch = traced_free_columns(plan, batch, search.limits)
         given = batch, jnp.full_like(batch.null.loss, alpha), search.limits, progress.start
-        lanes, _ = traced_lanes(plan, None, task, search.weights, *given)
-        folds = jax.tree.map(lambda leaf: leaf[1:], lanes)
+        lanes, _ = traced_lanes(Job(plan, *given), task, search.weights)
+        folds = pick(lanes, np.s_[1:])
         settings = search.metric, False, search.whole_rows, 1
-        scored = (
-            task.X,
-            search.y,
-            search.offset,
-            folds,
-            None if task.width is None else task.width[0],
-        )
+        scored = task.X, search.y, search.offset, folds, pick(task.width, 0)
         errors, _ = score_folds(*scored, search.test, *settings)
         mean = mean_over_folds(errors, search.test.weights.sum(1))[0]
         converged = jnp.all(folds.status == Status.CONVERGED)
@@ -268,12 +264,9 @@ def _default_optimizer() -> Any:
 
 
 def _best_of_grid(request: Request, splits: Splits, metric: Metric) -> float:
-    errors, alphas = [], np.zeros(0)
-    for solved in sweep(request, 0, splits, lambda done: None):
-        errors.append(
-            score_batch(request, request.targets[0], splits, solved, metric, False).errors
-        )
-        alphas = solved.alphas
+    group = PathGroup(request, splits)
+    errors = [score_held_out(solved, metric, False).errors for solved in sweep_target([group])]
+    alphas = group.alphas
     mean = mean_over_folds(np.concatenate(errors), splits.test_weights(request.weight).sum(1))
     _, best, _ = choose_lanes(*(a[None, :, None] for a in (alphas, mean, np.zeros_like(mean))))
     return float(alphas[best[0]])

@@ -1,6 +1,7 @@
 """Solve and score the folds of checked requests, and choose an alpha by their errors."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +21,7 @@ from jaxreg.selection.influence.leave_one_out import (
     check_leaves_one_out,
     refits_every_row,
 )
-from jaxreg.selection.scoring import FoldScorer, check_scoring, out_of_fold
+from jaxreg.selection.scoring import check_scoring, out_of_fold, score_held_out
 from jaxreg.selection.std_error import (
     has_linear_tails,
     mean_over_folds,
@@ -29,88 +30,64 @@ from jaxreg.selection.std_error import (
 )
 from jaxreg.sweep import reporting
 from jaxreg.sweep.axes import Axes, stack, stack_fits
-from jaxreg.sweep.collect import count_fits, solve_paths
-from jaxreg.sweep.groups import Paths, Study
-from jaxreg.sweep.relaxation import as_gammas
+from jaxreg.sweep.collect import collect
+from jaxreg.sweep.groups import Paths
 from jaxreg.sweep.request import Request
-
-Rows = tuple[AnyArray, Splits]  # Weights, and the folds of the rows that have any.
-_Scored = tuple[AnyArray, FoldScorer]  # The same, with the folds in their scorer.
 
 
 class _Found(NamedTuple):
     paths: list[Paths]  # Of each penalty or gamma.
-    statuses: list[AnyArray]  # Of every fit that was made.
+    statuses: list[AnyArray]  # Of every fit to a fold.
 
 
 def validate(
-    requests: list[Request], rows: list[Rows], gamma: Any, metric: Any, keep: Any
+    requests: list[Request], rows: list[tuple[AnyArray, Splits]], metric: Any, keep: Any
 ) -> list[CrossValidation]:
-    """A cross-validation for each of `rows`."""
-    request, container = requests[0], requests[0].container
-    gammas = as_gammas(gamma, request)
-    axes = Axes.of(request, gammas)
+    """One for each of `rows`: weights, and the folds of the rows that have any."""
+    request, container, axes = requests[0], requests[0].container, Axes.of(requests[0])
     metric, keep = as_metric(metric, request.loss, request.outputs), as_flag("keep", keep)
-    n_penalties = len(requests) * (1 if gammas is None else gammas.size)
+    n_penalties = len(requests) * (1 if request.gammas is None else request.gammas.size)
     for weight, splits in rows:
         check_scoring(replace(request, weight=weight), splits, metric, keep, n_penalties)
-    scored = [(weight, FoldScorer(splits, metric, keep)) for weight, splits in rows]
-    solve = _leave_one_out if rows[0][1].leaves_one_out else _refit_folds
+    if rows[0][1].leaves_one_out and not _must_refit(requests, rows):
+        whole = collect(requests, [(weight, None) for weight, _ in rows])
+        found = [
+            _leave_one_out(requests, own, *each, metric, keep)
+            for own, each in zip(whole, rows, strict=True)
+        ]
+    else:
+        scored = collect(requests, rows, partial(score_held_out, metric=metric, keep=keep))
+        found = [_Found(own, [paths.scores.status for paths in own]) for own in scored]
     results = []
-    for (paths, statuses), own in zip(solve(requests, gammas, scored), rows, strict=True):
+    for (paths, statuses), own in zip(found, rows, strict=True):
         result = _summarize(request, paths, *own, metric)
         if not container.traced:
+            statuses = [*statuses, *(each.status for each in paths)]
             reporting.warn_if_unconverged(np.concatenate([np.ravel(part) for part in statuses]))
             _warn_of_doubts(requests, paths, result)
         results.append(container.deliver(_as_asked(result, axes)))
     return results
 
 
-def _refit_folds(
-    requests: list[Request], gammas: np.ndarray | None, scored: list[_Scored]
-) -> list[_Found]:
-    studies = [Study(weight, scorer.splits, scorer) for weight, scorer in scored]
-    with _progress_bar(requests, studies) as report:
-        found = solve_paths(requests, gammas, studies, report)
-    return [
-        _Found(own, [status for paths in own for status in (paths.status, paths.scores.status)])
-        for own in found
-    ]
+def _must_refit(requests: list[Request], rows: list[tuple[AnyArray, Splits]]) -> bool:
+    for request in requests:
+        check_leaves_one_out(request)
+    return all(refits_every_row(own, len(splits)) for own in requests for _, splits in rows)
 
 
 def _leave_one_out(
-    requests: list[Request], gammas: np.ndarray | None, scored: list[_Scored]
-) -> list[_Found]:
-    if gammas is not None:
-        raise ValueError(
-            "gamma needs a refit in each fold, which folds='loo' avoids. Pass folds as a count."
-        )
-    for request in requests:
-        check_leaves_one_out(request)
-    if all(refits_every_row(own, len(scorer.splits)) for own in requests for _, scorer in scored):
-        return _refit_folds(requests, None, scored)
-    studies = [Study(weight) for weight, _ in scored]
-
-    def with_scores(own: list[Paths], study: Study, scorer: FoldScorer) -> _Found:
-        found, scoring = _Found([], []), (scorer.splits, scorer.metric, scorer.keep)
-        for request, paths in zip(requests, own, strict=True):
-            leaver = LeaveOneOut(study.asked_by(request.without_warnings()), *scoring)
-            scores = [
-                leaver.scores(index, paths.fit[:, index], paths.status[:, index])
-                for index in range(len(request.targets))
-            ]
-            found.paths.append(paths._replace(scores=stack(scores, 2)))
-            found.statuses.extend([paths.status, *leaver.refit_statuses])
-        return found
-
-    with _progress_bar(requests, studies) as report:
-        solved = solve_paths(requests, None, studies, report)
-        return list(map(with_scores, solved, studies, [scorer for _, scorer in scored]))
-
-
-def _progress_bar(requests: list[Request], studies: list[Study]) -> Any:
-    wanted = not requests[0].container.traced and requests[0].options.progress
-    return reporting.progress_bar(wanted, count_fits(requests, studies), requests[0].matrix)
+    requests: list[Request], whole: list[Paths], weight: AnyArray, *scoring: Any
+) -> _Found:
+    found = _Found([], [])
+    for request, paths in zip(requests, whole, strict=True):
+        leaver = LeaveOneOut(replace(request.without_warnings(), weight=weight), *scoring)
+        scores = [
+            leaver.scores(index, paths.fit[:, index], paths.status[:, index])
+            for index in range(len(request.targets))
+        ]
+        found.paths.append(paths._replace(scores=stack(scores, 2)))
+        found.statuses.extend(leaver.refit_statuses)
+    return found
 
 
 def _summarize(

@@ -4,17 +4,15 @@ Until they are delivered, results have all three.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from jaxreg._runtime import AnyArray, namespace
+from jaxreg._runtime import AnyArray, T, namespace
 from jaxreg.inputs.placement import pad
 from jaxreg.results import Fit
-from jaxreg.sweep.request import Request, is_penalty_list
-
-T = TypeVar("T")
+from jaxreg.sweep.options import is_penalty_list
+from jaxreg.sweep.request import Request
 
 
 class Axes(NamedTuple):
@@ -25,7 +23,8 @@ class Axes(NamedTuple):
     targets: bool
 
     @classmethod
-    def of(cls, request: Request, gammas: np.ndarray | None, alphas: bool = True) -> "Axes":
+    def of(cls, request: Request, alphas: bool = True) -> "Axes":
+        gammas = request.gammas
         listed = is_penalty_list(request.options.penalty), gammas is not None and gammas.ndim == 1
         if all(listed):
             raise ValueError(
@@ -52,6 +51,11 @@ def stack(parts: Sequence[T], axis: int) -> T:
         return xp.expand_dims(leaves[0], axis) if len(leaves) == 1 else xp.stack(leaves, axis)
 
     return jax.tree.map(stacked, *parts)
+
+
+def concatenate(parts: Sequence[T]) -> T:
+    """Pytrees as one, along their first axis."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *parts)
 
 
 def place(whole: T, index: tuple[Any, ...], part: T) -> None:

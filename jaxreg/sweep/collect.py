@@ -1,51 +1,49 @@
-"""Solve every path of a call: each penalty, each target, each study and each fold."""
+"""Run the driver for each penalty, and put what it yields on the axes of a result."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from jaxreg._runtime import T, namespace
-from jaxreg.engine.plan import Kind
-from jaxreg.sweep.axes import place, stack, stack_fits
-from jaxreg.sweep.blocks import SharedSweep
-from jaxreg.sweep.driver import sweep_studies
+from jaxreg._runtime import AnyArray
+from jaxreg.sweep import reporting
+from jaxreg.sweep.axes import concatenate, place, stack, stack_fits
+from jaxreg.sweep.blocks import SolvedBlock
+from jaxreg.sweep.driver import sweep
 from jaxreg.sweep.fits import check_init, to_fit
-from jaxreg.sweep.groups import Paths, Study
-from jaxreg.sweep.relaxation import relax
+from jaxreg.sweep.groups import Folds, PathGroup, Paths, Solved
+from jaxreg.sweep.reporting import Report
 from jaxreg.sweep.request import Request
-from jaxreg.sweep.sharing import route_for
 
-Report = Callable[[int], None]  # Is told the number of fits done so far.
+Rows = tuple[AnyArray, Folds | None]  # A group's weights, and the folds of the rows that have any.
+Score = Callable[[Any], Any]  # Of a `Solved` or a `SolvedBlock`: a pytree of what is kept.
+TARGET_AXES = 1, 1, 0, 2  # In each field of `Paths`.
 
 
-def solve_paths(
-    requests: list[Request], gammas: np.ndarray | None, studies: list[Study], report: Report
+def collect(
+    requests: list[Request], rows: Sequence[Rows], score: Score | None = None
 ) -> list[list[Paths]]:
-    """For each study, the paths of each penalty or gamma."""
-    check_init(requests[0])
-    each, found = count_fits(requests[:1], studies), [[] for _ in studies]
-    for index, request in enumerate(requests):
-        request = _with_own_init(request, index, len(requests))
-        request = request.without_warnings() if index else request
-        by_study = _solve_targets(request, gammas, studies, _after(index * each, report))
-        for so_far, paths in zip(found, by_study, strict=True):
-            so_far.extend(paths)
+    """For each of `rows`, the paths of each penalty or gamma."""
+    first, found = requests[0], [[] for _ in rows]
+    check_init(first)
+    n_paths = sum(1 + len(folds or ()) for _, folds in rows)
+    n_fits = len(requests) * len(first.targets) * n_paths * first.grid.size
+    wanted = not first.container.traced and first.options.progress
+    with reporting.progress_bar(wanted, n_fits, first.matrix) as report:
+        for index, request in enumerate(requests):
+            request = _with_own_init(request, index, len(requests))
+            request = request.without_warnings() if index else request
+            gather = (
+                _in_one_program if request.plan.traced and request.plan.n_targets > 1 else _gather
+            )
+            for so_far, paths in zip(found, gather(request, rows, score, report), strict=True):
+                so_far.extend(paths)
     return found
-
-
-def count_fits(requests: list[Request], studies: list[Study]) -> int:
-    n_paths = sum(study.n_paths for study in studies)
-    return len(requests) * len(requests[0].targets) * n_paths * requests[0].grid.size
-
-
-def _after(before: int, report: Report) -> Report:
-    return lambda done: report(before + done)
 
 
 def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
@@ -55,96 +53,74 @@ def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
     return replace(request, options=replace(request.options, init=init[index]))
 
 
-def _solve_targets(
-    request: Request, gammas: np.ndarray | None, studies: list[Study], report: Report
-) -> list[list[Paths]]:
-    """For each study, then each gamma. Targets share their work where they can."""
-    asked = [study.asked_by(request) for study in studies]
-    if gammas is not None or not any(map(route_for, asked)):
-        return _one_by_one(request, gammas, studies, report)
-    before = (count_fits([request], studies[:index]) for index in range(len(studies)))
-    return [
-        _sharing_work(own, study, _after(done, report))
-        for own, study, done in zip(asked, studies, before, strict=True)
-    ]
+def _gather(request: Request, rows: Sequence[Rows], score: Score | None, report: Report) -> Any:
+    groups = [PathGroup(replace(request, weight=weight), folds) for weight, folds in rows]
+    kept = {group: defaultdict(_Kept) for group in groups}
+    for solved in sweep(groups, report):
+        kept[solved.group][solved.blend].add(solved, score)
+        del solved  # Or two batches would be held at once.
+    return [[own.paths(request.plan.n_targets) for own in kept[group].values()] for group in groups]
 
 
-def _sharing_work(request: Request, study: Study, report: Report) -> list[Paths]:
-    """Any target that the shared route leaves unsolved goes through the rounds on its own."""
-    shared = SharedSweep.if_suitable(request, study)
-    paths = None if shared is None else shared.run(report)
-    request = request if shared is None else request.without_warnings()
-    if shared is None or paths is None:
-        return _one_by_one(request, None, [study], report)[0]
-    for index in np.flatnonzero(~shared.solved):
-        ((own,),) = _solve_target(request, int(index), None, [study], report)
-        for axis, whole, part in zip((1, 1, 0, 2), paths, own, strict=True):
-            place(whole, (slice(None),) * axis + (index,), part)
-    return [paths]
+class _Kept:
+    """Blocks of targets are written into place as they come. A target on its own overwrites."""
+
+    def __init__(self) -> None:
+        self.alone: dict[int, Paths] = {}
+        self.shared: list[Any] = [None] * len(TARGET_AXES)
+
+    def add(self, solved: Solved | SolvedBlock, score: Score | None) -> None:
+        if isinstance(solved, SolvedBlock):
+            return self._add_block(solved, score)
+        if solved.paths.start == 0:
+            self.alone[solved.index] = Paths(*to_fit(solved), solved.stopped, [])
+        self.alone[solved.index].scores.append(score and score(solved))
+
+    def _add_block(self, solved: SolvedBlock, score: Any) -> None:
+        group, lanes = solved.group, np.ix_(np.argsort(solved.group.restore), solved.targets)
+        shape = group.plan.n_alphas, group.plan.n_targets
+        if (own := solved.on_all_rows) is None:
+            self._write(3, (group.n_paths - 1, *shape), (solved.path - 1, *lanes), score(solved), 2)
+        else:
+            self._write(0, shape, lanes, own.fit, 2)
+            self._write(1, shape, lanes, own.status, 2)
+            self._write(2, shape[1:], (solved.targets,), own.stopped, 1)
+
+    def _write(self, field: int, shape: tuple, index: tuple, part: Any, axes: int) -> None:
+        if self.shared[field] is None:
+            self.shared[field] = jax.tree.map(
+                lambda a: np.empty(shape + a.shape[axes:], a.dtype), part
+            )
+        place(self.shared[field], index, part)
+
+    def paths(self, n_targets: int) -> Paths:
+        alone = {i: own._replace(scores=concatenate(own.scores)) for i, own in self.alone.items()}
+        if len(alone) == n_targets:
+            fits, *rest = zip(*alone.values(), strict=True)
+            return Paths(stack_fits(fits, 1), *map(stack, rest, TARGET_AXES[1:]))
+        for index, own in alone.items():
+            for axis, whole, part in zip(TARGET_AXES, self.shared, own, strict=True):
+                place(whole, (slice(None),) * axis + (index,), part)
+        return Paths(*self.shared)
 
 
-def _one_by_one(
-    request: Request, gammas: np.ndarray | None, studies: list[Study], report: Report
-) -> list[list[Paths]]:
-    given = gammas, studies, report
-    if request.plan.traced and len(request.targets) > 1:
-        return _in_one_program(request, studies, report)
-    by_target = [_solve_target(request, index, *given) for index in range(len(request.targets))]
-    return [
-        [_stack_targets(parts) for parts in zip(*of_study, strict=True)]
-        for of_study in zip(*by_target, strict=True)
-    ]
-
-
-def _in_one_program(request: Request, studies: list[Study], report: Report) -> list[list[Paths]]:
+def _in_one_program(
+    request: Request, rows: Sequence[Rows], score: Score | None, report: Report
+) -> Any:
     """Under a trace. Side by side where targets can share a factorization, or else in a loop."""
-    plan, init, n_targets = request.plan, request.options.init, len(request.targets)
+    plan, init, n_targets = request.plan, request.options.init, request.plan.n_targets
     has_own = init is not None and init._has_targets and init.alpha.shape[-1] == n_targets
 
     def for_target(given: tuple[Any, ...]) -> list[list[Paths]]:
         index, *arrays = given
         options = replace(request.options, init=init[..., index] if init and has_own else init)
         own = replace(request, targets=request.targets.only(*arrays), options=options)
-        return _solve_target(own, 0, None, studies, report)
+        return _gather(replace(own, plan=replace(plan, n_targets=1)), rows, score, report)
+
+    def in_place(axis: int, part: Any) -> Any:
+        return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, axis + 1)[0], part)
 
     by_target = jax.tree.map(jnp.asarray, (np.arange(n_targets), *request.targets.by_target()))
-    shares = plan.least_squares and plan.kind == Kind.RIDGE and plan.n_alphas == 1
+    shares = plan.least_squares and plan.penalty.is_ridge and plan.n_alphas == 1
     found = jax.vmap(for_target)(by_target) if shares else lax.map(for_target, by_target)
-
-    def in_place(paths: Paths) -> Paths:
-        places = zip(paths, (1, 1, 0, 2), strict=True)
-        return Paths(*(jax.tree.map(partial(_from_first, to), part) for part, to in places))
-
-    return [[in_place(paths) for paths in of_study] for of_study in found]
-
-
-def _from_first(axis: int, leaf: Array) -> Array:
-    return jnp.moveaxis(leaf, 0, axis)
-
-
-def _solve_target(
-    request: Request, index: int, gammas: np.ndarray | None, studies: list[Study], report: Report
-) -> list[list[Paths]]:
-    """For each study, then each gamma."""
-    target, on_all_rows, scores = request.targets[index], [], [[] for _ in studies]
-    for which, solved in sweep_studies(request, index, studies, report):
-        own, scorer = studies[which].asked_by(request), studies[which].scorer
-        blends = relax(own, solved, gammas)
-        if solved.paths.start == 0:
-            fits = [to_fit(own, target, blend) for blend in blends]
-            on_all_rows.append([Paths(fit, status, solved.stopped, None) for fit, status in fits])
-        scores[which].append([scorer and scorer.of_batch(own, target, blend) for blend in blends])
-        del solved, blends
-    return [
-        [fit._replace(scores=own) for fit, own in zip(fits, _concatenated(batches), strict=True)]
-        for fits, batches in zip(on_all_rows, scores, strict=True)
-    ]
-
-
-def _concatenated(parts: list[T]) -> T:
-    return jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *parts)
-
-
-def _stack_targets(parts: tuple[Paths, ...]) -> Paths:
-    fits, statuses, stops, scores = zip(*parts, strict=True)
-    return Paths(stack_fits(fits, 1), stack(statuses, 1), stack(stops, 0), stack(scores, 2))
+    return [[Paths(*map(in_place, TARGET_AXES, paths)) for paths in own] for own in found]

@@ -8,63 +8,50 @@ from jaxreg._runtime import (
     dot,
     is_concrete,
     namespace,
+    pick,
     rounding,
     to_host,
     with_derivatives,
 )
+from jaxreg.engine import budgets
 from jaxreg.engine.derivatives.rules import without_derivatives
 from jaxreg.engine.objective.batch import Batch, Lanes, Status
-from jaxreg.engine.objective.certificate import Certificate, certify
-from jaxreg.engine.objective.multi_output_lanes import as_one_vector
-from jaxreg.engine.paths.solve import Start
-from jaxreg.engine.plan import Kind
+from jaxreg.engine.objective.certificate import certify
+from jaxreg.engine.paths.base import Start
+from jaxreg.engine.route import fuses_passes
 from jaxreg.inputs.placement import pad, to_device
 from jaxreg.losses import recorded
 from jaxreg.results import Fit
-from jaxreg.sweep.groups import Solved
+from jaxreg.sweep.groups import Posed, Solved
 from jaxreg.sweep.request import Request
-from jaxreg.sweep.targets import Target
 
 # A column whose centre is nearer to zero than this many spreads costs float32 at most one digit.
 FAR_SPREADS = 10
 
 
-def to_fit(request: Request, target: Target, solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
+def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     """One path of a batch in the user's units and order, with its certificate and its status."""
-    plan, dtype = request.plan, request.container.working_dtype
-    lanes = jax.tree.map(lambda leaf: leaf[path], local(request, solved.lanes))
-    free_columns: AnyArray = np.zeros(0, int) if plan.free_columns is None else plan.free_columns
-    if solved.lost is not None and plan.kind != Kind.CUSTOM:
-        width = plan.p // (plan.outputs or 1)
-        weak = width * np.arange(plan.outputs or 1)[:, None] + to_host(solved.lost.columns)
-        free_columns = np.union1d(free_columns, weak)
-    tol = namespace(request.limits.tol).asarray(request.limits.tol, dtype)
-    fits = solved.alphas, lanes.coef, lanes.intercept
-
-    def certificate() -> Certificate:
-        at_once = plan.lanes_per_certificate
-        return certify(solved.batch, path, *fits, free_columns, tol, at_once, solved.moments)
-
+    group, request, batch = solved.group, solved.group.request, solved.batch
+    plan, local = request.plan, request.container.local
+    lanes, free = pick(local(solved.lanes), path), plan.penalty.free_columns
+    if solved.lost is not None and plan.penalty.is_net:
+        starts = np.arange(0, plan.p, plan.p // batch.problem.outputs)
+        free = np.union1d(free, starts[:, None] + to_host(solved.lost.columns))
+    tol = namespace(request.limits.tol).asarray(request.limits.tol, request.container.working_dtype)
+    at_once = plan.n_alphas if fuses_passes(plan) else budgets.lanes_per_pass(plan)
+    given = batch, path, solved.alphas, *lanes[:2], free, tol, at_once, solved.moments
     if solved.objective is None:
-        objective, residual, gap, proven = to_host(certificate())
+        objective, residual, gap, proven = to_host(certify(*given))
     else:
-        objective, residual, gap, proven = without_derivatives(certificate)
+        objective, residual, gap, proven = without_derivatives(lambda: certify(*given))
         objective = with_derivatives(objective, solved.objective[path])
     xp = namespace(objective)
     provable = (lanes.status != Status.NO_MINIMUM) & (lanes.status != Status.ROUNDED)
-    proven = proven & provable & (not solved.blended)
-    status = xp.where(proven, Status.CONVERGED, lanes.status)
+    status = xp.where(proven & provable & (not solved.relaxed), Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
-    if request.outputs is not None:
-        lanes = jax.tree.map(lambda leaf: leaf[path], local(request, solved.fitted))
-    width = solved.width
-    if width is not None and solved.paths[path]:
-        width = local(request, solved.batch.problem.width)[path]
-    found = solved.alphas, objective, residual, gap
-    fit = as_fit(
-        request, solved.batch, lanes._replace(status=status), _level(target), *found, width
-    )
-    order = solved.restore
+    lanes = pick(local(solved.fitted), path)._replace(status=status)
+    found = solved.alphas, objective, residual, gap, pick(local(solved.task.width), path)
+    fit, order = as_fit(request, batch, lanes, solved.target.level.T, *found), group.restore
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
 
 
@@ -133,31 +120,22 @@ def check_init(request: Request) -> None:
         )
 
 
-def start_from_init(request: Request, index: int, batch: Batch, alphas: AnyArray) -> Start | None:
+def start_from_init(part: Posed) -> Start | None:
     """For each alpha, the fit in `init` whose alpha is nearest."""
+    request, alphas = part.group.request, part.group.alphas
     init, p = request.options.init, request.shape[1]
     if init is None:
         return None
-    init = local(request, init)
+    init = request.container.local(init)
     if init._has_targets and init.alpha.shape[-1] == len(request.targets):
-        init = init[..., index]
+        init = init[..., part.index]
     xp = namespace(init, alphas)
     nearest = xp.argmin(xp.abs(alphas[:, None] - init.alpha.reshape(1, -1)), axis=1)
     outputs = init.intercept.shape[init.alpha.ndim :]
     coef = xp.reshape(init.coef, (-1, *outputs, p))[nearest]
-    intercept = xp.reshape(init.intercept, (-1, *outputs))[nearest] - _level(request.targets[index])
+    intercept = xp.reshape(init.intercept, (-1, *outputs))[nearest] - part.target.level.T
     start = Start(pad(coef, request.plan.columns, 0), intercept + _times(coef, request.centre))
-    start = to_device(start, request.container)
-    return Start(*as_one_vector(batch, *start)) if outputs else start
-
-
-def local(request: Request, tree: AnyArray) -> AnyArray:
-    return tree if request.container.traced else to_host(tree)
-
-
-def _level(target: Target) -> AnyArray:
-    """To add to intercepts that have a leading axis of alphas."""
-    return target.level.T
+    return Start(*part.batch.problem.packed(*to_device(start, request.container)))
 
 
 def _times(coef: AnyArray, centre: AnyArray) -> AnyArray:

@@ -1,5 +1,6 @@
-"""What a sweep is given, and what it yields."""
+"""A group of paths on one grid, and a batch of its paths before and after it is solved."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -7,15 +8,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray
+from jaxreg._runtime import AnyArray, even_share, namespace
 from jaxreg.engine.hessian.collinearity import Lost
-from jaxreg.engine.hessian.grams import Moments
-from jaxreg.engine.objective.batch import Batch, Lanes
-from jaxreg.engine.objective.multi_output import MultiOutput
-from jaxreg.engine.objective.multi_output_lanes import by_output
-from jaxreg.engine.paths.many_targets.base import Solution
-from jaxreg.engine.paths.solve import HeldOut
+from jaxreg.engine.hessian.grams import HeldOut, Moments, stored_moments
+from jaxreg.engine.objective.batch import Batch, Lanes, Task
+from jaxreg.engine.paths.base import Limits
+from jaxreg.engine.route import may_store_grams
+from jaxreg.inputs.placement import rows_to_device
 from jaxreg.results import Fit
+from jaxreg.sweep import reporting
 from jaxreg.sweep.request import Request
 from jaxreg.sweep.targets import Target
 
@@ -30,68 +31,98 @@ class Folds(Protocol):
     def held_out(self, weight: AnyArray) -> HeldOut | None: ...
 
 
-@dataclass(frozen=True)
-class Solved:
-    """A batch of paths. Path 0 is fitted to all rows, and path `k + 1` to fold `k`'s."""
+class PathGroup:
+    """Path 0 is fitted to all rows of the request's weight, and path `k + 1` to fold `k`'s.
 
+    Each outer fold of a nested cross-validation is a group. Other calls have just one.
+    """
+
+    # For the target in hand. Path 0 sets them for the paths that follow.
+    alphas: AnyArray  # From the largest to the smallest.
+    restore: AnyArray  # Indexes that order into the user's.
+    width: AnyArray | None  # Of a loss that lacks one, on all rows. Every fold is scored by it.
+    limits: Limits
+
+    def __init__(self, request: Request, folds: Any = None) -> None:
+        """`folds` are `Folds`, or None."""
+        tall = not request.plan.traced and request.shape[1] < np.count_nonzero(request.weight)
+        self.request, self.folds, self.n_paths = request, folds, 1 + len(folds or ())
+        self.plan = replace(request.plan, tall=bool(tall))
+        self._must_warn = request.options.standardize is None and not request.plan.traced
+
+    def batches(self, most: int) -> list[tuple[range, int]]:
+        """The paths of each, and the size that all are padded to."""
+        paths = range(self.n_paths)
+        size = len(paths) if self.plan.traced else even_share(len(paths), most)
+        return [(paths[first : first + size], size) for first in paths[::size]]
+
+    def weights(self, paths: range | None = None, size: int | None = None) -> Array:
+        """Of each row in each of `paths`, or in all. The last is repeated up to `size` of them."""
+        request, paths = self.request, paths or range(self.n_paths)
+        padded = [min(paths.start + i, paths[-1]) for i in range(size or len(paths))]
+        everyone = np.ones(request.shape[0], bool)
+        counts = [self.folds.training_counts(path - 1) if path else everyone for path in padded]
+        weights = request.weight[None] * namespace(counts).stack(counts)
+        return rows_to_device(weights, self.plan.n, request.container, 0)
+
+    def stores_grams(self, size: int) -> bool:
+        return may_store_grams(self.plan, size, self._held_out if size == self.n_paths else None)
+
+    def moments(self, batch: Batch) -> Moments | None:
+        if not self.stores_grams(size := len(batch.mean)):
+            return None
+        return stored_moments(batch, self._held_out if size == self.n_paths else None)
+
+    @cached_property
+    def _held_out(self) -> HeldOut | None:
+        return self.folds.held_out(self.request.weight) if self.folds else None
+
+    def choose_grid(self, batch: Batch, ends: Callable[[], Sequence[AnyArray]]) -> None:
+        """From the batch that holds path 0. `ends` is as in `Grid.descending`."""
+        request, self.limits = self.request, self.request.limits
+        alphas, self.restore = request.grid.descending(ends)
+        self.alphas = alphas.astype(request.container.working_dtype)
+        if self._must_warn and self.alphas.any():
+            self._must_warn, penalized = False, np.ones(request.shape[1], bool)
+            penalized[request.free_columns] = False
+            variance = np.asarray(batch.variance)[0, : len(penalized)]
+            reporting.warn_if_scales_differ(variance, penalized, request.feature_names)
+
+
+@dataclass(frozen=True)
+class Posed:
+    group: PathGroup
+    index: int  # Of the target.
+    target: Target
     paths: range  # The batch may go on with padding.
+    task: Task
+    weights: Array
     batch: Batch
     moments: Moments | None
     lost: Lost | None
-    lanes: Lanes  # From the largest alpha to the smallest.
-    alphas: AnyArray  # In that order too.
-    restore: AnyArray  # Indexes that order into the user's.
+
+
+@dataclass(frozen=True)
+class Solved(Posed):
+    lanes: Lanes
+    alphas: AnyArray  # The group's, with repeats beyond a stop.
     objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
-    width: AnyArray | None  # Of a loss that lacks one, on all rows. Every fold is scored by it.
-    stopped: AnyArray = np.False_  # By `max_features`, so that the last lanes are repeats.
-    blended: bool = False  # Relaxed, so nearness to the penalized minimum proves nothing.
+    stopped: AnyArray = np.False_  # By `max_features`.
+    blend: int = 0  # The place of its gamma.
+    relaxed: bool = False  # Then nearness to the penalized minimum proves nothing.
 
     @cached_property
     def fitted(self) -> Lanes:
-        """The lanes, with an axis of outputs in a multi-output model's coefficients and intercepts."""
-        if not isinstance(self.batch.problem, MultiOutput):
-            return self.lanes
-        return by_output(self.batch, self.alphas, self.lanes)
-
-
-class Scorer(Protocol):
-    """Reduces the folds' fits to what is kept of them, which may be any pytree."""
-
-    def of_batch(self, request: Request, target: Target, solved: Solved) -> Any:
-        """With the axes `(folds, alphas)`."""
-        ...
-
-    def held_out_rows(self, request: Request, fold: int) -> np.ndarray: ...
-
-    def of_block(
-        self, request: Request, fold: int, targets: np.ndarray, features: Array, found: Solution
-    ) -> Any:
-        """With the axes `(alphas, targets)`, from the `features` of the held-out rows."""
-        ...
-
-
-class Study(NamedTuple):
-    """Paths on one grid: the first is fitted to all rows of `weight`, and the rest to its folds.
-
-    Each outer fold of a nested cross-validation is a study. Other calls have just one.
-    """
-
-    weight: AnyArray
-    folds: Folds | None = None
-    scorer: Scorer | None = None
-
-    @property
-    def n_paths(self) -> int:
-        return 1 + (len(self.folds) if self.folds else 0)
-
-    def asked_by(self, request: Request) -> Request:
-        return replace(request, weight=self.weight)
+        """The lanes, with an axis of outputs in a multi-output model's coefficients."""
+        batch, lanes = self.batch, self.lanes
+        coef, intercept = batch.problem.unpacked(batch.regularizer, self.alphas, *lanes[:2])
+        return lanes._replace(coef=coef, intercept=intercept)
 
 
 class Paths(NamedTuple):
-    """Those of one penalty, or one gamma. Those of one target have no axis for it."""
+    """What is kept of a group, for one penalty or gamma. One target has no axis of its own."""
 
     fit: Fit  # To all rows: `(alphas, targets)`.
     status: AnyArray
     stopped: AnyArray  # For each target: `max_features` ended its path.
-    scores: Any  # `(folds, alphas, targets)`; None without folds.
+    scores: Any = None  # `(folds, alphas, targets)`.

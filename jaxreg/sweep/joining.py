@@ -2,13 +2,10 @@
 
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from operator import itemgetter
 
-import jax
-import jax.numpy as jnp
-
-from jaxreg._runtime import T, program
+from jaxreg._runtime import T, pick, program
 from jaxreg.engine.objective.batch import Batch
+from jaxreg.sweep.axes import concatenate
 
 
 def joined_batch(batches: list[Batch]) -> Batch:
@@ -25,12 +22,9 @@ def parted(whole: T, sizes: list[int]) -> list[T]:
     return [whole] if len(sizes) == 1 else _split(whole, tuple(sizes))
 
 
-@program()
-def _concatenate(parts: list[T]) -> T:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+_concatenate = program()(concatenate)
 
 
 @program(static_argnames="sizes")
 def _split(whole: T, sizes: tuple[int, ...]) -> list[T]:
-    places = (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
-    return [jax.tree.map(itemgetter(own), whole) for own in places]
+    return [pick(whole, slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]

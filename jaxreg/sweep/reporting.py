@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from jaxreg._runtime import AnyArray
 from jaxreg.engine.objective.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.frames import column_label
@@ -18,6 +19,8 @@ from jaxreg.inputs.matrices import Matrix
 
 PROGRESS_DELAY_SECONDS = 2.0
 MAX_SPREAD_RATIO = 100
+
+Report = Callable[[int], None]  # Is told how many more fits are done.
 
 
 class ConvergenceWarning(UserWarning):
@@ -63,10 +66,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(warning, stacklevel=level)
 
 
-def warn_if_unconverged(status: np.ndarray) -> None:
+def warn_if_unconverged(status: AnyArray, causes: dict[Status, str] = _CAUSES) -> None:
     failed = np.count_nonzero(status != Status.CONVERGED)
     if failed:
-        counts = {cause: np.count_nonzero(status == code) for code, cause in _CAUSES.items()}
+        counts = {cause: np.count_nonzero(status == code) for code, cause in causes.items()}
         reasons = " ".join(f"{count} {cause}." for cause, count in counts.items() if count)
         warn(f"{failed} of {status.size} fits did not converge. {reasons}", ConvergenceWarning)
 
@@ -99,21 +102,15 @@ def _bar_type() -> Any:
 @contextmanager
 def progress_bar(
     wanted: bool | None, n_fits: int, matrix: Matrix | None = None
-) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the number of fits done so far.
-
-    If `matrix` is streamed, the bar also follows its passes.
-    """
+) -> Iterator[Report]:
+    """If `matrix` is streamed, the bar also follows its passes."""
     if wanted is not None and not as_flag("progress", wanted):
-        yield lambda done: None
+        yield lambda more: None
         return
     tqdm, automatic = _bar_type(), wanted is None
     delay, disable = (PROGRESS_DELAY_SECONDS, None) if automatic else (0, False)
     shown = {"delay": delay, "disable": disable, "leave": not automatic}
     with tqdm(total=n_fits, unit="fit", miniters=0, **shown) as bar:
-
-        def report(done: int) -> None:
-            bar.update(max(min(done, n_fits) - bar.n, 0))
 
         def on_read(passes: int, rows: int, total: int) -> None:
             bar.set_postfix_str(f"pass {passes}, row {rows:,} of {total:,}", refresh=False)
@@ -121,4 +118,16 @@ def progress_bar(
 
         if matrix is not None:
             matrix.on_read = on_read
-        yield report
+        yield lambda more: cast(None, bar.update(min(more, n_fits - bar.n)))
+
+
+def in_steps(report: Report, n_paths: int) -> Callable[[int], None]:
+    """For a path solver, which tells how many alphas of so many paths are done so far."""
+    told = 0
+
+    def on_progress(done: int) -> None:
+        nonlocal told
+        report(max(done - told, 0) * n_paths)
+        told = max(told, done)
+
+    return on_progress

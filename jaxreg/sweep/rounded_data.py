@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._runtime import AnyArray, dot, epsilon, is_concrete
+from jaxreg._runtime import AnyArray, dot, epsilon, is_concrete, pick
 from jaxreg.engine.objective.batch import Batch, Lanes, Status
 from jaxreg.sweep.request import Request
 from jaxreg.sweep.targets import Target
@@ -41,10 +41,10 @@ def _by_response(y: Array, weights: AnyArray) -> Array:
 def _by_columns(request: Request, batch: Batch, alphas: Array) -> Array:
     """For each alpha. A column is harmless where its penalty would hold any such column at zero."""
     p, alphas = request.shape[1], lax.stop_gradient(alphas)
-    regularizer, variance = jax.tree.map(lambda leaf: leaf[0], (batch.regularizer, batch.variance))
+    regularizer, variance = pick((batch.regularizer, batch.variance), 0)
     step = epsilon(variance) * jnp.abs(lax.stop_gradient(request.centre) + batch.mean[0, :p])
     coarse = _is_coarse(step, variance[:p]) & (request.bounds[0] < request.bounds[1])
-    if not regularizer.is_elastic_net:
+    if not regularizer.has_weights:
         return coarse.any()
     spread = jnp.sqrt(variance[:p]) + step
     by_l1 = spread * batch.baseline.slope[0] / regularizer.l1[:p]

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import support
+from fold_fits import fit_folds
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import LOSSES, Model, assert_optimal, pairs_of, simulate
 from support import ALPHAS, N_FOLDS, fold_ids
 
 import jaxreg
-from jaxreg.selection.cross_validation import fit_folds
 
 every_loss = pytest.mark.parametrize("loss", LOSSES)
 every_penalty = pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fold_fits import fit_folds
 
 from bench.accuracy import MAX_EXCESS, excess, reference_from
 from bench.data import Source
 from bench.exact import solve_path
 from bench.jobs import JOBS
-from jaxreg.selection.cross_validation import fit_folds
 
 SETS = ["gasoline", "riboflavin", "ames", "california_housing", "leukemia", "spam", "car_claims"]
 

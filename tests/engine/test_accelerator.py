@@ -72,7 +72,7 @@ def test_gpu_settings_give_right_answers_from_gpu_ready_blocks(case, accelerator
 
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.parametrize(
-    ("loss", "block"), [("logistic", "shared_hessian"), ("squared", "moments")]
+    ("loss", "block"), [("logistic", "_shared_hessian"), ("squared", "_from_held_out")]
 )
 def test_routes_for_tall_data_are_right_and_gpu_ready(loss, block, lowered):
     X, y = draw(loss, 25_000, 20)

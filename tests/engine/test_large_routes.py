@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+from fold_fits import fit_folds
 from reference import Model, respond
 from sklearn.linear_model import Lasso
-
-from jaxreg.selection.cross_validation import fit_folds
 
 
 def assert_optimal(model, fit):

@@ -13,9 +13,9 @@ from support import ALPHAS
 
 import jaxreg
 from jaxreg._runtime import hardware
-from jaxreg.engine.paths.many_targets import admm, narrow_steps
-from jaxreg.engine.paths.many_targets.admm_state import Terms
-from jaxreg.sweep import collect, sharing
+from jaxreg.engine import route
+from jaxreg.engine.paths.many_targets import admm
+from jaxreg.sweep import driver
 
 N_TARGETS = 5
 RNG = np.random.default_rng(1)
@@ -34,20 +34,20 @@ WIDE = {"n": 24, "p": 300}
 
 @pytest.fixture(autouse=True)
 def few_targets_are_enough(monkeypatch):
-    monkeypatch.setattr(sharing, "MIN_SPLIT_TARGETS", 2)
-    monkeypatch.setattr(sharing, "MIN_SPLIT_COEFFICIENTS", 2)
+    monkeypatch.setattr(route, "MIN_ADMM_TARGETS", 2)
+    monkeypatch.setattr(route, "MIN_ADMM_COEFFICIENTS", 2)
 
 
 @pytest.fixture
 def alone(monkeypatch):
     """The targets that were left to be solved one by one."""
-    indices, sweep = [], collect.sweep_studies
+    indices, sweep = [], driver.sweep_target
 
-    def watched(request, index, *rest):
+    def watched(groups, index, *rest):
         indices.append(index)
-        return sweep(request, index, *rest)
+        return sweep(groups, index, *rest)
 
-    monkeypatch.setattr(collect, "sweep_studies", watched)
+    monkeypatch.setattr(driver, "sweep_target", watched)
     return indices
 
 
@@ -191,24 +191,8 @@ def test_coarse_steps_that_go_astray_are_taken_again(monkeypatch, factor, precis
 
 
 @pytest.fixture
-def moves(monkeypatch):
-    """The width of each guess, and a zero for each run of joint steps, in a large problem."""
-    seen, guess, descend = [], admm.guess_narrowly, admm.descend
-
-    def guessed(*given):
-        seen.append(given[-1])
-        return guess(*given)
-
-    def descended(*given):
-        found = descend(*given)
-        seen.extend([0] if found[-1].n_steps else [])
-        return found
-
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, narrow_share=0.7))
+def large(monkeypatch):
     monkeypatch.setattr(admm, "MAX_POLISHED_PRODUCT", 0)
-    monkeypatch.setattr(admm, "guess_narrowly", guessed)
-    monkeypatch.setattr(admm, "descend", descended)
-    return seen
 
 
 def with_few_signals(**options):
@@ -230,23 +214,22 @@ def with_few_signals(**options):
     ],
     ids=["lasso", "free columns", "bounded elastic net"],
 )
-def test_sparse_fits_need_no_joint_steps(options, moves, alone):
+def test_sparse_fits_are_exact_at_the_top_of_the_grid(options, large, alone):
     model = with_few_signals(**options)
     model = model.but(y=model.y / model.y.std(0)) if "l1_ratio" in options else model
     path = support.fit_path(model, 4, alpha_ratio=0.2)
     assert_optimal_and_certified(model, path)
-    assert moves and 0 not in moves and not alone
+    assert not alone
     assert not np.any(path.coef[0] * model.factor)
 
 
-def test_joint_steps_take_over_from_fits_that_outgrow_their_guesses(moves, alone):
+def test_a_path_from_sparse_fits_to_dense_ones(large, alone):
     model = with_few_signals()
     assert_optimal_and_certified(model, support.fit_path(model, 6, alpha_ratio=1e-3))
-    assert moves == sorted(moves, key=lambda width: width or np.inf) and not alone
-    assert set(moves) == {32, 64, 0}
+    assert not alone
 
 
-def test_a_column_that_only_the_fit_reveals_enters_the_next_guess(moves, alone):
+def test_a_column_that_only_the_fit_reveals_comes_into_use(large, alone):
     """Column 1 is uncorrelated with the targets, but takes the noise out of column 0."""
     model = with_few_signals()
     X, Y = model.X.copy(), model.X[:, [50]] + 0.1 * model.y / model.y.std(0)
@@ -257,22 +240,7 @@ def test_a_column_that_only_the_fit_reveals_enters_the_next_guess(moves, alone):
     path = support.fit_path(model, [10, 0.1])
     assert_optimal_and_certified(model, path)
     assert np.all(path.coef[1, :, 1] < 0)
-    assert len(moves) == 3 and 0 not in moves and not alone
-
-
-def test_guesses_that_keep_failing_are_given_up(monkeypatch, moves, alone):
-    monkeypatch.setattr(admm, "STEPS_PER_GUESS", 0)
-    model = with_few_signals()
-    assert_optimal_and_certified(model, support.fit_path(model, 4, alpha_ratio=0.2))
-    assert np.count_nonzero(moves) == 1 + admm.MAX_GUESSES and not alone
-
-
-def test_narrow_steps_that_overshoot_leave_the_start_as_it_was():
-    H, ones = 0.9 + 0.1 * jnp.eye(32), jnp.ones(32)
-    terms = Terms(-ones, ones / 10, 0 * ones, -np.inf * ones, np.inf * ones)
-    cut_short, finished = (narrow_steps._solve(H, ones, terms, 0 * ones, 1e-9, k) for k in (1, 9))
-    assert_array_equal(cut_short[0], 0)
-    assert_allclose(finished[0], 0.9 / (0.9 * 32 + 0.1), rtol=1e-4)
+    assert not alone
 
 
 @pytest.mark.parametrize("noise", [1, 0.03])

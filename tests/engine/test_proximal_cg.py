@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet
 
-from jaxreg.engine.subproblem.proximal_cg import ConjugateSteps, Sloped
+from jaxreg.engine.subproblem.fista import Sloped
+from jaxreg.engine.subproblem.proximal_cg import ConjugateSteps
 from jaxreg.solvers.base import Composite
 
 

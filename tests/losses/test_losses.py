@@ -15,8 +15,8 @@ from support import ALPHAS, fold_ids
 
 import jaxreg
 from jaxreg import losses
-from jaxreg.engine.objective.single_output import row_terms
 from jaxreg.losses import Huber, Quantile, Tweedie
+from jaxreg.losses.terms import row_terms
 
 BY_NAME = {name: losses.BY_NAME[name] for name in LOSSES} | MORE_LOSSES
 ETA = np.linspace(-4, 4, 60)

@@ -25,14 +25,14 @@ from jaxreg.sweep import collect
 def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss, lane_bytes):
     model = simulate(loss, standardize=True, factor=[0, 1, 1, 1, 1, 1], weight=np.arange(1, 61))
     at_once = support.cross_validate(model, 5, keep=True, tol=1e-10)
-    batches, sweep = [], collect.sweep_studies
+    batches, sweep = [], collect.sweep
 
     def watched_sweep(*arguments):
-        for place, solved in sweep(*arguments):
+        for solved in sweep(*arguments):
             batches.append(solved.paths)
-            yield place, solved
+            yield solved
 
-    monkeypatch.setattr(collect, "sweep_studies", watched_sweep)
+    monkeypatch.setattr(collect, "sweep", watched_sweep)
     monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
     in_batches = support.cross_validate(model, 5, keep=True, tol=1e-10)
     assert len(batches) >= 3

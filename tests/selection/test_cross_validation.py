@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import support
+from fold_fits import fit_folds
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import LOSSES, assert_optimal, mean_response, pairs_of, simulate
 from sklearn import linear_model, model_selection
@@ -12,7 +13,6 @@ from support import ALPHAS, N_FOLDS, fold_ids
 
 import jaxreg
 from jaxreg.selection.choice import choose_lanes
-from jaxreg.selection.cross_validation import fit_folds
 from jaxreg.selection.folds import as_splits
 
 IDS = fold_ids(60)

@@ -69,7 +69,7 @@ def test_an_alpha_for_each_group_beats_every_single_alpha_on_new_data():
     ("change", "error", "words"),
     [
         ({"groups": [0, 1]}, ValueError, "one label for each column"),
-        ({"groups": [None, 1] * 8}, TypeError, "missing"),
+        ({"groups": [None, 1] * 8}, ValueError, "missing"),
         ({"groups": GROUPS, "penalty": penalties.L1Ball()}, ValueError, "groups needs"),
         ({"alpha": 0}, ValueError, "positive"),
         ({"steps": 0}, ValueError, "steps"),

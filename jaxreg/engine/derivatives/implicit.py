@@ -10,17 +10,13 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxreg._runtime import with_derivatives
-from jaxreg.engine.derivatives.fixed_point import (
-    at_fixed_point,
-    joint_fixed_point,
-    penalty_stand_in,
-)
+from jaxreg.engine.derivatives.fixed_point import at_fixed_point, penalty_stand_in
 from jaxreg.engine.derivatives.rules import has_derivatives, refuse_derivatives
 from jaxreg.engine.derivatives.support import Params, on_support
 from jaxreg.engine.objective.batch import Batch, Lanes, Task, pose
 from jaxreg.engine.objective.regularizer import Regularizer, over_lanes
-from jaxreg.engine.plan import Kind, Plan
-from jaxreg.penalties import ElasticNet
+from jaxreg.engine.objective.smooth import Smooth
+from jaxreg.engine.plan import Plan
 
 
 def differentiable(
@@ -29,10 +25,8 @@ def differentiable(
     """`lanes` as functions of the other arguments, and a stand-in for their objectives."""
     problem, regularizer, variance = _pose(task, weights)
     found = lanes.coef, lanes.intercept
-    if plan.kind != Kind.CUSTOM and plan.outputs is None:
-        params = on_support(plan, problem, regularizer, variance > 0, alphas, found)
-    elif has_derivatives(lambda w: task.penalty.prox(w, alphas[0, 0], alphas[0, 0]), task.lower):
-        params = _at_fixed_points(plan, problem, variance, regularizer, alphas, found)
+    if has_derivatives(lambda w: task.penalty.prox(w, alphas[0, 0], alphas[0, 0]), task.lower):
+        params = _implicit(plan, problem, regularizer, variance, alphas, found)
     else:
         inputs = task, weights, alphas, problem.evaluate(*found).loss
         params = refuse_derivatives("the penalty's prox", found, inputs)
@@ -45,19 +39,13 @@ def differentiable(
 def differentiable_null(plan: Plan, task: Task, weights: Array, batch: Batch) -> Batch:
     """`batch`, with derivatives for all that the default grid is read from."""
     problem, regularizer, variance = _pose(task, weights)
-    rest = regularizer.clip(jnp.zeros_like(variance))
+    # This is false for the intercepts of a multi-output model too.
     free = ~jnp.broadcast_to(task.penalty._penalized(variance.shape[1]), variance.shape)
-    if plan.outputs is not None:
-        free = free.at[:, plan.columns :: plan.columns + 1].set(True)
-    bounds = (jnp.where(free, bound, rest) for bound in (regularizer.lower, regularizer.upper))
-    ones = jnp.ones_like(rest)
-    pinned = Regularizer(ElasticNet(ones[:, 0], ones), ones, *bounds)
-    found: Params = batch.null.coef, batch.null.intercept
-    alone, alpha = replace(plan, kind=Kind.LASSO), jnp.zeros_like(batch.null.loss)
-    if plan.outputs is None:
-        null = problem.evaluate(*on_support(alone, problem, pinned, variance > 0, alpha, found))
-    else:
-        null = problem.evaluate(*_at_fixed_points(plan, problem, variance, pinned, alpha, found))
+    pinned = jax.vmap(Regularizer.holding)(
+        regularizer, free, regularizer.clip(jnp.zeros_like(variance))
+    )
+    found, alpha = (batch.null.coef, batch.null.intercept), jnp.zeros_like(batch.null.loss)
+    null = problem.evaluate(*_implicit(plan.as_lasso(), problem, pinned, variance, alpha, found))
     null, regularizer, variance = jax.tree.map(
         _floats_with_derivatives,
         (batch.null, batch.regularizer, batch.variance),
@@ -66,16 +54,22 @@ def differentiable_null(plan: Plan, task: Task, weights: Array, batch: Batch) ->
     return batch._replace(null=null, regularizer=regularizer, variance=variance)
 
 
-def _at_fixed_points(
+def _pose(task: Task, weights: Array) -> tuple[Smooth, Regularizer, Float[Array, "folds p"]]:
+    problem, regularizer, _, variance = pose(task, weights)
+    return replace(problem, every_row=True), regularizer, variance
+
+
+def _implicit(
     plan: Plan,
     problem: Any,
-    variance: Array,
     regularizer: Regularizer,
+    variance: Array,
     alphas: Array,
     found: Params,
 ) -> Params:
-    in_lane = partial(at_fixed_point if plan.outputs is None else joint_fixed_point, problem)
-    over_folds = jax.vmap(jax.vmap(in_lane, (None, None, None, 0, 0)))
+    if plan.penalty.is_net and plan.outputs is None:
+        return on_support(plan, problem, regularizer, variance > 0, alphas, found)
+    over_folds = jax.vmap(jax.vmap(partial(at_fixed_point, problem), (None, None, None, 0, 0)))
     return over_folds(jnp.arange(len(variance)), variance, regularizer, alphas, found)
 
 
@@ -85,14 +79,7 @@ def _floats_with_derivatives(value: Array, stand_in: Array) -> Array:
     return with_derivatives(value, stand_in)
 
 
-def _pose(task: Task, weights: Array) -> tuple[Any, Regularizer, Float[Array, "folds p"]]:
-    """The part of `set_up` that defines the objective, and each column's variance."""
-    problem, scale, _, variance = pose(task, weights)
-    regularizer = jax.vmap(lambda s: Regularizer(task.penalty, s, task.lower, task.upper))(scale)
-    return replace(problem, every_row=True), regularizer, variance
-
-
 def _penalty_value(regularizer: Regularizer, alpha: Array, w: Array) -> Array:
-    if regularizer.is_elastic_net:
+    if regularizer.has_weights:
         return regularizer.value(w, alpha)
     return penalty_stand_in(regularizer.penalty, regularizer.scale * w, alpha)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 import jax.core
 from jax import Array, lax
 
-T = TypeVar("T")
-Map = Callable[[Array], Array]
+from jaxreg._runtime import T
+from jaxreg.solvers.conjugate_gradients import Map
 
 
 def without_derivatives(compute: Callable[[], T]) -> T:

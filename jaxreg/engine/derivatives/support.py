@@ -1,4 +1,12 @@
-"""Derivatives of elastic-net fits: only coefficients on a smooth piece of the penalty respond."""
+"""Derivatives of elastic-net fits: only coefficients on a smooth piece of the penalty respond.
+
+On that set `S`, and for the intercept, the KKT conditions are equations:
+
+    gradient_S + alpha (l1 sign(w) + l2 w)_S = 0.
+
+By the implicit function theorem, a change in them moves `w_S` by `-inv(H_SS + alpha diag(l2))`
+times that change (Bertrand et al., 2022).
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +23,7 @@ from jaxreg.engine.derivatives.dual import DualLanes, by_dual
 from jaxreg.engine.derivatives.rules import as_root
 from jaxreg.engine.objective.regularizer import Regularizer, over_lanes
 from jaxreg.engine.objective.single_output import SingleOutput
-from jaxreg.engine.plan import Kind, Plan
+from jaxreg.engine.plan import Plan
 
 Params = tuple[Float[Array, "folds lanes p"], Float[Array, "folds lanes"]]
 
@@ -29,7 +37,7 @@ def on_support(
     found: Params,
 ) -> Params:
     """`found`, the coefficients and intercepts, as functions of the other arguments."""
-    plain_ridge = plan.kind == Kind.RIDGE and not plan.bounded
+    plain_ridge, free_columns = plan.is_plain_ridge, plan.penalty.free_columns
 
     def classify(regularizer: Regularizer, alpha: Array, w: Array) -> tuple[Array, ...]:
         lower, upper = regularizer.lower, regularizer.upper
@@ -45,7 +53,6 @@ def on_support(
     if not _may_use_dual(plan, problem):
         return _by_primal(plan, problem, moving, rest, l1_slope, ridge, found)
 
-    assert plan.free_columns is not None
     penalized = moving & (ridge > 0)
     wide = penalized.sum(-1) > jnp.sum(problem.weights > 0, -1)[:, None]
     always = plain_ridge and plan.positive
@@ -54,11 +61,11 @@ def on_support(
     l1, l2 = jax.vmap(lambda own: (own.l1[None], own.l2[None]))(regularizer)
     softness = jnp.where(penalized & used[..., None], safe_divide(1, l2), 0)
     base = jnp.where(moving, 0 if plain_ridge else -softness * l1 * jnp.sign(found[0]), rest)
-    free = _joined(moving[..., plan.free_columns], used & problem.fit_intercept) & used[..., None]
+    free = _joined(moving[..., free_columns], used & problem.fit_intercept) & used[..., None]
     lanes = DualLanes(
         jnp.where(used, alphas, 1), softness, jnp.where(used[..., None], base, found[0]), free
     )
-    dual = by_dual(problem, plan.free_columns, lanes, found)
+    dual = by_dual(problem, free_columns, lanes, found)
     if always:
         return dual
     return select(used, dual, _by_primal(plan, problem, moving, rest, l1_slope, ridge, found))
@@ -66,10 +73,8 @@ def on_support(
 
 def _may_use_dual(plan: Plan, problem: SingleOutput) -> bool:
     """An elastic net would pay for both kinds, which float64 seldom needs."""
-    needed = plan.kind == Kind.RIDGE or (
-        plan.kind == Kind.ELASTIC_NET and problem.weights.dtype == jnp.float32
-    )
-    return needed and plan.p > plan.n and plan.free_columns is not None
+    needed = plan.penalty.quadratic and (plan.penalty.is_ridge or problem.y.dtype == jnp.float32)
+    return needed and plan.p > plan.n and plan.penalty.free is not None
 
 
 def _by_primal(
@@ -121,7 +126,7 @@ def _solve_fold(plan: Plan, problem: SingleOutput, fold: Array, lanes: Any) -> t
         mean = safe_divide(X.transposed_times(curvature), total)
         mean = jnp.where(problem.fit_intercept, mean, 0)
         if p > n:
-            return total, mean, partial(_by_rows, X, curvature, mean, plan.kind != Kind.LASSO)
+            return total, mean, partial(_by_rows, X, curvature, mean, plan.penalty.quadratic)
         gram = X.gram(jnp.maximum(curvature, 0), mean)
         if problem.loss._traits.name is None:  # It may be concave in some rows.
             gram -= X.gram(jnp.maximum(-curvature, 0), mean)
@@ -171,11 +176,11 @@ def _by_rows(
     root = Root(X, weights, mean)
     softness = jnp.where(moving, safe_divide(1, ridge), 0).at[chosen].set(0)
     solve_kernel = _factor(jnp.diag(signs) + root.kernel(softness))
-    bent_part = solve_kernel(part)
-    bent_right = solve_kernel(root.times(softness * right)[:, None])[:, 0]
-    reduced = jnp.where(moving[chosen], right[chosen] - dot(bent_right, part), 0)
-    move = solve_chosen(dot(part.T, bent_part), right=reduced)
-    others = softness * (right - root.transposed_times(dot(bent_part, move) + bent_right))
+    solved_part = solve_kernel(part)
+    solved_right = solve_kernel(root.times(softness * right)[:, None])[:, 0]
+    reduced = jnp.where(moving[chosen], right[chosen] - dot(solved_right, part), 0)
+    move = solve_chosen(dot(part.T, solved_part), right=reduced)
+    others = softness * (right - root.transposed_times(dot(solved_part, move) + solved_right))
     return others.at[chosen].set(move)
 
 
@@ -189,11 +194,7 @@ def _factor(matrix: Float[Array, "k k"]) -> Callable[[Float[Array, "k m"]], Arra
 
     def solve(right: Array) -> Array:
         def by_eigenvectors() -> Array:
-            values, vectors = linalg.eigh(scaled)
-            sizes = jnp.abs(values)
-            kept = jnp.where(sizes > 16 * eps * sizes.max(), sizes, 0)
-            inverses = safe_divide(jnp.sign(values), kept)[:, None]
-            return dot(vectors, inverses * dot(vectors.T, scale * right))
+            return dot(linalg.pseudo_inverse(scaled, 16), scale * right)
 
         return scale * run_if(
             ~regular, by_eigenvectors, linalg.cholesky_solve(lower, scale * right)

@@ -25,19 +25,22 @@ from jaxreg._runtime import (
     epsilon,
     linalg,
     namespace,
+    pick,
     program,
     run_if,
     safe_divide,
+    spread_of,
     to_host,
 )
-from jaxreg.engine.hessian.base import FromRows, RowHessian
-from jaxreg.engine.objective.batch import Batch, Lanes, Status, spread_of
+from jaxreg.engine.objective.batch import Batch, Lanes, Status, constant_hessian
 from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.smooth import FromRows
 
 LOST_POWER = 0.6  # Of eps: 4e-10 in float64, where `H` still gives six digits, and 7e-5 in float32.
 EXACT_IN_EPSILONS = 256  # A shorter `X v` is rounding: the columns are exactly dependent.
 MAX_EXAMINED = 2048  # Columns: the side of the largest matrix that the memory promises allow.
 MAX_EXAMINED_IF_WIDE_AND_TRACED = 64  # There the weak ones cannot be counted beforehand.
+# Limits on the work, which is small beside that of the fit.
 DIRECTIONS_PER_PASS = 8
 PROBED_DIRECTIONS, PROBED_STRIDES = 4, np.outer([1, -1], 0.25 ** np.arange(8)).ravel()
 
@@ -131,38 +134,23 @@ def doubt_under_trace(batch: Batch, alphas: Array, tol: Array, lanes: Lanes) -> 
 
 def _first_fold(batch: Batch, regularizer: Regularizer) -> tuple[Regularizer, Array, Array, Array]:
     by_fold = regularizer, batch.variance, batch.baseline.slope, batch.null.curvature
-    return jax.tree.map(lambda leaf: leaf[0], to_host(by_fold))
+    return pick(to_host(by_fold), 0)
 
 
 def _hold(fold: tuple[Regularizer, AnyArray, AnyArray, AnyArray], alpha: AnyArray) -> AnyArray:
     """Each column's penalty over the most that a lost direction can offer: under one if weak."""
     regularizer, variance, slope, curvature = fold
     xp, least = namespace(variance), epsilon(variance) ** LOST_POWER
-    l1, l2 = _weights(regularizer)
+    l1, l2 = regularizer.l1, regularizer.l2
     with np.errstate(all="ignore"):
         by_slope = alpha * l1 / (slope * xp.sqrt(least * variance))
         hold = xp.maximum(by_slope, alpha * l2 / (curvature[0] * least * variance))
     return xp.where((variance > 0) & (regularizer.lower < regularizer.upper), hold, np.inf)
 
 
-def _weights(regularizer: Regularizer) -> tuple[AnyArray, AnyArray]:
-    """`l1` and `l2`. A penalty other than an elastic net is taken to be as steep as a lasso."""
-    if regularizer.is_elastic_net:
-        return regularizer.l1, regularizer.l2
-    scale = regularizer.scale
-    return scale * regularizer.penalty._penalized(len(scale)), 0 * scale
-
-
-def _geometry(batch: Batch) -> RowHessian:
-    """The Hessian of a squared loss, whatever the loss is."""
-    problem = batch.problem
-    centre = problem.by_fold.get("centre", batch.mean)
-    return RowHessian(problem.X, problem.weights, centre, jnp.ones_like(centre[:, 0]))
-
-
 @program()
 def _may_have_lost(batch: Batch, columns: AnyArray, used: AnyArray) -> Array:
-    hessian, folds = _geometry(batch), jnp.arange(len(batch.mean))
+    hessian, folds = constant_hessian(batch), jnp.arange(len(batch.mean))
 
     def for_fold(fold: Array) -> Array:
         H, _ = _scaled_block(hessian, fold, columns, used)
@@ -174,7 +162,7 @@ def _may_have_lost(batch: Batch, columns: AnyArray, used: AnyArray) -> Array:
 
 @program()
 def _examine(batch: Batch, columns: AnyArray, used: AnyArray) -> Lost:
-    hessian, folds = _geometry(batch), jnp.arange(len(batch.mean))
+    hessian, folds = constant_hessian(batch), jnp.arange(len(batch.mean))
 
     def for_fold(fold: Array) -> tuple[Array, Array, Array]:
         varies = used & (batch.variance[fold, columns] > 0)
@@ -200,7 +188,7 @@ def _may_hide_a_gain(
     With no penalty, true dependence is too common to doubt, unless whole numbers were lost.
     """
     regularizer, _, slope, curvature = _first_fold(fold, fold.regularizer)
-    l1, l2 = (own[columns] for own in _weights(regularizer))
+    l1, l2 = regularizer.l1[columns], regularizer.l2[columns]
     by_l1 = alpha * dot(jnp.abs(directions), l1) < blur * slope
     by_l2 = alpha * dot(directions**2, l2) < blur**2 * curvature[0]
     huge = jnp.abs(directions).sum(1) < 16 * epsilon(blur)
@@ -215,8 +203,8 @@ def doubt(batch: Batch, alphas: AnyArray, tol: AnyArray, lanes: Lanes, lost: Los
 
     def for_lane(fold: Array, alpha: Array, w: Array, b: Array) -> Array:
         own, c = batch.only(fold), lost.curvature[fold]
-        regularizer = jax.tree.map(lambda leaf: leaf[0], own.regularizer)
-        point = jax.tree.map(lambda a: a[0, 0], own.problem.evaluate(w[None, None], b[None, None]))
+        regularizer = pick(own.regularizer, 0)
+        point = pick(own.problem.evaluate(w[None, None], b[None, None]), (0, 0))
         gradient, penalty = (
             point.gradient - point.intercept_gradient * own.mean[0],
             regularizer.value(w, alpha),

@@ -1,114 +1,102 @@
-"""One pass a round for streamed data: the pass that evaluates a step also sums the next Hessian."""
+"""One pass a round for streamed data: the pass that evaluates a step also sums the next Hessian.
 
-from typing import NamedTuple
+For rows' curvatures `c`, the Hessian is summed about the fold's mean `m`, which is known before the
+pass, and then moved to the mean `u` that `c` weights:
+
+    H = sum_i c_i (x_i - m)(x_i - m)' - sum_i c_i (u - m)(u - m)'.
+"""
+
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Int
 
-from jaxreg._runtime import program, pytree, safe_divide, static, to_host
-from jaxreg.engine.hessian.base import Hessian, Reference, StoredHessian
-from jaxreg.engine.hessian.shared import PATIENCE, folds_are_alike, is_stale
+from jaxreg._runtime import pick, program, safe_divide, to_host
+from jaxreg.engine.hessian.base import Reference
+from jaxreg.engine.hessian.shared import KeptHessian, StoredHessian
+from jaxreg.engine.objective.baseline import robust_curvature
 from jaxreg.engine.objective.batch import Batch
-from jaxreg.engine.objective.robust import damped_curvature
-from jaxreg.engine.objective.single_output import Point, SingleOutput
-from jaxreg.engine.paths.acceptance import RoundSummary, trial_points
-from jaxreg.engine.paths.proposal import hessian_for, hessian_lane
-from jaxreg.engine.plan import Plan
-from jaxreg.engine.window import MAX_BACKTRACK, Goal, Trial, Window
+from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.objective.smooth import Hessian, Point
+from jaxreg.engine.window import (
+    MAX_BACKTRACK,
+    Goal,
+    RoundSummary,
+    Trial,
+    Window,
+    joined_trial,
+    put_columns,
+)
 
 
-@pytree
-class Evaluated:
-    """Stands in for a `SingleOutput` whose pass has been made."""
+class FusedPass(KeptHessian):
+    """What is `kept` is the Hessian, and the lane of each fold at which it was taken."""
 
-    point: Point
-    resolution: float = static()
-
-    def evaluate(self, coef: Array, intercept: Array) -> Point:
-        return self.point
-
-
-class _Taken(NamedTuple):
-    hessian: StoredHessian
-    at: Point  # One lane of each fold.
-
-
-class Survey:
-    def __init__(self, plan: Plan, batch: Batch, goal: Goal) -> None:
-        self._plan, self._batch, self._goal = plan, batch, goal
-        self._shared = plan.may_share_hessian and folds_are_alike(batch, goal)
-        self._taken: _Taken | None = None
-        self._cursor = 0  # Where the window was when the Hessian was taken.
-
-    @classmethod
-    def if_suitable(cls, plan: Plan, batch: Batch, goal: Goal) -> "Survey | None":
-        robust = goal.baseline.robust
-        if not plan.may_survey or (robust is not None and to_host(robust.sharp).any()):
-            return None
-        return cls(plan, batch, goal)
+    shared: ClassVar[bool] = False
 
     def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, Reference | None]:
         """Only the first round, and one after a step that went wrong, make a pass for it."""
-        if not self._plan.least_squares and to_host(window.damping).max() > MAX_BACKTRACK:
-            self._taken = None
-            return hessian_for(self._batch, self._goal, window)
-        if self._taken is None:
+        constant = self.plan.least_squares
+        if not constant and to_host(window.damping).max() > MAX_BACKTRACK:
+            self.kept = None
+            return super().hessian(window, summary)
+        if self.kept is None:
             self._pass(window, window.point.coef, window.point.intercept, summary)
-        assert self._taken is not None
-        hessian, at = self._taken
-        return hessian, None if self._plan.least_squares else _reference(at, window, self._shared)
+        hessian, at = cast(Any, self.kept)
+        return hessian, None if constant else _reference(at, window, self.shared)
 
-    def evaluated(
-        self, window: Window, trials: list[Trial], summary: RoundSummary
-    ) -> SingleOutput | Evaluated:
-        self._shared &= bool(summary.age < PATIENCE)
-        if self._plan.least_squares or (
-            self._shared and not is_stale(self._plan, self._cursor, summary)
-        ):
-            return self._batch.problem
-        tried = self._pass(window, *trial_points(window, trials), summary)
-        if not self._taken or not to_host(_stays_near(window, self._taken.at)):
-            self._taken = None
-        return Evaluated(tried, self._batch.problem.resolution)
+    def evaluated(self, window: Window, trials: list[Trial], summary: RoundSummary) -> Point | None:
+        if self.plan.least_squares or (self.shared and not self.is_stale(summary)):
+            return None
+        tried = self._pass(window, *_trial_points(window, trials), summary)
+        if not to_host(_stays_near(window, self.kept[1])):
+            self.kept = None
+        return tried
 
     def _pass(self, window: Window, coef: Array, intercept: Array, summary: RoundSummary) -> Point:
-        point, self._taken = _survey(self._batch, self._goal, window, coef, intercept, self._shared)
-        self._cursor = int(summary.cursor)
+        point, self.kept = _fused_pass(self.batch, self.goal, window, coef, intercept, self.shared)
+        self.cursor = int(summary.cursor)
         return point
 
 
+class SharedFusedPass(FusedPass):
+    """The first fold's Hessian serves all, as in `shared.py`."""
+
+    shared = True
+
+
+@program()
+def _trial_points(window: Window, trials: list[Trial]) -> tuple[Array, Array]:
+    trial = joined_trial(window, trials)
+    return put_columns(window.point.coef, trial.columns, trial.coef), trial.intercept
+
+
 @program(static_argnames="shared")
-def _survey(
+def _fused_pass(
     batch: Batch, goal: Goal, window: Window, coef: Array, intercept: Array, shared: bool
-) -> tuple[Point, _Taken]:
-    """All lanes, and the Hessian at one lane of each fold, or if `shared` of the first fold."""
+) -> tuple[Point, tuple[StoredHessian, Point]]:
     problem, n_folds = batch.problem, len(coef)
     folds = np.zeros(n_folds, int) if shared else np.arange(n_folds)
-    lanes, count = hessian_lane(goal, window)[folds], 1 if shared else n_folds
+    lanes, count = window.hessian_lane(goal)[folds], 1 if shared else n_folds
     *where, damping = (leaf[folds, lanes][:count] for leaf in (coef, intercept, window.damping))
     anchor = batch.mean[:count]
 
     def block(part: SingleOutput) -> tuple[Array, ...]:
         point, own = part.evaluate(coef, intercept), part.only(0) if shared else part
         terms = own.terms(own.eta(*where))
-        robust = goal.baseline.robust is not None
-        bend = damped_curvature(own, terms, damping) if robust else jnp.abs(terms.curvature)
-        grams = lax.map(lambda fold: part.X.gram(*fold), (bend, anchor))
-        return *point[2:], grams, part.X.transposed_times(bend), bend.sum(-1)
+        c = jnp.abs(terms.curvature)
+        if goal.baseline.robust is not None:
+            c = robust_curvature(terms, own.perfect_terms(), damping)
+        grams = lax.map(lambda fold: part.X.gram(*fold), (c, anchor))
+        return *point[2:], grams, part.X.transposed_times(c), c.sum(-1)
 
     *sums, grams, first, total = problem.sum_over_rows(block, width=1)
     point = Point(coef, intercept, *sums)
     mean = jnp.where(problem.fit_intercept, safe_divide(first, total[:, None]), 0)
     grams -= total[:, None, None] * jax.vmap(jnp.outer)(mean - anchor, mean - anchor)
-    hessian = StoredHessian(grams, mean[folds], total[folds])
-    return point, _Taken(hessian, _lane_of(point, folds, lanes))
-
-
-def _lane_of(point: Point, folds: Int[Array, " folds"] | np.ndarray, lanes: Array) -> Point:
-    return jax.tree.map(lambda leaf: leaf[folds, lanes], point)
+    return point, (StoredHessian(grams, mean[folds], total[folds]), pick(point, (folds, lanes)))
 
 
 @program()

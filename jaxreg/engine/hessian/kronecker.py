@@ -1,25 +1,29 @@
-"""The inverse of a multi-output ridge model's Hessian, if every row's were a multiple of their mean.
+"""A preconditioner for multi-output ridge, exact if every row's Hessian were a multiple of `C`.
 
-It is then the product of a matrix over outputs and a Gram matrix over columns, and one basis for
-each serves every strength of the penalty.
+    H + alpha diag(l2)  ~  kron(C, G) + alpha kron(I, diag(l2))
+
+`C` is the rows' mean Hessian over the outputs, and `G` the columns' Gram matrix. In the
+eigenvectors of `C`, and in a basis that diagonalizes `G` and `l2` together, that is diagonal for
+every alpha (as in K-FAC; Martens and Grosse, 2015).
 """
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._runtime import dot, epsilon, linalg, program, safe_divide, to_host
+from jaxreg._runtime import dot, epsilon, linalg, pick, program, safe_divide, to_host
+from jaxreg.engine.hessian.base import OwnHessian, Reference
 from jaxreg.engine.objective.multi_output_hessian import ColumnBasis, MultiOutputHessian
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.paths.acceptance import RoundSummary
-from jaxreg.engine.window import Goal
+from jaxreg.engine.objective.smooth import Hessian
+from jaxreg.engine.window import RoundSummary, Window
 
-# A basis is replaced once alpha has fallen by this factor, or a lane has reached this age.
-REFRESH_FALL, REFRESH_AGE = 10, 5
+# By timing: a basis is replaced once alpha has fallen by this factor, or a lane is this old.
+BASIS_FALL, BASIS_AGE = 10, 5
 
 
 def kronecker_inverse(
@@ -29,7 +33,7 @@ def kronecker_inverse(
     if hessian.bases is None:
         basis = _column_basis(hessian, fold, regularizer, typical)
     else:
-        basis = jax.tree.map(lambda leaf: leaf[fold], hessian.bases)
+        basis = pick(hessian.bases, fold)
     among = jnp.diag(hessian.curvature[fold].sum(-1))
     if hessian.coupling is not None:
         across = dot(hessian.coupling[fold], hessian.coupling[fold].T)
@@ -52,7 +56,7 @@ def _column_basis(
     hessian: MultiOutputHessian, fold: Array, regularizer: Regularizer, strength: Array
 ) -> ColumnBasis:
     ridge, movable = (
-        leaf.reshape(hessian.problem.outputs, -1)[0]
+        leaf.reshape(hessian.outputs, -1)[0]
         for leaf in (strength * regularizer.l2, regularizer.lower < regularizer.upper)
     )
     curvature = hessian.curvature[fold].sum(-1).mean()
@@ -75,16 +79,16 @@ def _column_bases(
     return lax.map(lambda each: _column_basis(hessian, *each), folds)
 
 
-class KeptBases:
+class PreconditionedHessian(OwnHessian):
     """A basis costs more than a round's other work and changes slowly, so it serves several."""
 
-    def __init__(self, goal: Goal) -> None:
-        self._regularizer, self._alphas = goal.regularizer, to_host(goal.alphas)
-        self._bases: ColumnBasis | None = None
-        self._taken_at = np.inf
+    _bases: ColumnBasis | None = None
+    _taken_at: Any = np.inf
 
-    def added_to(self, hessian: Any, summary: RoundSummary) -> MultiOutputHessian:
-        alphas = self._alphas[:, summary.cursor]
-        if np.any(REFRESH_FALL * alphas <= self._taken_at) or summary.age >= REFRESH_AGE:
-            self._bases, self._taken_at = _column_bases(hessian, self._regularizer, alphas), alphas
-        return hessian._replace(bases=self._bases)
+    def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, Reference | None]:
+        hessian, reference = cast(Any, super().hessian(window, summary))
+        alphas = to_host(self.goal.alphas)[:, summary.cursor]
+        if np.any(BASIS_FALL * alphas <= self._taken_at) or summary.age >= BASIS_AGE:
+            self._bases = _column_bases(hessian, self.goal.regularizer, alphas)
+            self._taken_at = alphas
+        return replace(hessian, bases=self._bases), reference

@@ -1,81 +1,82 @@
-"""Cheaper rounds for tall data: one Hessian for all folds, and passes in single precision.
+"""One Hessian for all folds of tall data, kept for several rounds, and passes in float32.
 
-Both only steer the steps and blur the gradient by far less than the tolerance. They are dropped
-for good as soon as a lane is slow to converge.
+Folds of many rows have much the same Hessian, and it costs more than their gradients. A step from
+another's Hessian converges linearly, and to the same point, as each gradient is the lane's own (the
+chord method; Kelley, 1995). Rounding the pass blurs that gradient by far less than `tol`.
 """
 
+from typing import Any
+
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, program, single_precision, to_host
-from jaxreg.engine.hessian.base import Reference, StoredHessian
+from jaxreg._runtime import pick, program, pytree, single_precision
+from jaxreg.engine.hessian.base import OwnHessian, Reference, submatrix
 from jaxreg.engine.objective.batch import Batch
-from jaxreg.engine.objective.single_output import SingleOutput
-from jaxreg.engine.paths.acceptance import RoundSummary
-from jaxreg.engine.paths.proposal import shared_hessian
+from jaxreg.engine.objective.smooth import Hessian, Smooth
 from jaxreg.engine.plan import Plan
-from jaxreg.engine.window import Goal, Window
+from jaxreg.engine.window import Goal, RoundSummary, Window
 
-PATIENCE = 8  # The age of a lane at which the shortcut is dropped.
-REFRESH_AGE = 3
-# Single precision needs a tolerance well above its own, and numbers well within its range.
-LEAST_TOL, VARIANCE_RANGE, LARGEST_LOSS_OVER_HEIGHT = 1e-7, (1e-12, 1e12), 4
+SHARED_REFRESH_AGE = 3  # By timing, as is the share of a window that one Hessian serves.
+WINDOW_SERVED = 0.8
 
 
-class Shortcut:
-    def __init__(self, plan: Plan, batch: Batch, rounded: bool) -> None:
-        self._plan, self._batch = plan, batch
-        self.problem = _in_single_precision(batch.problem) if rounded else batch.problem
-        self._hessian: tuple[StoredHessian, Reference] | None = None
-        self._cursor = 0  # Where the window was when the Hessian was taken.
+@pytree
+class StoredHessian(Hessian):
+    """A matrix for each fold, or one that stands in for every fold's."""
 
-    @classmethod
-    def if_suitable(cls, plan: Plan, batch: Batch, goal: Goal) -> "Shortcut | None":
-        if not (plan.may_share_hessian and folds_are_alike(batch, goal)):
-            return None
-        return cls(plan, batch, plan.may_round_data and suits_single_precision(batch, goal))
+    matrices: Float[Array, "#folds p p"]
+    mean: Float[Array, "folds p"]
+    total: Float[Array, " folds"]
 
-    def hessian(self, window: Window, summary: RoundSummary) -> tuple[StoredHessian, Reference]:
-        if self._hessian is None or is_stale(self._plan, self._cursor, summary):
-            self._hessian, self._cursor = shared_hessian(self._batch, window), int(summary.cursor)
-        return self._hessian
-
-    def is_spent(self, summary: RoundSummary) -> bool:
-        return bool(summary.age >= PATIENCE)
+    def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
+        return submatrix(self.matrices[fold if len(self.matrices) > 1 else 0], columns)
 
 
-def suits_single_precision(batch: Batch, goal: Goal) -> bool:
-    variance, tol, loss, height = to_host(
-        (batch.variance, goal.tol, batch.null.loss[:, 0], batch.baseline.height)
-    )
-    sizes = np.append(variance[variance > 0], height)
-    in_range = np.all((sizes > VARIANCE_RANGE[0]) & (sizes < VARIANCE_RANGE[1]))
-    resolved = tol >= LEAST_TOL and np.all(np.abs(loss) <= LARGEST_LOSS_OVER_HEIGHT * height)
-    return bool(in_range and resolved)
+class KeptHessian(OwnHessian):
+    """One that may serve several rounds."""
+
+    kept: Any = None
+    cursor = 0  # Where the window was when it was taken.
+
+    def is_stale(self, summary: RoundSummary) -> bool:
+        moved_on = summary.cursor >= self.cursor + WINDOW_SERVED * self.plan.window
+        return bool(self.kept is None or moved_on or summary.age >= SHARED_REFRESH_AGE)
 
 
-def folds_are_alike(batch: Batch, goal: Goal) -> bool:
-    """Folds differ too much if a column owes its spread to a few rows, which one of them lacks.
+class SharedHessian(KeptHessian):
+    def __init__(self, plan: Plan, batch: Batch, goal: Goal, moments: Any) -> None:
+        super().__init__(plan, batch, goal, moments)
+        if plan.suits_float32 and not (plan.costs.per_entry or plan.costs.rereads):
+            self.evaluator = _rounded(batch.problem)
 
-    And only a lane's own Hessian can show that an unpenalized loss has no minimum.
-    """
-    variance, alphas = to_host((batch.variance, goal.alphas))
-    return spreads_are_alike(variance) and bool(alphas.all())
+    def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, Reference]:
+        if self.is_stale(summary):
+            self.kept, self.cursor = _shared_hessian(self.batch, window), int(summary.cursor)
+        return self.kept
 
-
-def spreads_are_alike(variance: AnyArray) -> bool:
-    return bool(np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0])))
-
-
-def is_stale(plan: Plan, cursor: int, summary: RoundSummary) -> bool:
-    """Whether a shared Hessian that was taken with the window at `cursor` is due for renewal."""
-    return bool(summary.cursor >= cursor + 0.8 * plan.window or summary.age >= REFRESH_AGE)
+    def leave(self, window: Window) -> Window:
+        return _reevaluated(self.batch.problem, window)
 
 
 @program()
-def _in_single_precision(problem: SingleOutput) -> SingleOutput:
+def _shared_hessian(batch: Batch, window: Window) -> tuple[StoredHessian, Reference]:
+    """The first fold's, in the middle of the window."""
+    (n_folds, width), first = window.status.shape, batch.only(0)
+    point = pick(window.point, np.s_[:1, (width - 1) // 2])
+    own = first.problem.hessian(first.baseline, point, jnp.ones_like(point.loss), None)
+    mean, total, curvature = pick((own.mean, own.total, point.curvature), np.zeros(n_folds, int))
+    hessian = StoredHessian(own.block(0, None)[None], mean, total)
+    return hessian, Reference(jnp.zeros((n_folds, width), bool), curvature)
+
+
+@program()
+def _rounded(problem: Smooth) -> Smooth:
     return single_precision(problem)
 
 
 @program()
-def reevaluated(problem: SingleOutput, window: Window) -> Window:
+def _reevaluated(problem: Smooth, window: Window) -> Window:
     return window._replace(point=problem.evaluate(window.point.coef, window.point.intercept))

@@ -1,11 +1,16 @@
-"""The default grid of alphas, from the model in which every penalized coefficient is at rest."""
+"""The default grid of alphas, from the model in which every penalized coefficient is at rest.
 
-import jax
+With weights on `|w|`, the top is the least alpha at which the KKT conditions hold there:
+`max_j |gradient_j| / l1_j` (Friedman, Hastie and Tibshirani, 2010). Ridge has no such alpha. It
+shrinks each eigenvector of the Hessian `H` by its eigenvalue against alpha, so its grid runs from
+`100 sum_j H_jj / l2_j`, which is above them all, to well under the least of those terms.
+"""
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._runtime import epsilon, program, safe_divide
-from jaxreg.engine.objective.batch import Batch, spread_of
+from jaxreg._runtime import epsilon, pick, program, safe_divide, spread_of
+from jaxreg.engine.objective.batch import Batch
 
 # At the top of a ridge grid the coefficients are at most this share of their unpenalized size.
 RIDGE_TOP_SHRINKAGE = 1e-2
@@ -16,10 +21,10 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     """The largest useful alpha for the first fold, and the default ratio of the smallest to it."""
     null = batch.null
     ratio = jnp.where(wide, 1e-2, 1e-3).astype(null.loss.dtype)
-    regularizer, variance = jax.tree.map(lambda leaf: leaf[0], (batch.regularizer, batch.variance))
+    regularizer, variance = pick((batch.regularizer, batch.variance), 0)
     coef, gradient = null.coef[0, 0], null.gradient[0, 0]
     noise = 64 * epsilon(gradient) * spread_of(variance) * batch.baseline.slope[0]
-    if not regularizer.is_elastic_net:
+    if not regularizer.has_weights:
         gradient = jnp.where(jnp.abs(gradient) > noise, gradient, 0)
         diagonal = null.curvature[0, 0] * variance / regularizer.scale**2
         if ends := regularizer.penalty._grid_ends(gradient / regularizer.scale, diagonal):
@@ -28,12 +33,10 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
         top = jnp.asarray(regularizer.penalty.alpha_max(gradient / regularizer.scale), ratio.dtype)
         return jnp.where(top == 0, 1, top), ratio
 
-    push = jnp.maximum(*regularizer.pull(coef, gradient, jnp.zeros_like(ratio)))
+    violation = regularizer.violation(coef, gradient, jnp.zeros_like(ratio))
     resistance = jnp.where(regularizer.l1 > 0, regularizer.l1 + regularizer.l2 * jnp.abs(coef), 0)
-    top = jnp.max(safe_divide(jnp.where(push > noise, push, 0), resistance))
+    top = jnp.max(safe_divide(jnp.where(violation > noise, violation, 0), resistance))
 
-    # Ridge shrinks each eigenvector of the Hessian by its eigenvalue against alpha. These are
-    # its diagonal entries, whose sum bounds the spectrum from above.
     diagonal = safe_divide(null.curvature[0, 0] * variance, regularizer.l2)
     ridge_top = jnp.sum(diagonal) / batch.problem.outputs / RIDGE_TOP_SHRINKAGE
     weakest = jnp.min(diagonal, where=diagonal > 0, initial=jnp.inf)

@@ -1,5 +1,13 @@
-"""Fit the intercept alone, which starts every path and shows whether the loss has a minimum."""
+"""Fit the intercept alone, which starts every path and shows whether the loss has a minimum.
 
+    minimize  h(b) = f(w, b)        b <- b - h'(b) / h''(b)        until  h'(b)^2 / h''(b) <= eps h
+
+Newton's step is taken only while it halves each time and stays within the bracket of signs seen.
+Otherwise the stride grows fourfold until the slope changes sign, and then bisects. So it needs no
+knowledge of the loss's units (Press et al., Numerical Recipes, section 9.4).
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,9 +15,10 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxreg._runtime import epsilon, select
-from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.objective.smooth import Smooth
+from jaxreg.losses.terms import RowTerms
 
-MAX_STEPS = 100
+MAX_INTERCEPT_STEPS = 100  # Room to bracket, and then to bisect the 53 bits of a float64.
 
 
 class _Search(NamedTuple):
@@ -22,16 +31,12 @@ class _Search(NamedTuple):
 
 
 def best_intercept(
-    problem: SingleOutput, eta: Float[Array, "folds n"]
+    problem: Smooth, terms: Callable[[Array], RowTerms], eta: Float[Array, "folds n"]
 ) -> tuple[Float[Array, " folds"], Bool[Array, " folds"]]:
-    """The best shift of `eta` in each fold, and whether there is one. If not, the shift is zero.
-
-    Newton's method, which doubles its stride while it makes no headway and bisects once it has
-    passed the minimum. So it needs no knowledge of the loss's units.
-    """
+    """The best shift of `eta` in each fold, and whether there is one. If not, it is zero."""
 
     def derivatives(intercept: Array) -> tuple[Array, Array, Array]:
-        value, slope, curvature = problem.terms(eta + intercept[:, None])
+        value, slope, curvature = terms(eta + intercept[:, None])
         return jnp.abs(value).sum(-1), slope.sum(-1), curvature.sum(-1)
 
     zero = jnp.zeros(len(eta), eta.dtype)
@@ -65,6 +70,8 @@ def best_intercept(
     found = jnp.broadcast_to(~problem.fit_intercept, zero.shape)
     start = _Search(zero, zero - jnp.inf, zero + jnp.inf, zero + jnp.inf, zero, found)
     search, _ = lax.while_loop(
-        lambda carry: ~carry[0].found.all() & (carry[1] < MAX_STEPS), step, (start, jnp.array(0))
+        lambda carry: ~carry[0].found.all() & (carry[1] < MAX_INTERCEPT_STEPS),
+        step,
+        (start, jnp.array(0)),
     )
     return jnp.where(search.found, search.intercept, 0), search.found

@@ -1,179 +1,98 @@
-"""The smooth part of a multi-output model, whose outputs (classes or tasks) are fitted together.
+"""The smooth part of a model whose outputs, classes or tasks, are fitted together.
 
-The rounds see one long vector of coefficients and no intercept. For each output in turn it holds
-that output's coefficients, and then its `eta` at the fold's centre, as an unpenalized column.
+The rounds see one long vector of coefficients, laid out as in `multi_output_hessian.py`, in which
+the intercepts are unpenalized columns.
 """
 
-from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from jaxreg._runtime import dot, epsilon, moderate, pytree, safe_divide, static
-from jaxreg.design import Dense, Design
+from jaxreg._runtime import dot, pick, program, pytree, safe_divide
+from jaxreg.engine.objective import duality
+from jaxreg.engine.objective.baseline import Baseline
 from jaxreg.engine.objective.intercept import best_intercept
-from jaxreg.engine.objective.single_output import Point, SingleOutput, row_terms
-from jaxreg.losses import Loss
+from jaxreg.engine.objective.multi_output_hessian import (
+    MultiOutputHessian,
+    stacked_eta,
+    stacked_gradient,
+    unpack,
+)
+from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.objective.smooth import Evidence, FoldScales, FromRows, Point, Smooth
+from jaxreg.losses.terms import OutputTerms, output_terms
 from jaxreg.metrics import indicators
 
-MAX_SCALINGS = 200
-FEW_ROWS = 256
-
-
-class OutputTerms(NamedTuple):
-    """Weighted, as in `RowTerms`. A row's Hessian has the diagonal `curvature`, and elsewhere is
-    minus the outer product of `coupling`."""
-
-    value: Float[Array, " n"]
-    slope: Float[Array, "outputs n"]
-    curvature: Float[Array, "outputs n"]
-    coupling: Float[Array, "outputs n"] | None
-
-
-def output_terms(
-    loss: Loss, eta: Float[Array, "outputs n"], y: Array, weights: Array, every_row: bool
-) -> OutputTerms:
-    """For one lane, as `row_terms`. `y` is `(outputs, n)`."""
-    if not loss._traits.many_classes:
-        of_task = partial(row_terms, loss, weights=weights, every_row=every_row)
-        value, slope, second = jax.vmap(of_task)(eta, y)
-        return OutputTerms(value.sum(0), slope, jnp.abs(second), None)
-    assert loss.mean is not None
-    live = (weights > 0) | moderate(eta).all(0) if every_row else weights > 0
-    eta = jnp.where(live[None], eta, 0)
-    value, pull_back = jax.vjp(lambda eta: weights * loss(eta.T, y.T), eta)
-    (slope,), chance = pull_back(jnp.ones_like(value)), loss.mean(eta.T).T
-    # Under the canonical link, a row's Hessian is the covariance of its outcome.
-    variance = weights[None] * chance * (1 - chance)
-    return OutputTerms(value, slope, variance, jnp.sqrt(lax.stop_gradient(weights))[None] * chance)
+MAX_SCALINGS = 200  # A guard: the rounds finish what an extreme offset leaves undone.
 
 
 @pytree
-class MultiOutput:
-    """Stands in for a `SingleOutput`. `y` is each row's class, or `(outputs, n)`."""
-
-    X: Design
-    y: Array
-    offset: Float[Array, "#outputs n"]
-    weights: Float[Array, "folds n"]
-    centre: Float[Array, "folds p"]
-    loss: Loss = static()
-    outputs: int = static()
-    width: Float[Array, " folds"] | None = None
-    every_row: bool = static(default=False)
-
-    fit_intercept = np.False_  # The rounds' own, which these models do not use.
+class MultiOutput(Smooth):
+    """`y` is each row's class, or `(outputs, n)`. `offset` is `(outputs, n)` or `(1, n)`."""
 
     @property
-    def resolution(self) -> float:
-        return epsilon(self.weights)
-
-    @property
-    def by_fold(self) -> dict[str, Any]:
-        return {"weights": self.weights, "centre": self.centre, "width": self.width}
-
-    @property
-    def folds(self) -> tuple[Array, Array, Array | None]:
-        """What `terms` needs of each."""
+    def _folds(self) -> tuple[Array, Any, Any]:
         return self.weights, self.centre, self.width
 
-    def fold(self, fold: Array | int) -> tuple[Array, Array, Array | None]:
-        return jax.tree.map(lambda leaf: leaf[fold], self.folds)
-
-    def only(self, fold: Array | int) -> Self:
-        return replace(self, **jax.tree.map(lambda leaf: leaf[fold][None], self.by_fold))
-
-    def by_output(self, y: Array) -> Float[Array, "outputs n"]:
+    @property
+    def _by_output(self) -> Float[Array, "outputs n"]:
+        y = self.y
         return y if y.ndim == 2 else indicators(y, self.outputs).astype(y.dtype)
 
-    def pack(self, coef: Array, intercept: Array, centre: Array) -> Float[Array, " P"]:
-        return jnp.column_stack([coef, intercept + dot(coef, centre)]).ravel()
-
-    def unpack(self, params: Array, centre: Array) -> tuple[Float[Array, "outputs p"], Array]:
-        table = params.reshape(self.outputs, -1)
-        return table[:, :-1], dot(table, jnp.append(-centre, 1))
-
-    @property
-    def _padded(self) -> Dense | None:
-        """With a column of zeros for the intercepts, if copying `X` is cheaper than the lanes."""
-        n, p = self.X.shape
-        suits = isinstance(self.X, Dense) and n < min(p, FEW_ROWS)
-        return cast(Dense, self.X).with_zero_column() if suits else None
-
-    def times(self, params: Array, centre: Array) -> Float[Array, "outputs n"]:
-        (coef, intercept), X = self.unpack(params, centre), self._padded
-        product = self.X.times(coef) if X is None else X.times(params.reshape(self.outputs, -1))
-        return product + intercept[:, None]
-
-    def transposed_times(self, rows: Float[Array, "outputs n"], centre: Array) -> Array:
-        total = rows.sum(-1)
-        if (X := self._padded) is not None:
-            return X.transposed_times(rows) + jnp.outer(total, jnp.append(-centre, 1))
-        return jnp.column_stack([self.X.transposed_times(rows) - jnp.outer(total, centre), total])
-
-    def terms(self, params: Array, weights: Array, centre: Array, width: Any) -> OutputTerms:
-        """For one lane of the fold that has these weights, this centre and this width."""
-        eta = self.times(params, centre) + self.offset
-        return output_terms(
-            self.loss._at(width), eta, self.by_output(self.y), weights, self.every_row
-        )
+    def _terms(self, params: Array, weights: Array, centre: Array, width: Any) -> OutputTerms:
+        """For one lane of one of `_folds`."""
+        eta = stacked_eta(self.X, params, centre) + self.offset
+        return output_terms(self.loss._at(width), eta, self._by_output, weights, self.every_row)
 
     def evaluate(self, coef: Float[Array, "folds lanes P"], intercept: Array) -> Point:
-        def block(X: Design, weights: Array, y: Array, offset: Array) -> list[Array]:
-            part = replace(self, X=X, y=y, offset=offset)
-
+        def block(part: MultiOutput) -> list[Array]:
             def in_lane(params: Array, weights: Array, centre: Array, width: Any) -> list[Array]:
-                value, slope, curvature, _ = part.terms(params, weights, centre, width)
-                gradient = part.transposed_times(slope, centre).ravel()
+                value, slope, curvature, _ = part._terms(params, weights, centre, width)
+                gradient = stacked_gradient(part.X, slope, centre).ravel()
                 return [value.sum(), gradient, curvature.sum() / self.outputs]
 
-            return jax.vmap(jax.vmap(in_lane, (0, None, None, None)))(
-                coef, weights, *self.folds[1:]
-            )
+            return jax.vmap(jax.vmap(in_lane, (0, None, None, None)))(coef, *part._folds)
 
-        loss, gradient, curvature = self.X.sum_over_rows(
-            block, self.weights, self.y, self.offset, width=intercept.size * self.outputs
-        )
+        loss, gradient, curvature = self.sum_over_rows(block, intercept.size * self.outputs)
         return Point(coef, intercept, loss, gradient, jnp.zeros_like(loss), curvature)
 
-    def perfect_loss(self) -> Float[Array, " folds"]:
-        if self.y.ndim == 1:
-            return jnp.zeros_like(self.weights[:, 0])
-        if self.loss._traits.many_classes and self.loss.saturated is not None:
-            return dot(self.weights, self.loss.saturated(self.y.T))
-        return jax.vmap(lambda y: self._task(y, jnp.array(False)).perfect_terms().sum(-1))(
-            self.y
-        ).sum(0)
-
-    def _task(self, y: Array, fit_intercept: Array) -> SingleOutput:
-        """For callers that bring their own `eta`, so its offset is never read."""
-        return SingleOutput(self.X, y, y, self.weights, fit_intercept, self.loss, self.width)
-
-    def with_best_intercepts(
-        self, params: Float[Array, "folds P"], fit_intercept: Array
-    ) -> tuple[Array, Bool[Array, " folds"]]:
-        """`params` with each output's best intercept, and whether all of those exist."""
-        eta = jax.vmap(self.times)(params, self.centre) + self.offset[None]
+    def null_model(self, coef: Float[Array, "folds P"]) -> tuple[Baseline, Point, Array]:
+        weights, centre, _ = self._folds
+        eta = jax.vmap(partial(stacked_eta, self.X))(coef, centre) + self.offset[None]
         if self.loss._traits.many_classes:
-            shift, exists = jax.vmap(self._match_class_shares)(eta, self.weights)
+            shift, exists = jax.vmap(self._match_class_shares)(eta, weights)
+            perfect = jnp.zeros_like(weights[:, 0])
+            if self.y.ndim == 2:
+                perfect = dot(weights, self.loss._perfect(self.y.T))
         else:
+            shift, exists, perfect = jax.vmap(self._null_task, (0, 1), 1)(self.y, eta)
+            perfect = perfect.sum(-1)
+        table = coef.reshape(len(coef), self.outputs, -1)
+        coef = table.at[..., -1].add(jnp.where(self.fit_intercept, shift, 0)).reshape(coef.shape)
+        terms = jax.vmap(self._terms)(coef, *self._folds)
+        gradient = jax.vmap(partial(stacked_gradient, self.X))(terms.slope, centre)
+        loss, zero = terms.value.sum(-1), jnp.zeros_like(perfect)
+        curvature = terms.curvature.sum(-1).mean(-1)
+        null = Point(coef, zero, loss, gradient.reshape(coef.shape), zero, curvature)
+        slope_size = jnp.sqrt(safe_divide((terms.slope**2).sum(1), weights).sum(-1))
+        baseline = Baseline(perfect, jnp.abs(loss - perfect), slope_size)
+        return baseline, pick(null, np.s_[:, None]), exists.all(-1) | ~self.fit_intercept
 
-            def for_task(y: Array, eta: Array) -> tuple[Array, Array]:
-                return best_intercept(self._task(y, fit_intercept), eta)
-
-            shift, exists = jax.vmap(for_task, (0, 1), 1)(self.y, eta)
-        table = params.reshape(len(params), self.outputs, -1)
-        table = table.at[..., -1].add(jnp.where(fit_intercept, shift, 0))
-        return table.reshape(params.shape), exists.all(-1) | ~fit_intercept
+    def _null_task(self, y: Array, eta: Float[Array, "folds n"]) -> tuple[Array, Array, Array]:
+        task = SingleOutput(
+            self.X, y, 0 * y, self.weights, self.fit_intercept, self.loss, self.width
+        )
+        return *best_intercept(task, task.terms, eta), task.perfect_terms().sum(-1)
 
     def _match_class_shares(self, eta: Array, weights: Array) -> tuple[Array, Array]:
         """Iterative scaling, which is exact after one step unless `eta` varies between rows."""
-        shares = dot(self.by_output(self.y), weights)
+        shares = dot(self._by_output, weights)
         # A class that the fold lacks is given half a row, so that its scores stay finite.
         half_a_row = jnp.min(weights, where=weights > 0, initial=1) / 2
         wanted = jnp.where(shares > 0, shares, half_a_row)
@@ -195,3 +114,64 @@ class MultiOutput:
             (jnp.zeros_like(wanted), jnp.ones_like(wanted[0]), jnp.array(0)),
         )
         return shift, shares > 0
+
+    def hessian(self, baseline: Baseline, at: Point, damping: Array, costless: Array) -> FromRows:
+        value, slope, curvature, coupling = jax.vmap(self._terms)(at.coef, *self._folds)
+        height = jnp.abs(value.sum(-1) - baseline.perfect)
+        curvature += self.flat_row_lift((slope**2).sum(1), height, damping)[:, None]
+        by_fold = self._folds[1], curvature, coupling, None if coupling is None else costless
+        return MultiOutputHessian(self.X, *by_fold, constant=self.loss._traits.least_squares)
+
+    def evidence(self, fold: FoldScales, alpha: Array, w: Array, b: Array) -> Evidence:
+        """As `duality.from_rows`, with the intercepts among the unpenalized columns."""
+        (weights, centre, width), X = pick(self._folds, 0), self.X
+        terms, conjugate = self._terms(w, weights, centre, width), self.loss_in(0)._traits.conjugate
+        loss, gradient = terms.value.sum(), stacked_gradient(X, terms.slope, centre).ravel()
+        if conjugate is None:
+            return Evidence(loss, gradient, 0 * loss, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
+        free = jnp.append(fold.free_columns, jnp.arange(len(centre), len(w), len(centre) + 1))
+        hessian = MultiOutputHessian(X, *pick((centre, terms.curvature, terms.coupling), None))
+        inside, penalty_slope = pick(fold.regularizer.on_smooth_piece(w, alpha), free)
+        step = duality.newton_step(hessian.block(0, free), gradient[free] + penalty_slope, inside)
+        slope = terms.slope - hessian.row_products(0, (0 * w).at[free].set(step))
+        dual_gradient = stacked_gradient(X, slope, centre).ravel()
+        dual_gradient = duality.without_noise(fold, dual_gradient, free, penalty_slope)
+        shrink, penalty_conjugate = fold.regularizer.conjugate(-dual_gradient, alpha)
+        # A penalty other than the elastic net is never shown the intercepts.
+        balanced = ~jnp.any((dual_gradient[free] != 0) & inside & (penalty_slope == 0))
+        slope = shrink * slope
+        by_row = conjugate(safe_divide(slope, weights[None]).T, self._by_output.T)
+        rows = jnp.where(weights > 0, weights * by_row.reshape(len(weights), -1).sum(-1), 0)
+        rows -= jnp.sum(slope * self.offset, 0)
+        dual = jnp.where(balanced, -rows.sum() - penalty_conjugate, -jnp.inf)
+        return Evidence(loss, gradient, 0 * loss, dual, jnp.sum(abs(rows) + abs(terms.value)))
+
+    def per_coefficient(self, scale: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
+        scale, variance = (
+            jnp.tile(jnp.pad(by_column, ((0, 0), (0, 1)), constant_values=1), (1, self.outputs))
+            for by_column in (scale, variance)
+        )
+        return scale, jnp.zeros_like(scale), variance
+
+    @program()
+    def packed(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        at_centre = intercept + dot(coef, self._folds[1][0])
+        packed = jnp.append(coef, at_centre[..., None], -1).reshape(len(coef), -1)
+        return packed, jnp.zeros_like(packed[:, 0])
+
+    @program()
+    def unpacked(
+        self, regularizer: Regularizer, alphas: Array, coef: Array, intercept: Array
+    ) -> tuple[Array, Array]:
+        def in_lane(regularizer: Regularizer, centre: Array, alpha: Array, w: Array) -> Any:
+            if not self.loss._traits.many_classes:
+                return unpack(w, centre)
+            # A shift of all classes changes no chance. It is zero unless the penalty decides it.
+            table = w.reshape(self.outputs, -1)
+            common = dot(jnp.full(len(table), 1 / len(table), w.dtype), table)[None]
+            costless = regularizer.costless(alpha).reshape(table.shape)
+            coef, intercept = unpack(jnp.where(costless, table - common, table), centre)
+            return coef, intercept - intercept.mean()
+
+        over_lanes = jax.vmap(jax.vmap(in_lane, (None, None, 0, 0)), (0, 0, None, 0))
+        return over_lanes(regularizer, self._folds[1], alphas, coef)

@@ -1,20 +1,49 @@
-"""The Hessian of a multi-output model's mean loss: as a block of a working set, or as an operator."""
+"""Products with a multi-output model's one long vector, and the Hessian that they make.
+
+For each output in turn the vector holds that output's coefficients, and then its `eta` at the
+fold's centre. So with `x_i` for a centred row and a one, and `C_i` for the row's Hessian over the
+outputs, the whole Hessian is `sum_i kron(C_i, x_i x_i')`.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxreg._runtime import dot, safe_divide
-from jaxreg.design import Design, Storage
+from jaxreg._runtime import dot, pytree, static
+from jaxreg.design import Design
 from jaxreg.design.gram import symmetric, transposed, upper_panels
-from jaxreg.engine.objective.multi_output import MultiOutput
+from jaxreg.engine.objective.smooth import FromRows
 
-MAX_GRAM_COLUMNS = 2048
+MAX_GRAM_COLUMNS = 2048  # The side of the largest matrix that the memory promises allow.
+MAX_COPIED_ROWS = 256  # By timing: up to here, a copy of a wide `X` costs less than the lanes.
+
+
+def _padded(X: Design) -> Design | None:
+    """With a column of zeros for the intercepts, which then need not be sliced off each lane."""
+    return X.with_zero_column() if X.shape[0] < min(X.shape[1], MAX_COPIED_ROWS) else None
+
+
+def unpack(params: Array, centre: Array) -> tuple[Float[Array, "outputs p"], Array]:
+    table = params.reshape(-1, len(centre) + 1)
+    return table[:, :-1], dot(table, jnp.append(-centre, 1))
+
+
+def stacked_eta(X: Design, params: Array, centre: Array) -> Float[Array, "outputs n"]:
+    (coef, intercept), padded = unpack(params, centre), _padded(X)
+    product = X.times(coef) if padded is None else padded.times(params.reshape(len(coef), -1))
+    return product + intercept[:, None]
+
+
+def stacked_gradient(X: Design, rows: Float[Array, "outputs n"], centre: Array) -> Array:
+    """The transpose of `stacked_eta`, with a row for each output."""
+    total = rows.sum(-1)
+    if (padded := _padded(X)) is not None:
+        return padded.transposed_times(rows) + jnp.outer(total, jnp.append(-centre, 1))
+    return jnp.column_stack([X.transposed_times(rows) - jnp.outer(total, centre), total])
 
 
 class ColumnBasis(NamedTuple):
@@ -26,46 +55,37 @@ class ColumnBasis(NamedTuple):
     curvature: Array  # The total weight of the Gram matrix.
 
 
-class MultiOutputHessian(NamedTuple):
-    """From each row's Hessian over the outputs, as `OutputTerms` gives it."""
+@pytree
+class MultiOutputHessian(FromRows):
+    """`C_i` is as `OutputTerms` gives it. The rounds' own intercept is not used."""
 
-    problem: MultiOutput
+    centre: Float[Array, "folds p"]
     curvature: Float[Array, "folds outputs n"]
     coupling: Float[Array, "folds outputs n"] | None
-    bases: ColumnBasis | None = None  # For each fold, if kept from an earlier round.
     # Where a shift of all classes changes nothing, so that the Hessian is singular along it.
     shiftable: Bool[Array, "folds P"] | None = None
-
-    @classmethod
-    def at(
-        cls, problem: MultiOutput, params: Float[Array, "folds P"], lift: Array, perfect: Array
-    ) -> "MultiOutputHessian":
-        """`lift` raises flat rows, as in `row_hessian`."""
-        value, slope, curvature, coupling = jax.vmap(problem.terms)(params, *problem.folds)
-        size = safe_divide((slope**2).sum(1), problem.weights).sum(-1)
-        typical = safe_divide(size, 2 * jnp.abs(value.sum(-1) - perfect), 1)
-        lifted = (lift * typical)[:, None] * problem.weights
-        return cls(problem, curvature + lifted[:, None], coupling)
+    bases: ColumnBasis | None = None  # For each fold, if kept from an earlier round.
+    constant: bool = static(default=False)  # Every task has the same one, as under squared loss.
+    mean: ClassVar[Any] = property(lambda self: jnp.zeros_like(self.centre, shape=self._shape))
+    total: ClassVar[Any] = property(lambda self: jnp.ones_like(self.centre[:, 0]))
 
     @property
-    def mean(self) -> Array:
-        """With `total`, what the rounds would need for an intercept of their own."""
-        folds, p = self.problem.centre.shape
-        return jnp.zeros((folds, self.problem.outputs * (p + 1)), self.curvature.dtype)
+    def outputs(self) -> int:
+        return self.curvature.shape[1]
 
     @property
-    def total(self) -> Array:
-        return jnp.ones_like(self.problem.weights[:, 0])
+    def _shape(self) -> tuple[int, int]:
+        return len(self.centre), self.outputs * (self.centre.shape[1] + 1)
 
     @property
     def affords_gram(self) -> bool:
-        n, p = self.problem.X.shape
+        n, p = self.X.shape
         return p <= min(n, MAX_GRAM_COLUMNS)
 
     def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
-        X, centre = self.problem.X, self.problem.centre[fold]
+        X, centre = self.X, self.centre[fold]
         p = len(centre)
-        columns = jnp.arange(self.problem.outputs * (p + 1)) if columns is None else columns
+        columns = jnp.arange(self.outputs * (p + 1)) if columns is None else columns
         output, column = jnp.divmod(columns, p + 1)
         inner = jnp.minimum(column, p - 1)
         own_centre = centre[inner]
@@ -81,13 +101,12 @@ class MultiOutputHessian(NamedTuple):
             return symmetric(X.sum_over_rows(of_rows, factor, width=len(columns), columns=inner))
 
         def with_every_column(part: Design, curvature: Array) -> Float[Array, "k p+1"]:
-            return replace(self.problem, X=part).transposed_times(
-                transposed(scaled(part.take_columns(inner), curvature)), centre
-            )
+            rows = transposed(scaled(part.take_columns(inner), curvature))
+            return stacked_gradient(part, rows, centre)
 
         across = 0 if self.coupling is None else -gram(self.coupling[fold])
         if 2 * p < len(columns):  # The outputs repeat few columns.
-            every = jnp.arange(p) if X.storage is Storage.SPARSE else None  # In dense blocks.
+            every = jnp.arange(p) if X.costs.per_entry else None  # In dense blocks.
             within = X.sum_over_rows(
                 with_every_column, self.curvature[fold], width=len(columns), columns=every
             )[:, column]
@@ -100,35 +119,32 @@ class MultiOutputHessian(NamedTuple):
         size = jnp.where(self.shiftable[fold, columns], jnp.sqrt(jnp.diagonal(H)), 0)
         return H + jnp.where(column[:, None] == column[None], jnp.outer(size, size), 0)
 
-    def bend_rows(self, fold: Array | int, move: Float[Array, "outputs n"]) -> Array:
-        """Each row's Hessian times its move in `eta`."""
-        bent = self.curvature[fold] * move
+    def row_products(self, fold: Array | int, move: Float[Array, " P"]) -> Array:
+        """Each `C_i` times its row's move in `eta`."""
+        eta = stacked_eta(self.X, move, self.centre[fold])
         if self.coupling is None:
-            return bent
-        coupled = self.coupling[fold] * move
-        return bent - self.coupling[fold] * (coupled.sum(0, keepdims=True) - coupled)
+            return self.curvature[fold] * eta
+        coupled = self.coupling[fold] * eta
+        others = coupled.sum(0, keepdims=True) - coupled
+        return self.curvature[fold] * eta - self.coupling[fold] * others
 
     def gram(self, fold: Array) -> Float[Array, "p+1 p+1"]:
         """Of the centred columns and the intercept's, under the outputs' mean curvature."""
-        problem, weights = self.problem, self.curvature[fold].mean(0)
-        edge = problem.transposed_times(weights[None], problem.centre[fold])[0]
-        gram = jnp.pad(problem.X.gram(weights, problem.centre[fold]), (0, 1))
+        weights = self.curvature[fold].mean(0)
+        edge = stacked_gradient(self.X, weights[None], self.centre[fold])[0]
+        gram = jnp.pad(self.X.gram(weights, self.centre[fold]), (0, 1))
         return gram.at[-1].set(edge).at[:, -1].set(edge)
 
     def diagonal(self, fold: Array) -> Float[Array, "outputs p+1"]:
-        curvature = self.curvature[fold]
-        squares = self.problem.X.squares_about(curvature, self.problem.centre[fold])
-        return jnp.column_stack([squares, curvature.sum(-1)])
+        squares = self.X.squares_about(self.curvature[fold], self.centre[fold])
+        return jnp.column_stack([squares, self.curvature[fold].sum(-1)])
 
     def times(self, fold: Array, move: Float[Array, " P"]) -> Array:
-        problem, centre = self.problem, self.problem.centre[fold]
-        bent = self.bend_rows(fold, problem.times(move, centre))
-        return problem.transposed_times(bent, centre).ravel()
+        return stacked_gradient(self.X, self.row_products(fold, move), self.centre[fold]).ravel()
 
     def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
-        """The product with a vector, and the diagonal."""
         diagonal = self.diagonal(fold).ravel()
-        if not (self.problem.loss._traits.least_squares and self.affords_gram):
-            return lambda move: self.times(fold, move), diagonal
-        gram = self.gram(fold)  # Every task has the same one.
+        if not (self.constant and self.affords_gram):
+            return partial(self.times, fold), diagonal
+        gram = self.gram(fold)
         return lambda move: dot(move.reshape(-1, len(gram)), gram).ravel(), diagonal

@@ -1,101 +1,47 @@
-"""The smooth part of the objective: each fold's weighted mean loss, and its derivatives."""
+"""The smooth part of a model with one linear predictor."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from jaxreg._runtime import T, epsilon, moderate, pytree, static
-from jaxreg.design import Design
-from jaxreg.losses import Loss
-
-
-class Point(NamedTuple):
-    """Parameters, with the mean loss and its derivatives there."""
-
-    coef: Float[Array, "folds lanes p"]
-    intercept: Float[Array, "folds lanes"]
-    loss: Float[Array, "folds lanes"]
-    gradient: Float[Array, "folds lanes p"]
-    intercept_gradient: Float[
-        Array, "folds lanes"
-    ]  # The intercept's gradient; zero if it is not fitted.
-    curvature: Float[Array, "folds lanes"]  # The mean size of the second derivative in `eta`.
-
-
-class Smooth(Protocol):
-    """What a round needs of a `SingleOutput`, or of whatever stands in for one."""
-
-    @property
-    def resolution(self) -> float: ...
-
-    def evaluate(self, coef: Array, intercept: Array) -> Point: ...
-
-
-class RowTerms(NamedTuple):
-    """Each row's weight times its loss, and times that loss's two derivatives in `eta`."""
-
-    value: Array
-    slope: Array
-    curvature: Array
-
-
-def row_terms(
-    loss: Loss, eta: Array, y: Array, weights: Array, every_row: bool = False
-) -> RowTerms:
-    """For one lane. Rows of weight zero give exact zeros, even where their loss would overflow.
-
-    With `every_row`, those that do not overflow keep their derivatives in the weights.
-    """
-
-    def total(eta: Array) -> tuple[Array, Array]:
-        values = loss(eta, y).astype(eta.dtype)
-        return jnp.sum(values), values
-
-    def unweighted(eta: Array) -> tuple[Array, Array, Array]:
-        # Rows are independent, so the Hessian is diagonal and one tangent of ones reads it.
-        slope, second, value = jax.jvp(
-            jax.grad(total, has_aux=True), (eta,), (jnp.ones_like(eta),), has_aux=True
-        )
-        return value, slope, second
-
-    live = weights > 0
-    if every_row:
-        live |= moderate(eta, *unweighted(lax.stop_gradient(eta)))
-    terms = unweighted(jnp.where(live, eta, 0))
-    return RowTerms(*(jnp.where(live, weights * term, 0) for term in terms))
+from jaxreg._runtime import AnyArray, dot, pick, pytree, safe_divide
+from jaxreg.design import Root
+from jaxreg.engine.objective import duality
+from jaxreg.engine.objective.baseline import Baseline, robust_curvature, robustness
+from jaxreg.engine.objective.intercept import best_intercept
+from jaxreg.engine.objective.smooth import Evidence, FoldScales, FromRows, Point, Smooth, take
+from jaxreg.losses.terms import RowTerms, row_terms
 
 
 @pytree
-class SingleOutput:
-    """Centred data, and the weight that each fold gives each row. A fold's weights sum to one."""
+class RowHessian(FromRows):
+    """`(X - mean).T @ diag(weights) @ (X - mean)` for each fold."""
 
-    X: Design
-    y: Float[Array, " n"]
-    offset: Float[Array, " n"]
     weights: Float[Array, "folds n"]
-    fit_intercept: Bool[Array, ""]
-    loss: Loss = static()
-    width: Float[Array, " folds"] | None = None  # Of a loss that lacks one.
-    every_row: bool = static(default=False)  # As in `row_terms`.
+    mean: Float[Array, "folds p"]
+    total: AnyArray
 
-    outputs: ClassVar[int] = 1
+    def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
+        return self.X.gram(self.weights[fold], take(self.mean[fold], columns), columns)
 
-    @property
-    def by_fold(self) -> dict[str, Any]:
-        """The fields that have a leading axis of folds."""
-        return {"weights": self.weights, "width": self.width}
+    def root(self, fold: Array) -> Root:
+        return Root(self.X, self.weights[fold], self.mean[fold])
 
-    def only(self, fold: Array | int) -> Self:
-        return replace(self, **jax.tree.map(lambda leaf: leaf[fold][None], self.by_fold))
+    def times(self, fold: Array, move: Float[Array, " p"]) -> Array:
+        rows = self.weights[fold] * (self.X.times(move) - dot(self.mean[fold], move))
+        return self.X.transposed_times(rows) - self.mean[fold] * rows.sum()
 
-    def loss_in(self, fold: Array | int) -> Loss:
-        return self.loss._at(None if self.width is None else self.width[fold])
+    def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
+        return partial(self.times, fold), self.root(fold).column_squares()
 
+
+@pytree
+class SingleOutput(Smooth):
     def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
         product = self.X.times(coef)
         return product + intercept[..., None] + jnp.broadcast_to(self.offset, product.shape)
@@ -129,21 +75,49 @@ class SingleOutput:
             sums = value.sum(-1), gradient, slope.sum(-1), jnp.abs(second).sum(-1)
             return [total.astype(coef.dtype) for total in sums]
 
-        loss, gradient, intercept_gradient, curvature = self.sum_over_rows(
-            block, width=intercept.size
+        loss, gradient, by_intercept, curvature = self.sum_over_rows(block, width=intercept.size)
+        by_intercept = jnp.where(self.fit_intercept, by_intercept, 0)
+        return Point(coef, intercept, loss, gradient, by_intercept, curvature)
+
+    def null_model(self, coef: Float[Array, "folds p"]) -> tuple[Baseline, Point, Array]:
+        X, resting = self.X, coef[0]  # All folds have the same bounds.
+        eta = self.offset + lax.cond(
+            jnp.any(resting != 0), X.times, lambda _: jnp.zeros_like(self.offset), resting
         )
-        intercept_gradient = jnp.where(self.fit_intercept, intercept_gradient, 0)
-        return Point(coef, intercept, loss, gradient, intercept_gradient, curvature)
+        if X.costs.rereads:  # With so many rows, one fold's terms are held at a time.
+            by_fold = lax.map(lambda fold: self.only(fold)._at_rest(eta)[:3], jnp.arange(len(coef)))
+            baseline, intercept, has_minimum = pick(by_fold, np.s_[:, 0])
+            return baseline, self.evaluate(coef[:, None], intercept[:, None]), has_minimum
+        baseline, intercept, has_minimum, (value, slope, second) = self._at_rest(eta)
+        gradients = X.transposed_times(slope), jnp.where(self.fit_intercept, slope.sum(-1), 0)
+        null = Point(coef, intercept, value.sum(-1), *gradients, jnp.abs(second).sum(-1))
+        return baseline, pick(null, np.s_[:, None]), has_minimum
 
-    def sum_over_rows(self, term: Callable[[Self], T], width: int) -> T:
-        """Add up `term` of the problems that blocks of rows make, in one pass."""
+    def _at_rest(self, eta: Float[Array, " n"]) -> tuple[Baseline, Array, Array, RowTerms]:
+        """The baseline, the best intercept, whether there is one, and the rows' terms there."""
+        weights, traits, robust = self.weights, self.loss._traits, None
+        eta = jnp.broadcast_to(eta, weights.shape)
+        intercept, has_minimum = best_intercept(self, self.terms, eta)
+        terms, perfect = self.terms(eta + intercept[:, None]), self.perfect_terms()
+        if traits.of_residual and not traits.least_squares:
+            peak = self.terms(jnp.broadcast_to(self.y, weights.shape)).curvature.sum(-1)
+            robust = robustness(terms, weights, perfect, peak)
+        height = jnp.abs(terms.value.sum(-1) - perfect.sum(-1))
+        slope_size = jnp.sqrt(safe_divide(terms.slope**2, weights).sum(-1))
+        return Baseline(perfect.sum(-1), height, slope_size, robust), intercept, has_minimum, terms
 
-        def block(X: Design, weights: Array, y: Array, offset: Array) -> T:
-            return term(replace(self, X=X, weights=weights, y=y, offset=offset))
+    def hessian(self, baseline: Baseline, at: Point, damping: Array, costless: Array) -> RowHessian:
+        terms = self.terms(self.eta(at.coef, at.intercept))
+        if baseline.robust is None:
+            height = jnp.abs(terms.value.sum(-1) - baseline.perfect)
+            weights = jnp.abs(terms.curvature) + self.flat_row_lift(terms.slope**2, height, damping)
+        else:
+            weights = robust_curvature(terms, self.perfect_terms(), damping)
+        total = weights.sum(-1)
+        mean = safe_divide(self.X.transposed_times(weights), total[:, None])
+        return RowHessian(self.X, weights, jnp.where(self.fit_intercept, mean, 0), total)
 
-        return self.X.sum_over_rows(block, self.weights, self.y, self.offset, width=width)
-
-    @property
-    def resolution(self) -> float:
-        """The relative rounding error of `evaluate`."""
-        return epsilon(self.y)
+    def evidence(self, fold: FoldScales, alpha: Array, w: Array, b: Array) -> Evidence:
+        if self.loss._traits.least_squares and not len(fold.free_columns):
+            return duality.from_residual(self, fold, alpha, w, b)
+        return duality.from_rows(self, lambda own: own.terms_in(0, own.eta(w, b)), fold, alpha, w)

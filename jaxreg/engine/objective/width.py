@@ -9,7 +9,7 @@ towards the residuals' M-scale `s` (Maronna, Martin and Yohai, 2006):
 outliers. `lambda` lets noise alone bring in about `n / 4` columns, which keeps wide data from being
 interpolated, and is zero with no more columns than that.
 
-    Huber's delta = 1.345 s,        the smoothing of quantile t = 0.01 min(t, 1 - t) dQ/dt
+    Huber's delta = 1.345 s,        the smoothing of quantile t = 0.005 min(t, 1 - t) dQ/dt
 
 `Q` is the quantile function of the residuals or of `y`, whichever is flatter at `t`.
 """
@@ -23,17 +23,17 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 from jaxtyping import Float, Int
 
-from jaxreg._runtime import dot, epsilon, program, safe_divide
-from jaxreg.design import Design, Storage
-from jaxreg.engine.objective.batch import Task, spread_of
+from jaxreg._runtime import dot, epsilon, program, safe_divide, spread_of
+from jaxreg.design import Design
+from jaxreg.engine.objective.batch import Task
 from jaxreg.losses import Loss
 from jaxreg.penalties.elastic_net import soft_threshold
 
 HUBER_SCALES = 1.345  # 95% as efficient as least squares under normal noise (Huber, 1981).
 BISQUARE_SCALES = 1.547  # Makes the mean of `rho` a half under normal noise.
 # Moves the share of rows under a quantile by less than a thousandth of itself.
-SMOOTHING_SHARE = 0.01
-PILOT_STEPS, POWER_STEPS = 200, 20
+SMOOTHING_SHARE = 0.005
+PILOT_STEPS, POWER_STEPS = 200, 20  # By trial: `s` has settled to well within its own error.
 # The pilot sees four rows a column within these limits. 1,024 rows give `s` to 4%.
 FEWEST_ROWS, USUAL_ROWS, MOST_ENTRIES = 256, 1024, 2**24
 LEAST_SCALE = 1e-6  # Of that of `y`, for data without noise.
@@ -67,7 +67,7 @@ def widths(
         return of_tasks(X.take_rows(rows), y[:, rows], weights[rows] * used)
 
     small = len(weights) * min(m, n) * p <= MOST_ENTRIES
-    if (X.storage is Storage.DENSE and n <= 2 * m) or (X.storage is Storage.SPARSE and not small):
+    if (X.costs.picks_rows and n <= 2 * m) or (X.costs.per_entry and not small):
         return jax.vmap(in_place)(weights)
     return X.map(on_a_copy, weights) if small else lax.map(on_a_copy, weights)
 

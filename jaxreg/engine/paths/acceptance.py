@@ -1,32 +1,54 @@
-"""Evaluate each lane's trial point, keep it if it is better, and see if the lane is done."""
+"""Evaluate each lane's trial point, keep it if it is no worse, and see if the lane is done.
 
-from typing import NamedTuple
+For a step `d` that its model said would lower the objective by `predicted`:
+
+    softness  = (the loss's curvature along d) / d'H d
+    remaining = damping max(|predicted|, d'H d / 2) / min(softness, 1) + the subsolver's estimate
+    excess    = remaining + the KKT bound of `regularizer.py` on the columns outside the working set
+
+`remaining` is Newton's decrement, which estimates how far above the minimum the step began. With
+`allowed = 0.3 tol height`, or the objective's rounding error if that is more, a lane has
+
+- converged if a full step was kept and `excess <= allowed`. A lone fit, or one at an alpha of zero,
+  aims for `tol^2` while it may go on. Under the squared loss, the KKT bound on all columns will do;
+- no minimum if nothing confines it, and steps on its own Hessian keep their length while softness
+  stays under 0.8 and `d'H d` falls to `eps^(2/3)` of the null model's height;
+- stalled after 400 rounds at the front of the window.
+
+A sharp loss, or a concave penalty, converges only at a softness of 0.8 or more. The duality gap
+cannot be the test: away from the squared loss it is often a thousand times the true error.
+
+A refused step multiplies the damping by 4, and one that gains under a tenth of `predicted` by 2.
+Any other divides it by 4, down to one.
+"""
+
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._runtime import AnyArray, epsilon, program, safe_divide, select
-from jaxreg.engine.hessian.base import take
-from jaxreg.engine.objective.batch import Lanes, Status
+from jaxreg._runtime import epsilon, program, safe_divide, select
+from jaxreg.engine.objective.batch import Lanes, Status, first_verdict
 from jaxreg.engine.objective.regularizer import Regularizer, over_lanes
-from jaxreg.engine.objective.single_output import Point, SingleOutput, Smooth
-from jaxreg.engine.paths.line_search import best_strides, shortened
-from jaxreg.engine.window import MAX_BACKTRACK, SAFETY, Goal, Trial, Window, slide
+from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.objective.smooth import Evaluator, Point, take
+from jaxreg.engine.paths.line_search import searched
+from jaxreg.engine.window import (
+    ESTIMATE_SHARE,
+    MAX_BACKTRACK,
+    Goal,
+    RoundSummary,
+    Trial,
+    Window,
+    joined_trial,
+    put_columns,
+    slide,
+)
 
-# The first unfinished lane of a fold is given up at this age. A round adds one, or twenty if its
-# step changed nothing.
+# By trial, on quantile fits. A round that changes nothing counts twenty.
 MAX_AGE, LAST_ROUNDS = 400, 10
-SOFTENING = 0.8  # Below this share of the model's curvature, the loss is flattening along a step.
-
-
-class RoundSummary(NamedTuple):
-    """What the host reads after each round."""
-
-    cursor: AnyArray
-    support: AnyArray  # The most columns that any fold's lanes use between them.
-    age: AnyArray
-    n_steps: AnyArray = 0  # The most inner steps that any lane took in it.
+SOFTENING = 0.8  # Between 1 at a minimum and `1 - 1 / e`, a Newton step's on `exp(-eta)`.
 
 
 class _Outcome(NamedTuple):
@@ -44,34 +66,28 @@ class _Outcome(NamedTuple):
 
 @program(static_argnames=("quadratic", "solved"), donate_argnames=("window", "results"))
 def advance(
-    smooth: Smooth,
+    smooth: Evaluator,
     goal: Goal,
     window: Window,
     trials: list[Trial],
     results: Lanes,
+    tried: Point | None,
     quadratic: bool,
     solved: bool,
 ) -> tuple[Window, Lanes, RoundSummary]:
-    """`trials` are for consecutive groups of folds, the last of which may be padded.
-
-    With `solved`, their own suboptimality is that of the objective, so no second round need confirm it.
-    """
-    trial = _joined(window, trials)
-    old, columns = window.point, trial.columns
-    start = _take(old.coef, columns)
-    robust = goal.baseline.robust is not None and goal.regularizer.confines
-    if robust and isinstance(smooth, SingleOutput):
-        stride = best_strides(smooth, goal, window, trial, _put(old.coef, columns, trial.coef))
-        trial = shortened(goal, window, trial, start, stride)
-    tried = smooth.evaluate(_put(old.coef, columns, trial.coef), trial.intercept)
+    """`tried` is the trials' points, if they are known. If `solved`, their estimates are final."""
+    old, trial = window.point, joined_trial(window, trials)
+    columns, start = trial.columns, _take(old.coef, trial.columns)
+    if tried is None:
+        if goal.baseline.robust is not None and goal.regularizer.confines:
+            trial = searched(cast(SingleOutput, smooth), goal, window, trial, start)
+        tried = smooth.evaluate(put_columns(old.coef, columns, trial.coef), trial.intercept)
     outcome = _measure(goal, window, trial, start, tried, smooth.resolution, quadratic)
     if solved:
-        full_step = window.damping == 1
-        outcome = outcome._replace(
-            remaining=jnp.where(full_step, trial.suboptimality, outcome.remaining)
-        )
+        remaining = jnp.where(window.damping == 1, trial.suboptimality, outcome.remaining)
+        outcome = outcome._replace(remaining=remaining)
     # Refused steps are undone in the trial's array, so that no second one is needed.
-    kept = _put(tried.coef, columns, select(outcome.accepted, trial.coef, start))
+    kept = put_columns(tried.coef, columns, select(outcome.accepted, trial.coef, start))
     point = select(outcome.accepted, tried, old)._replace(coef=kept)
     window = _judge(goal, window, trial, outcome, quadratic)._replace(point=point)
 
@@ -79,35 +95,12 @@ def advance(
     found = Lanes(window.point.coef, window.point.intercept, window.n_iter, window.status)
     results = jax.tree.map(lambda a, new: a.at[:, places].set(new, mode="drop"), results, found)
     window = slide(goal, window)
-    support = jnp.any(window.point.coef != 0, 1).sum(-1).max()
-    return (
-        window,
-        results,
-        RoundSummary(window.cursor, support, window.age.max(), trial.n_steps.max()),
-    )
-
-
-@program()
-def trial_points(window: Window, trials: list[Trial]) -> tuple[Array, Array]:
-    """The coefficients and intercepts that `advance` will have evaluated."""
-    trial = _joined(window, trials)
-    return _put(window.point.coef, trial.columns, trial.coef), trial.intercept
-
-
-def _joined(window: Window, trials: list[Trial]) -> Trial:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
+    seen = jnp.any(window.point.coef != 0, 1).sum(-1).max(), window.age.max(), trial.n_steps.max()
+    return window, results, RoundSummary(window.cursor, *seen)
 
 
 def _take(by_column: Array, columns: Array | None) -> Array:
     return jax.vmap(take)(by_column, columns)
-
-
-def _put(by_column: Array, columns: Array | None, values: Array) -> Array:
-    if columns is None:
-        return values
-    return jax.vmap(lambda a, c, v: a.at[:, c].set(v, unique_indices=True))(
-        by_column, columns, values
-    )
 
 
 def _measure(
@@ -124,7 +117,7 @@ def _measure(
     slope = jnp.sum(_take(tried.gradient, trial.columns) * (trial.coef - start), -1)
     slope += tried.intercept_gradient * (tried.intercept - old.intercept)
     penalty_drop = trial.penalty_before - trial.penalty_after
-    predicted = penalty_drop - trial.slope - trial.bend / 2
+    predicted = penalty_drop - trial.slope - trial.step_curvature / 2
 
     # The trapezoid rule is exact for a quadratic, and for any loss it still sees a short step
     # that is lost in the rounding of the two values.
@@ -143,9 +136,9 @@ def _measure(
     objective = jnp.where(accepted, after, before)
 
     # If the model is stiffer than the loss along the step, it understates what is left to gain.
-    measurable = (trial.bend > noise / 1000) & (not quadratic)
-    softness = jnp.where(measurable, safe_divide(slope - trial.slope, trial.bend, 1), 1)
-    decrement = jnp.maximum(jnp.abs(predicted), trial.bend / 2) * window.damping
+    measurable = (trial.step_curvature > noise / 1000) & (not quadratic)
+    softness = jnp.where(measurable, safe_divide(slope - trial.slope, trial.step_curvature, 1), 1)
+    decrement = jnp.maximum(jnp.abs(predicted), trial.step_curvature / 2) * window.damping
     remaining = decrement / jnp.clip(softness, 1e-6, 1) + trial.suboptimality
     outside, anywhere = _first_order_bounds(goal, window, tried, after, trial.columns)
     agreement = jnp.where(predicted > noise, drop / predicted, 1)
@@ -158,7 +151,7 @@ def _first_order_bounds(
 ) -> tuple[Array, Array]:
     """On what the columns outside the working set could gain, and on what all columns could."""
     zero = jnp.zeros_like(objective)
-    if not goal.regularizer.knows_violations:
+    if not goal.regularizer.scores_columns:
         return zero, zero + jnp.inf
 
     def total(regularizer: Regularizer, columns: Array | None) -> Array:
@@ -184,16 +177,18 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     may_recede = (window.alphas(goal) == 0) | (not goal.regularizer.confines)
     may_recede &= baseline.robust is None
     receding = may_recede & trial.exact & (window.damping == 1) & (outcome.softness < SOFTENING)
-    runs_away = receding & (trial.bend <= epsilon(objective) ** 0.67 * baseline.height[:, None])
+    runs_away = receding & (
+        trial.step_curvature <= epsilon(objective) ** 0.67 * baseline.height[:, None]
+    )
 
     trusted = outcome.accepted & ~receding & (window.damping <= MAX_BACKTRACK)
     if baseline.robust is not None:
         trusted &= (trial.exact & (outcome.softness >= SOFTENING)) | ~baseline.robust.sharp[:, None]
     excess = jnp.where(trusted, outcome.remaining + outcome.outside, jnp.inf)
-    allowance = baseline.allowance(objective, SAFETY * goal.tol)
+    allowance = baseline.allowance(objective, ESTIMATE_SHARE * goal.tol)
     # Only a full step lands exactly on zeros and bounds.
     converged = (window.damping == 1) & (
-        excess <= baseline.allowance(objective, SAFETY * window.tolerance(goal))
+        excess <= baseline.allowance(objective, ESTIMATE_SHARE * window.tolerance(goal))
     )
     if quadratic:
         converged |= outcome.accepted & (outcome.anywhere <= allowance)
@@ -208,7 +203,8 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     n_iter = window.n_iter + jnp.where(active, jnp.maximum(trial.n_steps, 1), 0)
     out_of_steps = n_iter >= goal.max_iter
     stalled = front & (age >= MAX_AGE)[:, None]
-    verdicts = [
+    status = first_verdict(
+        window.status,
         (~active, window.status),
         (~jnp.isfinite(window.point.loss + window.point.intercept_gradient), Status.DIVERGED),
         (runs_away, Status.NO_MINIMUM),
@@ -216,10 +212,7 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
         (converged | ((out_of_steps | stalled) & (excess <= allowance)), Status.CONVERGED),
         (out_of_steps, Status.OUT_OF_STEPS),
         (stalled, Status.STALLED),
-    ]
-    status = jnp.full_like(window.status, Status.RUNNING)
-    for condition, verdict in reversed(verdicts):
-        status = jnp.where(condition, verdict, status).astype(jnp.int32)
+    )
 
     factor = jnp.where(outcome.accepted, jnp.where(outcome.agreement < 0.1, 2, 0.25), 4)
     # Damping that a lane needs under another's Hessian says little of what its own would need.

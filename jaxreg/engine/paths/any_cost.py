@@ -1,4 +1,9 @@
-"""Minimize any smooth function of a vector plus a penalty, at one alpha."""
+"""Minimize any smooth function of a vector plus a penalty, at one alpha.
+
+    residual = |the objective's slope| / max(|cost'(0)|, |cost(w) - cost(0)| / |w|)
+
+It has converged when `residual <= tol`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,35 +17,25 @@ from jaxreg._runtime import epsilon, safe_divide, with_derivatives
 from jaxreg.engine.derivatives.fixed_point import fixed_point, penalty_stand_in
 from jaxreg.engine.derivatives.rules import has_derivatives, refuse_derivatives
 from jaxreg.engine.objective.batch import Status
+from jaxreg.engine.paths.supervision import Run, Supervisor
 from jaxreg.penalties import Penalty
 from jaxreg.solvers import ProximalGradient, rates
-from jaxreg.solvers.base import Composite, iterate
-from jaxreg.solvers.solver import Solver
-
-# Steps without a move, after which a solver has stalled. Backtracking may need many at first.
-PATIENCE = 200
+from jaxreg.solvers.base import Composite
 
 
-class Run(NamedTuple):
-    state: Any
+class Seen(NamedTuple):
     origin: Array  # The cost at zero.
     least_slope: Array  # Of those that the residual is measured against.
     residual: Array
-    n_iter: Array
-    n_idle: Array
-    status: Array
 
 
 @dataclass(frozen=True)
-class Descent:
+class Descent(Supervisor):
     """The penalty applies to the first `size` entries of the vector."""
 
     cost: Callable[[Array], Array]
     penalty: Penalty
     size: int
-    solver: Solver
-    tol: Any
-    max_iter: Any
 
     def problem(self, alpha: Array, like: Array) -> Composite:
         def prox(w: Array, steps: Array) -> Array:
@@ -59,40 +54,26 @@ class Descent:
         # The slope at a poor start can be so steep that anything passes for flat beside it.
         least_slope = jnp.maximum(_finite(at_zero), epsilon(start) * at_start)
         least_slope = jnp.where(jnp.isfinite(origin), least_slope, at_start)
-        state, zero = self.solver.init(self.problem(alpha, start), start), jnp.zeros((), jnp.int32)
-        valid = jnp.isfinite(at_start + alpha)
-        status = jnp.where(valid, Status.RUNNING, Status.DIVERGED).astype(jnp.int32)
-        return Run(state, origin, least_slope, jnp.full_like(origin, jnp.inf), zero, zero, status)
+        seen = Seen(origin, least_slope, jnp.full_like(origin, jnp.inf))
+        status = jnp.where(jnp.isfinite(at_start + alpha), Status.RUNNING, Status.DIVERGED)
+        return self.begun(self.problem(alpha, start), start, seen, status)
 
-    def advance(self, alpha: Array, run: Run, n_steps: Array) -> Run:
-        problem = self.problem(alpha, run.state.params)
-        return iterate(self, problem, run, lambda run: run.status != Status.RUNNING, n_steps)[0]
+    def go_on(self, alpha: Array, run: Run, n_steps: Array) -> Run:
+        return self.advance(self.problem(alpha, run.state.params), run, n_steps)
 
-    def init(self, problem: Composite, params: Array) -> Any:
-        return self.solver.init(problem, params)
-
-    def step(self, problem: Composite, state: Run) -> Run:
-        run, moved = state, self.solver.step(problem, state.state)
-        cost = self.cost(moved.params)
-        residual, n_iter = self._residual(problem, run, moved, cost), run.n_iter + 1
-        # A schedule may rest and then resume.
-        idle = jnp.all(moved.params == run.state.params) & (not self.solver.as_written)
-        n_idle = jnp.where(idle, run.n_idle + 1, 0)
-        status = run.status
-        for condition, outcome in [  # The last that holds decides.
-            (n_idle >= PATIENCE, Status.STALLED),
-            (n_iter >= self.max_iter, Status.OUT_OF_STEPS),
-            (residual <= self.tol, Status.CONVERGED),
+    def judge(self, problem: Composite, run: Run) -> tuple[Seen, list[tuple[Array, Status]]]:
+        cost = self.cost(run.state.params)
+        residual = self._residual(problem, run.seen, run.state, cost)
+        verdicts = [
             (~jnp.isfinite(cost), Status.DIVERGED),
-        ]:
-            status = jnp.where(condition, jnp.int32(outcome), status)
-        return Run(moved, run.origin, run.least_slope, residual, n_iter, n_idle, status)
+            (residual <= self.tol, Status.CONVERGED),
+        ]
+        return run.seen._replace(residual=residual), verdicts
 
-    def _residual(self, problem: Composite, run: Run, moved: Any, cost: Array) -> Array:
-        """The objective's slope, as a share of the cost's at zero or on the way from there."""
+    def _residual(self, problem: Composite, seen: Seen, moved: Any, cost: Array) -> Array:
         length = jnp.linalg.norm(moved.params)
-        secant = _finite(safe_divide(jnp.abs(cost - run.origin), length))
-        reference = jnp.maximum(run.least_slope, secant)
+        secant = _finite(safe_divide(jnp.abs(cost - seen.origin), length))
+        reference = jnp.maximum(seen.least_slope, secant)
         if isinstance(self.solver, ProximalGradient):
             # A step too short to change the parameters hides a slope of this size.
             slope = jnp.linalg.norm(moved.optimality) + epsilon(length) * length / moved.rate

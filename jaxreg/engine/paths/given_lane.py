@@ -1,4 +1,13 @@
-"""One alpha of one fold, as a chosen solver sees it, with the rule that stops it."""
+"""One alpha of one fold, as a given solver sees it, with the rule that stops it.
+
+On centred and scaled columns, whatever the solver steps on, `Composite.stationarity` gives a slope
+`s` and a slack. With `estimate = |s| (|w| + sqrt(2 height))`, the lane has converged when
+
+    slack + max(estimate, sum_j |s_j| min(2 height / l1_j, |s_j| / (2 l2_j))) <= tol height / 2.
+
+The sum is for an elastic net. Under another penalty, the estimate is also taken at the loss's
+present curvature. `newton_check.py` sees to unpenalized columns.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -7,25 +16,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._runtime import dot, epsilon, safe_divide
-from jaxreg.engine.objective.batch import Baseline, Status, spread_of
+from jaxreg._runtime import dot, epsilon, safe_divide, spread_of
+from jaxreg.engine.objective.baseline import Baseline
+from jaxreg.engine.objective.batch import Status, first_verdict
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.single_output import RowTerms, SingleOutput, row_terms
+from jaxreg.engine.objective.single_output import SingleOutput
+from jaxreg.engine.paths.supervision import Run, Supervisor
 from jaxreg.engine.subproblem.fista import excess_estimate
+from jaxreg.losses.terms import RowTerms, row_terms
 from jaxreg.solvers.base import Composite, Rows
 from jaxreg.solvers.proximal_gradient import ProximalGradient
-from jaxreg.solvers.solver import Needs, Solver
+from jaxreg.solvers.solver import Needs
 
-SAFETY = 0.5  # The share of the tolerance that the estimate of the remaining error must be under.
+# By trial, on every solver and loss in the tests.
+SOLVER_SHARE = 0.5
 # In multiples of the height at the start, an objective has diverged when it gets above the first
 # of these, or ends above the second.
 BLOWN_UP, ENDED_HIGH = 1e12, 2.0
 ROUNDINGS = 32  # The noise in a gradient, which is a sum over rows, in units of rounding.
 KINK_WEIGHT = 10  # The sign rule's hovering costs at most the rate times the height over this.
-PATIENCE = 200  # Steps in a row without a move, after which a solver has stalled.
 
 
-class Fold(NamedTuple):
+class GivenFold(NamedTuple):
     """What the lanes of one fold share."""
 
     weights: Array
@@ -38,25 +50,13 @@ class Fold(NamedTuple):
     has_minimum: Array
 
 
-class Run(NamedTuple):
-    state: Any  # The solver's own.
-    objective: Array
-    first_height: Array
-    n_iter: Array
-    n_idle: Array
-    status: Array
-
-
 @dataclass(frozen=True)
-class Lane:
-    """Its `params` are the coefficients, then the intercept."""
+class GivenLane(Supervisor):
+    """Its `params` end in the intercept. What is `seen` is the objective, and the first height."""
 
-    solver: Solver
     data: SingleOutput
-    fold: Fold
+    fold: GivenFold
     alpha: Array
-    tol: Array
-    max_iter: Array
 
     @property
     def centre(self) -> Array:
@@ -114,7 +114,7 @@ class Lane:
 
     def _natural_metric(self) -> Array:
         regularizer, spread = self.fold.regularizer, self.spread[:-1]
-        if regularizer.is_elastic_net and self.solver.needs is not Needs.PROX:
+        if self.solver.needs is not Needs.PROX:
             spread = jnp.sqrt(spread**2 + self.alpha * regularizer.l2)
         if self.solver.needs is Needs.SUBGRADIENT:
             # A coefficient hovers about a kink at a cost of its step times the kink squared. Where
@@ -155,45 +155,32 @@ class Lane:
     def allowance(self, objective: Array) -> Array:
         """How far above its minimum the objective may be estimated to lie."""
         rounding = ROUNDINGS * epsilon(objective) * (self.fold.baseline.height + jnp.abs(objective))
-        return jnp.maximum(SAFETY * self.tol * self.height(objective), rounding)
+        return jnp.maximum(SOLVER_SHARE * self.tol * self.height(objective), rounding)
 
-    def init(self, problem: Composite, params: Array) -> Run:
-        if not self.fold.regularizer.is_elastic_net:
-            # A start from another alpha may lie outside this one's constraint.
-            projected = problem.prox(params, 1 / problem.metric**2)
-            params = jnp.where(jnp.isinf(problem.penalty(params)), projected, params)
-        objective, zero = problem.objective(params), jnp.zeros((), jnp.int32)
-        status = jnp.where(self.fold.has_minimum, Status.RUNNING, Status.NO_MINIMUM)
-        height = jnp.maximum(self.height(objective), self.fold.baseline.height)
-        state = self.solver.init(problem, params)
-        run = Run(state, objective, height, zero, zero, status.astype(jnp.int32))
+    def begin(self, params: Array) -> Run:
+        problem, has_minimum = self.composite(), self.fold.has_minimum
+        # A start from another alpha may lie outside this one's constraint.
+        projected = problem.prox(params, 1 / problem.metric**2)
+        params = jnp.where(jnp.isinf(problem.penalty(params)), projected, params)
+        objective = problem.objective(params)
+        seen = objective, jnp.maximum(self.height(objective), self.fold.baseline.height)
+        status = jnp.where(has_minimum, Status.RUNNING, Status.NO_MINIMUM)
+        run = self.begun(problem, params, seen, status)
         if self.solver.as_written:
             return run
-        at_minimum = self.fold.has_minimum & self._has_converged(problem, state, objective)
-        return run._replace(status=jnp.where(at_minimum, jnp.int32(Status.CONVERGED), run.status))
+        at_minimum = has_minimum & self._has_converged(problem, run.state, objective)
+        return run._replace(status=first_verdict(run.status, (at_minimum, Status.CONVERGED)))
 
-    def step(self, problem: Composite, run: Run) -> Run:
-        state = self.solver.step(problem, run.state)
-        objective, n_iter = problem.objective(state.params), run.n_iter + 1
-        # A schedule may rest and then resume.
-        idle = jnp.all(state.params == run.state.params) & (not self.solver.as_written)
-        n_idle = jnp.where(idle, run.n_idle + 1, 0)
-        out_of_steps = n_iter >= self.max_iter
-        highest = jnp.where(out_of_steps, ENDED_HIGH, BLOWN_UP) * run.first_height
-        outcomes = [
+    def judge(self, problem: Composite, run: Run) -> tuple[Any, list[tuple[Array, Status]]]:
+        objective, first_height = problem.objective(run.state.params), run.seen[1]
+        highest = jnp.where(run.n_iter >= self.max_iter, ENDED_HIGH, BLOWN_UP) * first_height
+        return (objective, first_height), [
             (~jnp.isfinite(objective), Status.DIVERGED),
-            (self._has_converged(problem, state, objective), Status.CONVERGED),
+            (self._has_converged(problem, run.state, objective), Status.CONVERGED),
             (objective - self.fold.baseline.perfect > highest, Status.DIVERGED),
-            (out_of_steps, Status.OUT_OF_STEPS),
-            (n_idle >= PATIENCE, Status.STALLED),
         ]
-        status = run.status
-        for condition, outcome in reversed(outcomes):
-            status = jnp.where(condition, jnp.int32(outcome), status)
-        return Run(state, objective, run.first_height, n_iter, n_idle, status)
 
     def _has_converged(self, problem: Composite, state: Any, objective: Array) -> Array:
-        """Judged on centred, scaled columns, whatever the solver stepped on."""
         params, metric = state.params, self._natural_metric()
         if isinstance(self.solver, ProximalGradient) and not self.fold.regularizer.penalty.convex:
             # Where such a prox comes to rest depends on the step, so the solver's own must judge.
@@ -211,8 +198,7 @@ class Lane:
         """The estimate alone would miss a minimum that lies far off along a flat direction."""
         regularizer, spread = self.fold.regularizer, self.spread
         estimate = excess_estimate(centred, slope, spread, height)
-        if regularizer.is_elastic_net:
-            # The penalty limits how far. `second_opinion` sees to unpenalized columns.
+        if regularizer.has_weights:
             size = jnp.linalg.norm(centred * spread) + jnp.sqrt(2 * self.fold.baseline.height)
             visible = jnp.abs(slope) - ROUNDINGS * epsilon(slope) * spread * size
             miss = jnp.maximum(visible[:-1], 0)

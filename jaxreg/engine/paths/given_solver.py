@@ -1,6 +1,8 @@
-"""Run a solver that the user chose, on all lanes at once."""
+"""Run a solver that the user chose, on all lanes at once. `given_lane.py` has the stopping rule.
 
-import time
+No lane starts from another's answer, so each takes the steps that it would take alone.
+"""
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,152 +13,89 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, even_share, is_concrete, namespace, program, to_host
+from jaxreg._runtime import AnyArray, is_concrete, namespace, padded_rows, pick, program, to_host
+from jaxreg.engine import budgets
 from jaxreg.engine.objective.batch import Batch, Lanes, Status
-from jaxreg.engine.paths.given_lane import Fold, Lane, Run
+from jaxreg.engine.objective.regularizer import over_lanes
+from jaxreg.engine.paths.base import Job, Start
+from jaxreg.engine.paths.given_lane import GivenFold, GivenLane
 from jaxreg.engine.paths.newton_check import second_opinion
-from jaxreg.engine.paths.solve import Limits, Start
-from jaxreg.engine.plan import Plan
-from jaxreg.penalties import Penalty
-from jaxreg.solvers.base import iterate
+from jaxreg.engine.paths.supervision import Run, in_blocks
 from jaxreg.solvers.solver import Solver
 
-# A block's steps double until it takes this long, so that Ctrl-C is heard soon.
-BLOCK_SECONDS = 0.1
-FIRST_BLOCK_STEPS, RECORDED_BLOCK_STEPS = 4, 256
-# Copies that a lane holds at once: of its rows, and of its coefficients (L-BFGS has the most).
-ROW_ARRAYS, COLUMN_ARRAYS = 6, 48
+RECORDED_BLOCK_STEPS = 256  # Room for objectives in a block of steps. Any size gives the same.
 
 
-class Job(NamedTuple):
+class _AllLanes(NamedTuple):
     solver: Solver
-    batch: Batch
-    alphas: Float[AnyArray, "folds lanes"]
     tol: AnyArray
     max_iter: AnyArray
+    batch: Batch
+    alphas: Float[AnyArray, "folds lanes"]
 
-    def over_lanes(self, function: Callable[..., Any], *by_lane: Any) -> Any:
+    def map(self, function: Callable[..., Any], *by_lane: Any) -> Any:
         """Apply `function(lane, *by_lane)` to each alpha of each fold."""
-        batch = self.batch
-        folds = Fold(
-            batch.problem.weights,
-            batch.problem.width,
-            batch.regularizer,
-            batch.mean,
-            batch.variance,
-            batch.baseline,
-            batch.null.curvature[:, 0],
-            batch.has_minimum,
+        problem, null, scales = self.batch.problem, self.batch.null, self.batch[1:5]
+        folds = GivenFold(
+            problem.weights, problem.width, *scales, null.curvature[:, 0], self.batch.has_minimum
         )
 
-        def one(fold: Fold, alpha: Array, *own: Any) -> Any:
-            lane = Lane(self.solver, batch.problem, fold, alpha, self.tol, self.max_iter)
-            return function(lane, *own)
+        def one(fold: Any, alpha: Array, *own: Any) -> Any:
+            return function(GivenLane(*self[:3], problem, fold, alpha), *own)
 
-        zeros = (0,) * len(by_lane)
-        in_fold = jax.vmap(one, (None, 0, *zeros))
-        return jax.vmap(in_fold)(folds, self.alphas, *by_lane)
+        return over_lanes(one, folds, self.alphas, *by_lane)
 
 
-def check_solver(solver: Any, plan: Plan, penalty: Penalty | None) -> None:
-    """`penalty` is None if every alpha is zero."""
-    if not isinstance(solver, Solver):
-        raise TypeError(
-            f"solver is {solver!r}. Pass an object from jaxreg.solvers, such as "
-            "solvers.ProximalGradient(), or None."
-        )
-    solver.check(penalty, plan.bounded)
-
-
-def solve_lanes(
-    solver: Solver,
-    plan: Plan,
-    batch: Batch,
-    alphas: AnyArray,
-    limits: Limits,
-    start: Start | None,
-    on_progress: Callable[[int], None],
-) -> Lanes:
-    """No lane starts from another's answer, so each takes the steps that it would take alone."""
-    if solver.samples_rows:
-        _check_loss_takes_any_rows(batch)
+def by_given_solver(job: Job) -> Lanes:
+    plan, batch, solver, (tol, max_iter, _) = job.plan, job.batch, job.solver, job.limits
+    xp, dtype = namespace(job.alphas, tol, max_iter), batch.mean.dtype
     if solver.as_written and not plan.bounded:
         # The engine holds a constant column at zero, which the update rule as written does not.
-        infinite = namespace(alphas).full(batch.mean.shape, np.inf, batch.mean.dtype)
-        batch = batch._replace(
-            regularizer=replace(batch.regularizer, lower=-infinite, upper=infinite)
-        )
-    xp, dtype = namespace(limits), batch.mean.dtype
-    numbers = xp.asarray(limits.tol, dtype), xp.asarray(limits.max_iter, np.int32)
-    job = Job(solver, batch, alphas, *numbers)
-    positive = plan.positive or (is_concrete(alphas) and np.all(np.asarray(alphas) > 0))
-    all_penalized = positive and plan.free_columns is not None and not len(plan.free_columns)
+        free = xp.full(batch.mean.shape, np.inf, dtype)
+        batch = batch._replace(regularizer=replace(batch.regularizer, lower=-free, upper=free))
+    every = _AllLanes(
+        solver, xp.asarray(tol, dtype), xp.asarray(max_iter, np.int32), batch, job.alphas
+    )
+    verify = not (plan.positive and plan.penalty.free == ())
     if plan.traced:
-        return _solve_traced(job, start, limits.max_iter, not all_penalized)
+        return _solve_traced(every, job.start, max_iter, verify)
 
-    per_alpha = 8 * len(batch.mean) * (ROW_ARRAYS * plan.n + COLUMN_ARRAYS * plan.p)
-    n_alphas, groups, start = plan.n_alphas, [], to_host(start)
-    size = even_share(n_alphas, plan.budget // per_alpha)
-    for first in range(0, n_alphas, size):
-        # Groups are of one size, so that they share their compiled programs.
-        own = np.minimum(first + np.arange(size), n_alphas - 1)
-        groups.append(
-            _solve_from_host(
-                job._replace(alphas=alphas[:, own]),
-                None if start is None else Start(start.coef[own], start.intercept[own]),
-                not all_penalized,
-                lambda done, first=first: on_progress(min(first + done, n_alphas)),
-            )
-        )
-    return _joined(groups, n_alphas)
+    groups, start = [], to_host(job.start)
+    for own in padded_rows(plan.n_alphas, budgets.alphas_per_solver(plan, len(batch.mean))):
+
+        def on_progress(done: int, own: np.ndarray = own) -> None:
+            job.on_progress(min(int(own[0]) + done, plan.n_alphas))
+
+        some = every._replace(alphas=job.alphas[:, own])
+        groups.append(_solve_from_host(some, pick(start, own), verify, on_progress))
+    return _joined(groups, plan.n_alphas)
 
 
-def _check_loss_takes_any_rows(batch: Batch) -> None:
-    n = len(batch.problem.y)
-    rows = jax.ShapeDtypeStruct((n + 1,), batch.mean.dtype)
-    try:
-        shape = jax.eval_shape(batch.problem.loss._at(1.0), rows, rows).shape
-    except (TypeError, ValueError):
-        shape = None
-    if shape != (n + 1,):
-        raise ValueError(
-            "This solver takes a few rows at a time, but the loss holds an array with a value for "
-            "every row. Pass that as sample_weight or offset, or use solvers.ProximalGradient()."
-        )
-
-
-def _solve_traced(job: Job, start: Start | None, max_iter: AnyArray, verify: bool) -> Lanes:
-    if job.solver.record and not is_concrete(max_iter):
+def _solve_traced(every: _AllLanes, start: Start | None, max_iter: AnyArray, verify: bool) -> Lanes:
+    if (record := every.solver.record) and not is_concrete(max_iter):
         raise TypeError(
             "With record=True, max_iter sets the length of history. Pass it as a static value."
         )
-    job = job._replace(solver=lax.stop_gradient(job.solver))
-    runs = _begin(job, start)
-    first = runs.objective[..., None]
-    runs, history = _advance(job, runs, job.max_iter, int(max_iter) if job.solver.record else 0)
-    lanes = _finish(job, runs, verify)
-    return (
-        lanes._replace(history=jnp.concatenate([first, history], -1))
-        if job.solver.record
-        else lanes
-    )
+    every = every._replace(solver=lax.stop_gradient(every.solver))
+    first = _begin(every, start)
+    runs, history = _advance(every, first, every.max_iter, int(max_iter) if record else 0)
+    history = jnp.append(first.seen[0][..., None], history, -1) if record else None
+    return _finish(every, runs, verify)._replace(history=history)
 
 
 def _solve_from_host(
-    job: Job, start: Start | None, verify: bool, on_progress: Callable[[int], None]
+    every: _AllLanes, start: Start | None, verify: bool, on_progress: Callable[[int], None]
 ) -> Lanes:
-    recorded = RECORDED_BLOCK_STEPS if job.solver.record else 0
-    runs, n_steps = _begin(job, start), FIRST_BLOCK_STEPS
-    pieces = [to_host(runs.objective)[..., None]]
-    while (running := to_host(runs.status) == Status.RUNNING).any():
-        on_progress(int(np.sum(~running.any(0))))
-        began = time.perf_counter()
-        runs, piece = jax.block_until_ready(_advance(job, runs, np.int32(n_steps), recorded))
-        if recorded:
-            pieces.append(to_host(piece)[..., :n_steps])
-        if time.perf_counter() - began < BLOCK_SECONDS:
-            n_steps = min(2 * n_steps, recorded or 2**30)
-    lanes = to_host(_finish(job, runs, verify))
+    recorded, first = RECORDED_BLOCK_STEPS if every.solver.record else 0, _begin(every, start)
+    pieces = [to_host(first.seen[0])[..., None]]
+
+    def advance(runs: Run, n_steps: AnyArray) -> Run:
+        on_progress(int(np.all(to_host(runs.status) != Status.RUNNING, 0).sum()))
+        runs, piece = _advance(every, runs, n_steps, recorded)
+        pieces.extend([to_host(piece)[..., :n_steps]] if recorded else [])
+        return runs
+
+    lanes = to_host(_finish(every, in_blocks(advance, first, recorded or 2**30), verify))
     history = np.concatenate(pieces, -1)[..., : lanes.n_iter.max() + 1]
     return lanes._replace(history=history) if recorded else lanes
 
@@ -174,45 +113,43 @@ def _joined(groups: list[Lanes], n_alphas: int) -> Lanes:
 
 
 @program()
-def _begin(job: Job, start: Start | None) -> Run:
-    first = Start(job.batch.null.coef, job.batch.null.intercept)
+def _begin(every: _AllLanes, start: Start | None) -> Run:
+    first = Start(every.batch.null.coef, every.batch.null.intercept)
     if start is not None:
-        first = jax.tree.map(lambda leaf: leaf[None], start)
-    elif job.solver.as_written:
+        first = pick(start, None)
+    elif every.solver.as_written:
         first = jax.tree.map(jnp.zeros_like, first)
-    lanes = job.alphas.shape
-    first = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, lanes + leaf.shape[2:]), first)
+    first = jax.tree.map(lambda a: jnp.broadcast_to(a, every.alphas.shape + a.shape[2:]), first)
 
-    def begin(lane: Lane, first: Start) -> Run:
-        params = lane.pack(lane.fold.regularizer.clip(first.coef), first.intercept)
-        return lane.init(lane.composite(), params)
+    def begin(lane: GivenLane, first: Start) -> Run:
+        return lane.begin(lane.pack(lane.fold.regularizer.clip(first.coef), first.intercept))
 
-    return job.over_lanes(begin, first)
+    return every.map(begin, first)
 
 
 @program(static_argnames="recorded")
-def _advance(job: Job, runs: Run, n_steps: AnyArray, recorded: int) -> tuple[Run, Any]:
+def _advance(every: _AllLanes, runs: Run, n_steps: AnyArray, recorded: int) -> tuple[Run, Any]:
     """Take up to `n_steps` in every lane. With room for `recorded` of them, keep each objective."""
 
-    def advance(lane: Lane, run: Run) -> tuple[Run, Any]:
+    def advance(lane: GivenLane, run: Run) -> tuple[Run, Any]:
         problem = lane.composite()
 
         def steps(run: Run, limit: Array) -> tuple[Run, Array]:
-            run, _ = iterate(lane, problem, run, lambda run: run.status != Status.RUNNING, limit)
-            return run, run.objective
+            run = lane.advance(problem, run, limit)
+            return run, run.seen[0]
 
         if not recorded:
             return steps(run, n_steps)[0], None
         # A history in the loop's own state would be copied whole at every step.
         return lax.scan(steps, run, (jnp.arange(recorded) < n_steps).astype(jnp.int32))
 
-    return job.over_lanes(advance, runs)
+    return every.map(advance, runs)
 
 
 @program(static_argnames="verify")
-def _finish(job: Job, runs: Run, verify: bool) -> Lanes:
-    def finish(lane: Lane, run: Run) -> Lanes:
+def _finish(every: _AllLanes, runs: Run, verify: bool) -> Lanes:
+    def finish(lane: GivenLane, run: Run) -> Lanes:
         status = second_opinion(lane, run) if verify else run.status
         return Lanes(*lane.unpack(run.state.params), run.n_iter, status)
 
-    return job.over_lanes(finish, runs)
+    return every.map(finish, runs)

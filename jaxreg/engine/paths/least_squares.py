@@ -1,13 +1,19 @@
-"""Unpenalized least squares by orthogonal factorizations, since `X'X` loses half the digits."""
+"""Unpenalized least squares by orthogonal factorizations, since `X'X` loses half the digits.
+
+    [X y] = Q [R z],        w = inv(R) z
+
+If the SVD of `R` shows dependent columns, `w` is the solution of least norm in the penalty's units
+(Golub and Van Loan, section 5.5).
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxreg._runtime import dot, epsilon, linalg, program, run_if, safe_divide
+from jaxreg._runtime import dot, epsilon, linalg, program, run_if, safe_divide, spread_of
 from jaxreg.design import Design
-from jaxreg.engine.objective.batch import Batch, Lanes, Status, spread_of
+from jaxreg.engine.objective.batch import Batch, Lanes, Status
 
 
 @program()

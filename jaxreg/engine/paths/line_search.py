@@ -1,6 +1,8 @@
 """Stop a step where the objective is least, for losses so sharp that Newton's steps overshoot.
 
-That is where some row begins to bend, so the next Hessian knows of it.
+    find t in (0, 1] with  d/dt objective(w + t d) = 0,        by bisecting log(t)
+
+That is where some row begins to bend, so the next Hessian knows of it (Madsen and Nielsen, 1990).
 """
 
 import jax
@@ -10,19 +12,17 @@ from jax import Array, lax
 from jaxreg._runtime import run_if, select
 from jaxreg.engine.objective.regularizer import Regularizer, over_lanes
 from jaxreg.engine.objective.single_output import SingleOutput
-from jaxreg.engine.window import Goal, Trial, Window
+from jaxreg.engine.window import Goal, Trial, Window, put_columns
 
-HALVINGS, SHORTEST_LOG_STRIDE = 40, -40.0
+HALVINGS, SHORTEST_LOG_STRIDE = 40, -40.0  # Strides down to eps, each to ten digits.
 NEARLY_WHOLE = 0.9  # A step that should go this far is left whole, to land exactly on its zeros.
 
 
-def best_strides(
-    problem: SingleOutput, goal: Goal, window: Window, trial: Trial, coef: Array
-) -> Array:
-    """The share of each step to take. `coef` is the trial's, on all columns."""
+def _best_strides(problem: SingleOutput, goal: Goal, window: Window, trial: Trial) -> Array:
+    coef = put_columns(window.point.coef, trial.columns, trial.coef)
     assert goal.baseline.robust is not None
-    searched = trial.exact & window.active(goal) & goal.baseline.robust.sharp[:, None]
-    lane, alphas = jnp.argmax(searched, 1), window.alphas(goal)
+    wanted = trial.exact & window.active(goal) & goal.baseline.robust.sharp[:, None]
+    lane, alphas = jnp.argmax(wanted, 1), window.alphas(goal)
 
     def for_fold(fold: Array, lane: Array, regularizer: Regularizer) -> Array:
         start, intercept = window.point.coef[fold, lane], window.point.intercept[fold, lane]
@@ -42,14 +42,19 @@ def best_strides(
     def search() -> Array:
         return jax.vmap(for_fold)(jnp.arange(len(lane)), lane, goal.regularizer)
 
-    best = run_if(searched.any(), search, jnp.ones_like(trial.bend[:, 0]))[:, None]
+    best = run_if(wanted.any(), search, jnp.ones_like(trial.step_curvature[:, 0]))[:, None]
     # A step that promises nothing must stay whole, or the lane could never be seen to be done.
     allowance = goal.baseline.allowance(window.point.loss, 0.0)
-    return jnp.where(searched & (best < NEARLY_WHOLE) & (trial.bend > 16 * allowance), best, 1)
+    return jnp.where(
+        wanted & (best < NEARLY_WHOLE) & (trial.step_curvature > 16 * allowance), best, 1
+    )
 
 
-def shortened(goal: Goal, window: Window, trial: Trial, start: Array, stride: Array) -> Trial:
+def searched(
+    problem: SingleOutput, goal: Goal, window: Window, trial: Trial, start: Array
+) -> Trial:
     """`start` is on the trial's columns."""
+    stride = _best_strides(problem, goal, window, trial)
     coef = start + stride[..., None] * (trial.coef - start)
     intercept = window.point.intercept + stride * (trial.intercept - window.point.intercept)
     regularizer = jax.vmap(Regularizer.take)(goal.regularizer, trial.columns)
@@ -61,7 +66,7 @@ def shortened(goal: Goal, window: Window, trial: Trial, start: Array, stride: Ar
         intercept=intercept,
         penalty_after=penalty,
         slope=stride * trial.slope,
-        bend=stride**2 * trial.bend,
+        step_curvature=stride**2 * trial.step_curvature,
         suboptimality=jnp.full_like(stride, jnp.inf),
         columns=None,
     )

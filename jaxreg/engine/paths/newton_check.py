@@ -1,4 +1,9 @@
-"""Check a first-order solver's claim of convergence against the loss's curvature."""
+"""Check a given solver's claim of convergence, by a Newton step on whatever is unpenalized.
+
+With no penalty to limit it, a small gradient can hide a distant minimum, or none at all. For the
+step `d = -inv(H) gradient`, the claim stands if `-gradient'd / 2` is within the lane's allowance.
+There is no minimum if the curvature along `d` has fallen under 0.8 of itself halfway there.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -7,14 +12,11 @@ from jax.scipy.sparse.linalg import cg
 
 from jaxreg._runtime import dot, epsilon
 from jaxreg.engine.objective.batch import Status
-from jaxreg.engine.paths.given_lane import Lane, Run
+from jaxreg.engine.paths.given_lane import GivenLane
+from jaxreg.engine.paths.supervision import Run
 
 
-def second_opinion(lane: Lane, run: Run) -> Array:
-    """The status of a converged lane, after a Newton step on whatever is unpenalized.
-
-    With no penalty to limit it, a small gradient can hide a distant minimum, or none at all.
-    """
+def second_opinion(lane: GivenLane, run: Run) -> Array:
     regularizer, params = lane.fold.regularizer, run.state.params
     penalized = regularizer.penalty._penalized(len(params) - 1)
     inside = (params[:-1] > regularizer.lower) & (params[:-1] < regularizer.upper)
@@ -37,11 +39,10 @@ def second_opinion(lane: Lane, run: Run) -> Array:
         tol=epsilon(params) ** 0.5,
         maxiter=min(4 * len(params), 1000),
     )
-    # Where the loss only tends to its infimum, it flattens markedly within one Newton step.
     squares = along(newton) ** 2
     halfway = lane.terms(params + uncentred(newton) / 2).curvature
     recedes = jnp.sum(halfway * squares) < 0.8 * jnp.sum(terms.curvature * squares)
-    is_close = -jnp.sum(gradient * newton) / 2 <= lane.allowance(run.objective)
+    is_close = -jnp.sum(gradient * newton) / 2 <= lane.allowance(run.seen[0])
     verdict = jnp.where(
         recedes, Status.NO_MINIMUM, jnp.where(is_close, Status.CONVERGED, Status.STALLED)
     )

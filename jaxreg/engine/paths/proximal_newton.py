@@ -1,29 +1,41 @@
-"""Run rounds until the window has passed the end of the grid: from the host, or in a trace."""
+"""The proximal Newton method (Lee, Sun and Saunders, 2014), for a window of lanes at a time.
 
+    d = argmin gradient'd + d'H d / 2 + regularizer(w + d),        w <- w + d / damping
+
+A round takes `H` from the route's source, finds each lane's `d` by its subsolver (`proposal.py`),
+and judges them all in one pass (`acceptance.py`, which has the stopping rule). A plain call runs
+the rounds from the host, and revises the route after each. A trace runs its first route in a loop.
+"""
+
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
-from jaxreg._runtime import to_host
+from jaxreg._runtime import AnyArray, namespace, padded_rows, program, to_host
 from jaxreg._runtime.threads import side_by_side
-from jaxreg.design import Storage
-from jaxreg.engine.hessian.base import FromRows, Hessian, Reference, constant_hessian
-from jaxreg.engine.hessian.fused import Survey
+from jaxreg.engine.hessian.base import Source
 from jaxreg.engine.hessian.grams import Moments
-from jaxreg.engine.hessian.kronecker import KeptBases
-from jaxreg.engine.hessian.shared import PATIENCE, Shortcut, reevaluated
 from jaxreg.engine.objective.batch import Batch, Lanes
-from jaxreg.engine.objective.single_output import Point
-from jaxreg.engine.paths.acceptance import RoundSummary, advance
-from jaxreg.engine.paths.proposal import hessian_for, propose
-from jaxreg.engine.plan import Plan
-from jaxreg.engine.route import Haste
-from jaxreg.engine.subproblem.base import Subsolver
-from jaxreg.engine.subproblem.conjugate_gradients import ConjugateGradients
-from jaxreg.engine.subproblem.fista import FirstOrder
-from jaxreg.engine.window import Goal, Trial, Window, open_window
+from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.smooth import Point
+from jaxreg.engine.paths.acceptance import advance
+from jaxreg.engine.paths.base import Job, Stop
+from jaxreg.engine.paths.proposal import propose
+from jaxreg.engine.plan import Plan, Progress
+from jaxreg.engine.route import Route, choose_route, revise_route
+from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, open_window
+
+log = logging.getLogger("jaxreg")
+
+# Float32 needs a tolerance no finer than its own, and numbers whose squares are within its range.
+LEAST_FLOAT32_TOL, FLOAT32_RANGE, LARGEST_LOSS_OVER_HEIGHT = 1e-7, 1e12, 4
 
 
 @dataclass(frozen=True)
@@ -31,77 +43,95 @@ class Rounds:
     plan: Plan
     batch: Batch
     goal: Goal
-    moments: Moments | None = None
+    moments: Moments | None
+    stop: Stop | None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        batch, (tol, max_iter, stop) = job.batch, job.limits
+        plan = replace(job.plan, n_folds=len(batch.mean), stores_grams=job.moments is not None)
+        plan = plan if plan.traced else _measured(plan, job)
+        xp, reach = namespace(job.alphas, tol, max_iter), choose_route(plan).reach
+        alphas, tol, reach = (xp.asarray(a, batch.mean.dtype) for a in (job.alphas, tol, reach))
+        spread = np.sqrt(to_host(batch.variance)) if plan.collinear else None
+        numbers = jax.device_put((alphas, tol, xp.asarray(max_iter, np.int32), reach, spread))
+        return cls(
+            plan, batch, Goal(batch.regularizer, batch.baseline, *numbers), job.moments, stop
+        )
+
+    def within(self, regularizer: Regularizer) -> Self:
+        return replace(self, goal=self.goal._replace(regularizer=regularizer))
 
     def run(
         self, start: Point, has_minimum: Array, on_progress: Callable[[int], None] = lambda _: None
     ) -> tuple[Window, Lanes]:
-        """`on_progress` is told how many alphas are done."""
-        plan = self.plan
-        window, results = open_window(start, has_minimum, plan.window, plan.n_alphas)
+        plan, given = self.plan, (self.plan, self.batch, self.goal, self.moments)
+        support = 0 if plan.traced else int(np.count_nonzero(to_host(start.coef), -1).max())
+        route, summary = choose_route(plan, Progress(support)), RoundSummary(0, support, 0)
+        source = route.hessian(*given)
+        window, results = open_window(start, has_minimum, route.window, plan.n_alphas)
         if plan.traced:
             return lax.while_loop(
                 lambda state: state[0].cursor < plan.n_alphas,
-                lambda state: self._round(*state)[:2],
+                lambda state: self._round(route, source, summary, *state)[:2],
                 (window, results),
             )
-
-        given = plan, self.batch, self.goal
-        survey = Survey.if_suitable(*given) if self.moments is None else None
-        shortcut = Shortcut.if_suitable(*given) if survey is None else None
-        bases = KeptBases(self.goal) if isinstance(plan.method(1), ConjugateGradients) else None
-        haste = Haste.if_suitable(*given)
-        summary = RoundSummary(0, np.count_nonzero(to_host(start.coef), -1).max(), 0)
         while summary.cursor < plan.n_alphas:
-            if shortcut is not None and shortcut.is_spent(summary):
-                shortcut, window = None, reevaluated(self.batch.problem, window)
-            savings = shortcut, bases, survey, haste
-            window, results, latest = self._round(window, results, summary, *savings)
-            latest = to_host(latest)
-            summary = latest._replace(support=max(latest.support, summary.support))
+            if type(source) is not route.hessian:
+                window, source = source.leave(window), route.hessian(*given)
+            window, results, summary = self._round(route, source, summary, window, results)
+            summary = to_host(summary)
+            route = revise_route(plan, route, summary)
             on_progress(int(summary.cursor))
         return window, results
 
     def _round(
-        self,
-        window: Window,
-        results: Lanes,
-        summary: RoundSummary = RoundSummary(0, 0, 0),  # noqa: B008
-        shortcut: Shortcut | None = None,
-        bases: KeptBases | None = None,
-        survey: Survey | None = None,
-        haste: Haste | None = None,
+        self, route: Route, source: Source, summary: RoundSummary, window: Window, results: Lanes
     ) -> tuple[Window, Lanes, RoundSummary]:
-        plan, smooth = self.plan, self.batch.problem
-        if self.moments is not None:
-            smooth, hessian, reference = self.moments, self.moments.grams, None
-        elif survey is not None:
-            hessian, reference = survey.hessian(window, summary)
-        elif plan.least_squares:
-            hessian, reference = constant_hessian(self.batch), None
-        elif shortcut is not None:
-            smooth, (hessian, reference) = shortcut.problem, shortcut.hessian(window, summary)
-        else:
-            hessian, reference = hessian_for(self.batch, self.goal, window)
-        if bases is not None:
-            hessian = bases.added_to(hessian, summary)
-        method = plan.method(len(window.age), int(summary.support), bool(summary.age >= PATIENCE))
-        if haste is not None:
-            method = haste.instead_of(method, summary)
-        trials = self._propose(method, hessian, reference, window)
-        if survey is not None:
-            smooth = survey.evaluated(window, trials, summary)
-        solved = plan.least_squares and isinstance(method, FirstOrder) and method.hasty
-        return advance(smooth, self.goal, window, trials, results, plan.least_squares, solved)
+        log.debug("From alpha %s: %s", summary.cursor, route)
+        plan, (hessian, reference) = self.plan, source.hessian(window, summary)
+        # Folds that are solved as one batch share their passes.
+        share = plan.costs.rereads and hessian.reads_rows
+        at_once = plan.n_folds if share else plan.tuning.folds_at_once
 
-    def _propose(
-        self, method: Subsolver, hessian: Hessian, reference: Reference | None, window: Window
-    ) -> list[Trial]:
-        at_once, groups = self.plan.tuning.folds_at_once, self.plan.fold_groups(len(window.age))
-        if self.plan.storage is Storage.STREAMED and isinstance(hessian, FromRows):
-            at_once = len(window.age)  # So that the folds share their passes.
+        def for_folds(folds: np.ndarray) -> Trial:
+            return propose(route.subsolver, hessian, reference, self.goal, window, folds, at_once)
 
-        def for_group(folds: np.ndarray) -> Trial:
-            return propose(method, hessian, reference, self.goal, window, folds, at_once)
+        size = -(-plan.n_folds // route.threads)
+        trials = side_by_side(for_folds, list(padded_rows(plan.n_folds, size)))
+        tried = source.evaluated(window, trials, summary)
+        kind = plan.least_squares, plan.least_squares and route.subsolver.certifies
+        window, results, summary = advance(
+            source.evaluator, self.goal, window, trials, results, tried, *kind
+        )
+        if self.stop is None:
+            return window, results, summary
+        cursor = _skip_to_end(self.stop, results.coef, window.cursor)
+        return window._replace(cursor=cursor), results, summary._replace(cursor=cursor)
 
-        return side_by_side(for_group, list(groups))
+
+@program()
+def _skip_to_end(stop: Stop, coef: Float[Array, "folds lanes p"], cursor: Array) -> Array:
+    return jnp.where(stop.reached(coef, cursor), coef.shape[1], cursor)
+
+
+def _measured(plan: Plan, job: Job) -> Plan:
+    """Only a lane's own Hessian, in float64, can show that an unpenalized loss has no minimum."""
+    batch, penalized = job.batch, bool(job.alphas.all())
+    variance, loss, baseline = to_host((batch.variance, batch.null.loss, batch.baseline))
+    sizes = np.append(variance[variance > 0], baseline.height)
+    in_range = np.all((sizes > 1 / FLOAT32_RANGE) & (sizes < FLOAT32_RANGE))
+    resolved = np.all(np.abs(loss[:, 0]) <= LARGEST_LOSS_OVER_HEIGHT * baseline.height)
+    resolved &= job.limits.tol >= LEAST_FLOAT32_TOL
+    return replace(
+        plan,
+        folds_alike=penalized and spreads_are_alike(variance),
+        suits_float32=penalized and bool(in_range and resolved),
+        robust=baseline.robust is not None,
+        sharp=baseline.robust is not None and bool(baseline.robust.sharp.any()),
+    )
+
+
+def spreads_are_alike(variance: Float[AnyArray, "folds p"]) -> bool:
+    """Not if a column owes its spread to a few rows, which one of the folds lacks."""
+    return bool(np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0])))

@@ -1,14 +1,19 @@
 """Solve a path on the likely columns of a wide sparse matrix, and check it on all of them.
 
 A round costs several numbers for every column of every lane, which would dwarf the products. So
-the grid is taken in stretches, each through the usual rounds on a narrower matrix. A stretch is
-solved again if any column that was left out should have come into use.
+the grid is taken in stretches, each through the usual rounds on the columns with
+
+    |gradient_j| / l1_j >= 0.8 alpha,
+
+for the stretch's least alpha and a gradient that is extrapolated to there (a form of the strong
+rule; Tibshirani et al., 2012). A stretch is solved again if a column that was left out violates the
+KKT conditions, `|gradient_j| <= alpha l1_j`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +21,17 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, program, safe_divide, to_host
-from jaxreg.design import Sparse
+from jaxreg._runtime import AnyArray, pick, program, safe_divide, to_host
 from jaxreg.engine.objective.batch import Batch, Lanes, Status
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.single_output import Point
+from jaxreg.engine.objective.smooth import Point
 from jaxreg.engine.paths.proximal_newton import Rounds
-from jaxreg.engine.paths.stopping import Stop
-from jaxreg.engine.plan import FEWEST_SCREENED, Plan
-from jaxreg.engine.window import Goal, open_window
+from jaxreg.engine.plan import WORKING_SETS
+from jaxreg.engine.window import open_window
 
-MARGIN = 0.8  # A column is kept if it would come into use at this share of the least alpha.
+SCREENING_MARGIN = (
+    0.8  # By timing: a wider one keeps more columns, and a narrower one repeats more.
+)
 # Each width compiles its own rounds, so widths double only once products are what costs.
 DOUBLING_FROM = 8192
 
@@ -36,68 +41,65 @@ class Narrowed(NamedTuple):
     batch: Batch
 
 
-@dataclass(frozen=True)
-class Screening:
-    plan: Plan
-    batch: Batch
-    goal: Goal
-    stop: Stop | None
+def screen(
+    rounds: Rounds, start: Point, has_minimum: Array, on_progress: Callable[[int], None]
+) -> Lanes:
+    plan, batch, stop, alphas = (
+        rounds.plan,
+        rounds.batch,
+        rounds.stop,
+        np.asarray(rounds.goal.alphas),
+    )
+    stretch = min(plan.n_alphas, plan.window * (1 if plan.least_squares else 2))
+    _, results = open_window(start, has_minimum, 1, plan.n_alphas)
+    thresholds = to_host(_thresholds_at(batch.regularizer, start))
+    status: AnyArray = np.where(to_host(has_minimum)[:, None], Status.RUNNING, Status.NO_MINIMUM)
+    last = Lanes(*to_host((start.coef, start.intercept, 0 * status, status)))
+    narrowed, missed, spent = None, np.zeros(plan.p, bool), np.int32(0)
+    done = -(-plan.n_alphas % stretch)  # The first stretch is the short one: idle lanes cost least.
+    while done < plan.n_alphas and not (stop and stop.reached(to_host(results.coef), done)):
+        own = alphas[:, np.maximum(done + np.arange(stretch), 0)]
+        needed = missed | last.coef.any((0, 1))
+        narrowed = _narrowed(batch, narrowed, np.where(needed, np.inf, thresholds), own.min())
+        found = _solve(rounds, narrowed, own, last)
+        found = found._replace(n_iter=to_host(found.n_iter) + spent)
+        onward = _onward(own[0], alphas[0, min(done + 2 * stretch, plan.n_alphas) - 1])
+        results, *checked = _check(batch, own, narrowed, found, results, done, onward)
+        foreseen, wanted = to_host(checked)
+        missed |= wanted
+        spent = found.n_iter * wanted.any()
+        if wanted.any():
+            last = _widened(found, narrowed, plan.p, slice(plan.window))
+        else:
+            last = _widened(found, narrowed, plan.p, slice(-1, None))
+            thresholds, done = foreseen, done + stretch
+            on_progress(done)
+    return results
 
-    def run(self, start: Point, has_minimum: Array, on_progress: Callable[[int], None]) -> Lanes:
-        plan, alphas = self.plan, np.asarray(self.goal.alphas)
-        _, results = open_window(start, has_minimum, 1, plan.n_alphas)
-        thresholds = to_host(_thresholds_at(self.batch.regularizer, start))
-        status: AnyArray = np.where(to_host(has_minimum), Status.RUNNING, Status.NO_MINIMUM)[
-            :, None
-        ]
-        last = Lanes(*to_host((start.coef, start.intercept, 0 * status, status)))
-        narrowed, missed, spent = None, np.zeros(plan.p, bool), np.int32(0)
-        # The first stretch is the short one, as its idle lanes cost least.
-        done = -(-plan.n_alphas % plan.stretch)
-        while done < plan.n_alphas and not self._has_stopped(results, done):
-            own = alphas[:, np.maximum(done + np.arange(plan.stretch), 0)]
-            needed = missed | last.coef.any((0, 1))
-            narrowed = self._narrowed(narrowed, np.where(needed, np.inf, thresholds), own.min())
-            found = self._solve(narrowed, own, last)
-            found = found._replace(n_iter=to_host(found.n_iter) + spent)
-            onward = _onward(own[0], alphas[0, min(done + 2 * plan.stretch, plan.n_alphas) - 1])
-            results, *checked = _check(self.batch, own, narrowed, found, results, done, onward)
-            foreseen, wanted = to_host(checked)
-            missed |= wanted
-            spent = found.n_iter * wanted.any()
-            if wanted.any():
-                last = _widened(found, narrowed, plan.p, slice(plan.window))
-            else:
-                last = _widened(found, narrowed, plan.p, slice(-1, None))
-                thresholds, done = foreseen, done + plan.stretch
-                on_progress(done)
-        return results
 
-    def _narrowed(self, last: Narrowed | None, thresholds: np.ndarray, alpha: float) -> Narrowed:
-        """The last one, if it still has every likely column."""
-        likely, p = np.flatnonzero(~(thresholds < MARGIN * alpha)), self.plan.p
-        if last is not None and np.isin(likely, last.columns).all():
-            return last
-        width = FEWEST_SCREENED if last is None else len(last.columns)
-        while width < len(likely):
-            width *= 4 if width < DOUBLING_FROM else 2
-        if 3 * width > 2 * p:
-            return Narrowed(np.arange(p), self.batch)
-        columns = np.sort(np.argpartition(thresholds, -width)[-width:])
-        problem = self.batch.problem
-        assert isinstance(problem.X, Sparse)
-        problem = replace(problem, X=problem.X.narrowed(columns))
-        return Narrowed(columns, Batch(problem, *_on_columns(self.batch[1:], columns)))
+def _narrowed(
+    batch: Batch, last: Narrowed | None, thresholds: np.ndarray, alpha: float
+) -> Narrowed:
+    """The last one, if it still has every likely column."""
+    likely, p = np.flatnonzero(~(thresholds < SCREENING_MARGIN * alpha)), len(thresholds)
+    if last is not None and np.isin(likely, last.columns).all():
+        return last
+    width = WORKING_SETS[0] if last is None else len(last.columns)
+    while width < len(likely):
+        width *= 4 if width < DOUBLING_FROM else 2
+    if 3 * width > 2 * p:
+        return Narrowed(np.arange(p), batch)
+    columns = np.sort(np.argpartition(thresholds, -width)[-width:])
+    problem = replace(batch.problem, X=batch.problem.X.narrowed(columns))
+    return Narrowed(columns, Batch(problem, *_on_columns(batch[1:], columns)))
 
-    def _solve(self, on: Narrowed, alphas: np.ndarray, last: Lanes) -> Lanes:
-        plan = replace(self.plan, p=len(on.columns), n_alphas=alphas.shape[1])
-        goal = self.goal._replace(regularizer=on.batch.regularizer, alphas=jax.device_put(alphas))
-        start = _evaluate(on.batch, last.coef[..., on.columns], last.intercept)
-        has_minimum = jax.device_put(last.status[:, 0] != Status.NO_MINIMUM)
-        return Rounds(plan, on.batch, goal).run(start, has_minimum)[1]
 
-    def _has_stopped(self, results: Lanes, done: int) -> bool:
-        return self.stop is not None and self.stop.reached(to_host(results.coef), done)
+def _solve(rounds: Rounds, on: Narrowed, alphas: np.ndarray, last: Lanes) -> Lanes:
+    plan = replace(rounds.plan, p=len(on.columns), n_alphas=alphas.shape[1])
+    goal = rounds.goal._replace(regularizer=on.batch.regularizer, alphas=jax.device_put(alphas))
+    start = _evaluate(on.batch, last.coef[..., on.columns], last.intercept)
+    has_minimum = jax.device_put(last.status[:, 0] != Status.NO_MINIMUM)
+    return Rounds(plan, on.batch, goal, None, None).run(start, has_minimum)[1]
 
 
 def _onward(alphas: np.ndarray, next_least: float) -> float:
@@ -108,16 +110,16 @@ def _onward(alphas: np.ndarray, next_least: float) -> float:
 
 def _widened(found: Lanes, on: Narrowed, p: int, lanes: slice) -> Lanes:
     """Some of the lanes, on the host and on all `p` columns."""
-    found = jax.tree.map(lambda leaf: leaf[:, lanes], to_host(found))
+    found = pick(to_host(found), np.s_[:, lanes])
     coef = np.zeros((*found.status.shape, p))
     coef[..., on.columns] = found.coef
     return found._replace(coef=coef)
 
 
-def _thresholds(regularizer: Regularizer, gradient: Array) -> Float[Array, "lanes p"]:
+def _thresholds(regularizer: Any, gradient: Array) -> Float[Array, "lanes p"]:
     """The alpha below which each column would leave zero, if its gradient stayed as it is."""
-    push = jax.vmap(regularizer.push)(gradient)
-    return jnp.where(push > 0, push * safe_divide(1, regularizer.l1, jnp.inf)[None], 0)
+    slope = jax.vmap(regularizer.entry_slope)(gradient)
+    return jnp.where(slope > 0, slope * safe_divide(1, regularizer.l1, jnp.inf)[None], 0)
 
 
 @program()
@@ -161,7 +163,7 @@ def _check(
 
     def for_fold(fold: Array, state: tuple[Lanes, Array, Array]) -> tuple[Lanes, Array, Array]:
         results, thresholds, missed = state
-        own, regularizer = jax.tree.map(lambda leaf: leaf[fold], (found, batch.regularizer))
+        own, regularizer = pick((found, batch.regularizer), fold)
         coef = jnp.zeros((len(places), p), own.coef.dtype).at[:, columns].set(own.coef)
         widened = own._replace(coef=coef)
         results = jax.tree.map(partial(store, fold), results, widened)

@@ -1,36 +1,52 @@
 """Minimize models under a `Selective` penalty, by Newton's method on the columns in use.
 
+The penalty is smooth on those, the set `A`. With `v` for the KKT violations, a step is
+
+    d_A = -inv(H_AA + the penalty's Hessian) v_A,        w <- w + t d
+
+for the best of a few strides `t`, in which whatever reaches zero stays there (a two-metric
+projection; Bertsekas, 1982). Coordinate or block steps first bring violators into use. It stops
+when `fista.excess_estimate` of `v` is half the target.
+
 Correlated columns then cost little. Every step descends, and each lane starts where the one before
 it ended, so under a concave penalty the path follows one local minimum for as long as it lasts.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._runtime import dot, epsilon, linalg, safe_divide
-from jaxreg.engine.hessian.base import Hessian
-from jaxreg.engine.objective.batch import spread_of
-from jaxreg.engine.subproblem.base import Minimizers, Models
+from jaxreg._runtime import dot, epsilon, linalg, safe_divide, spread_of
+from jaxreg.engine.objective.smooth import Hessian
+from jaxreg.engine.plan import Plan, Progress
+from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 from jaxreg.engine.subproblem.fista import excess_estimate
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import Selective
 
-STEPS_PER_ROUND = 100
+# By timing group and MCP paths, on which a lane takes about three steps.
+NEWTON_STEPS_PER_ROUND = 100
 ENTRIES_PER_STEP = 16
 FACTORING_SCALE = 100  # Factoring `k` columns costs about `k^2` over this many coordinate steps.
 LEAST_SLOTS = 32  # The side of the smallest matrix that stands in for the whole working set's.
 STRIDES = (1, 1 / 2, 1 / 4, 1 / 16, 1 / 256, 2, 4, 32)
-MAX_FACTORINGS = 5
+MAX_FACTORINGS = 5  # The last has a ridge of 1e6 roundings.
 
 
 @dataclass(frozen=True)
-class ActiveNewton:
-    working_set: int | None
+class ActiveNewton(Subsolver):
+    serial: ClassVar[bool] = True
+
+    @classmethod
+    def sized(cls, plan: Plan, progress: Progress) -> Self | None:
+        """With room for a whole block to come into use."""
+        block = plan.penalty.block or 1
+        support = min(plan.n * block, plan.p) if plan.traced else progress.support
+        return cls.holding(plan, support + block - 1, progress.slow)
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
@@ -38,7 +54,7 @@ class ActiveNewton:
         H, regularizer = hessian.block(fold, columns), models.regularizer
         scale, penalty = regularizer.scale, regularizer.penalty
         assert isinstance(penalty, Selective)
-        limits = jnp.where(models.active, jnp.minimum(models.max_steps, STEPS_PER_ROUND), 0)
+        limits = models.limits(NEWTON_STEPS_PER_ROUND)
         H = H / jnp.outer(scale, scale)
         movable = (regularizer.lower < regularizer.upper) & (jnp.diagonal(H) > 0)
 
@@ -51,8 +67,8 @@ class ActiveNewton:
             end = model.descend(start, models.height, models.target[i], limits[i])
             move = end.w - anchor
             coef = jnp.where(move == 0, models.coef[i], end.w / scale)
-            bend = jnp.sum(move * dot(H, move))
-            return end.w, Minimizers(coef, bend, end.n_steps, end.suboptimality)
+            step_curvature = jnp.sum(move * dot(H, move))
+            return end.w, Minimizers(coef, step_curvature, end.n_steps, end.suboptimality)
 
         return lax.scan(solve, models.coef[0] * scale, jnp.arange(len(limits)))[1]
 
@@ -81,16 +97,16 @@ class _Model:
     def spread(self) -> Array:
         return spread_of(self.stiffness * jnp.diagonal(self.H))
 
-    def bent(self, moves: Array) -> Array:
+    def product(self, moves: Array) -> Array:
         return self.stiffness * dot(moves, self.H)
 
     def gradient_at(self, w: Array) -> Array:
-        return self.gradient + self.bent(w - self.anchor)
+        return self.gradient + self.product(w - self.anchor)
 
     def changes(self, w: Array, trials: Array) -> Array:
         """In the model's value, from `w` to each row of `trials`."""
         moves = trials - w[None]
-        smooth = jnp.sum((self.gradient_at(w)[None] + self.bent(moves) / 2) * moves, -1)
+        smooth = jnp.sum((self.gradient_at(w)[None] + self.product(moves) / 2) * moves, -1)
         values = jax.vmap(self.penalty.value, (0, None))(jnp.vstack([w, trials]), self.alpha)
         return smooth + (values[1:] - values[0])
 
@@ -156,13 +172,20 @@ class _Model:
 
         def enter_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             w, gradient, left = carry
-            push = jnp.where(w == 0, -self.violation(w, gradient, height), 0)
-            urgency = jnp.abs(push) / self.spread
-            push = jnp.where(block == block[jnp.argmax(urgency)], push, 0)
-            unit = safe_divide(push, jnp.max(jnp.abs(push)))
-            bent, own = self.bent(unit), jnp.maximum(self.penalty._curvature(w, self.alpha)[0], 0)
-            stride = safe_divide(dot(push, unit), dot(bent + own * unit, unit))
-            return w + stride * unit, gradient + stride * bent, jnp.where(stride > 0, left - 1, 0)
+            downhill = jnp.where(w == 0, -self.violation(w, gradient, height), 0)
+            urgency = jnp.abs(downhill) / self.spread
+            downhill = jnp.where(block == block[jnp.argmax(urgency)], downhill, 0)
+            unit = safe_divide(downhill, jnp.max(jnp.abs(downhill)))
+            product, own = (
+                self.product(unit),
+                jnp.maximum(self.penalty._curvature(w, self.alpha)[0], 0),
+            )
+            stride = safe_divide(dot(downhill, unit), dot(product + own * unit, unit))
+            return (
+                w + stride * unit,
+                gradient + stride * product,
+                jnp.where(stride > 0, left - 1, 0),
+            )
 
         return lax.while_loop(lambda c: c[2] > 0, enter_one, (w, self.gradient_at(w), count))[0]
 

@@ -1,28 +1,56 @@
 """Minimize elastic-net models exactly, by a primal active-set method on one tableau.
 
+On a basis `B` of coefficients with fixed signs `s`, the rest held at zero or a bound, the minimum
+is
+
+    w_B <- w_B - inv(H_BB + diag(l2)) (gradient_B + l2 w_B + l1 s).
+
+A step towards it stops where a coefficient meets zero or a bound, and that one leaves. Otherwise
+the worst violator of the KKT conditions comes in, until there is none (Osborne, Presnell and
+Turlach, 2000). The tableau holds one ridge term `m` for all lanes, so a lane repeats its solve
+until `sum(((l2 - m) d)^2 / (2 l2))`, which bounds what its last move `d` left, is a millionth of
+its target.
+
 Lanes are visited in order, each starting from the basis of the one before. So a whole path takes
 about one step for each change in its support, however ill-conditioned the columns are.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import dot, epsilon, safe_divide
-from jaxreg.engine.hessian.base import Hessian
+from jaxreg.engine.objective.smooth import Hessian
+from jaxreg.engine.plan import MAX_WINDOW, Plan, Progress
 from jaxreg.engine.subproblem.active_set_steps import Basis, Lane, least_pivot, take_steps
-from jaxreg.engine.subproblem.base import Minimizers, Models
+from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 from jaxreg.engine.subproblem.tableau import Pending, at, sweep_in
 
-MAX_REFINEMENTS = 40
+MAX_REFINEMENTS = 40  # With ridge terms within `route.REACH`, each at least halves the error.
+SWEEP_FLOP_COST = 3  # Of the Hessian and the tableau, in flops of a float32 product, by timing.
 STEPS_PER_COLUMN = 20  # In one lane and round. More than this means cycling on rounding error.
 
 
 @dataclass(frozen=True)
-class ActiveSet:
-    working_set: int | None
+class ActiveSet(Subsolver):
+    serial: ClassVar[bool] = True
+
+    @classmethod
+    def sized(cls, plan: Plan, progress: Progress) -> Self | None:
+        """Under a trace the support is unknown, so there is room for the largest."""
+        most = min(plan.etas, plan.p) if plan.penalty.is_lasso else plan.p
+        known = not (plan.traced or plan.penalty.is_ridge)
+        return cls.holding(plan, progress.support if known else most, progress.slow)
+
+    def cost(self, plan: Plan, progress: Progress) -> float:
+        k = self.working_set or plan.p
+        return SWEEP_FLOP_COST * k**2 * (plan.n + 2 * k)
+
+    def window(self, plan: Plan) -> int:
+        whole_path = plan.least_squares and plan.penalty.is_lasso and self.working_set is None
+        return MAX_WINDOW if whole_path and not plan.stops else plan.window
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
@@ -53,8 +81,10 @@ class ActiveSet:
         )
         coef, n_steps, suboptimality = _walk_lanes(scaled, H, strength, middle)
         move = coef - scaled.coef
-        bend = jnp.sum(dot(move, H) * move, -1)
-        return Minimizers(coef / unit[None], bend, n_steps, suboptimality * models.stiffness)
+        step_curvature = jnp.sum(dot(move, H) * move, -1)
+        return Minimizers(
+            coef / unit[None], step_curvature, n_steps, suboptimality * models.stiffness
+        )
 
 
 class _Walk(NamedTuple):

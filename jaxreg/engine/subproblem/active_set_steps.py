@@ -11,15 +11,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import epsilon
-from jaxreg.engine.objective.regularizer import pull
+from jaxreg.engine.objective.regularizer import descent_rates
 from jaxreg.engine.subproblem.tableau import Pending, at
 
 
 class Basis(NamedTuple):
     x: Array
     side: Array  # The sign of a basic variable's piece; zero for one at rest.
-    # For a basic variable, where the minimum over the basis lies. For one at rest, the smooth
-    # part's push on it there.
+    # For a basic variable, where the minimum over the basis lies. For one at rest, minus the
+    # smooth part's gradient there.
     aim: Array
     pending: Pending
     n_steps: Array
@@ -30,7 +30,7 @@ class Lane(NamedTuple):
     l1: Array
     lower: Array
     upper: Array
-    noise: Array  # Pushes below this are rounding error.
+    noise: Array  # KKT violations below this are rounding error.
 
 
 class _Event(NamedTuple):
@@ -66,7 +66,7 @@ def _move(basis: Basis, lane: Lane) -> tuple[Basis, _Event]:
     end = jnp.where(kinked & (side < 0), jnp.minimum(lane.upper, 0), lane.upper)
     edge = jnp.clip(aim, start, end)
     blocked = basic & (edge != aim)
-    up, down = pull(x, aim, lane.l1, lane.lower, lane.upper)
+    up, down = descent_rates(x, aim, lane.l1, lane.lower, lane.upper)
     gain = jnp.where(basic, 0, jnp.maximum(up, down) - lane.noise)
     # One search serves both. A blocked variable ranks by the share of the way that it allows,
     # less one, and so ahead of any that would come in.

@@ -1,19 +1,27 @@
-"""One fold's quadratic models, and what a method that minimizes them gives back."""
+"""One fold's quadratic models, and what a subsolver provides.
 
-from typing import NamedTuple, Protocol
+For each lane, with one Hessian `H` for all of them, the subproblem of a round is
 
+    minimize over d:    gradient'd + stiffness d'H d / 2 + regularizer(coef + d, alpha).
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg.engine.hessian.base import Hessian
 from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.smooth import Hessian
+from jaxreg.engine.plan import Plan, Progress
+from jaxreg.engine.window import RoundSummary
 
 
 class Models(NamedTuple):
-    """For each lane, `gradient @ d + stiffness * d @ H @ d / 2 + penalty(coef + d, alpha)`.
-
-    All lanes share one Hessian `H`. Only the `active` ones are to be solved.
-    """
+    """Only the `active` lanes are to be solved."""
 
     coef: Float[Array, "lanes k"]
     gradient: Float[Array, "lanes k"]
@@ -25,20 +33,51 @@ class Models(NamedTuple):
     height: Float[Array, ""]  # Of the fold's null model: the scale of the objective.
     regularizer: Regularizer
 
+    def limits(self, most: int) -> Int[Array, " lanes"]:
+        """On each lane's steps in this round."""
+        return jnp.where(self.active, jnp.minimum(self.max_steps, most), 0)
+
 
 class Minimizers(NamedTuple):
     coef: Float[Array, "lanes k"]
-    bend: Float[Array, " lanes"]  # `d @ H @ d`.
+    step_curvature: Float[Array, " lanes"]  # `d @ H @ d`.
     n_steps: Int[Array, " lanes"]
     suboptimality: Float[Array, " lanes"]  # How far above the model's minimum `coef` may be.
 
 
-class Subsolver(Protocol):
-    @property
-    def working_set(self) -> int | None:
-        """How many columns it takes at a time; None for all."""
-        ...
+@dataclass(frozen=True)
+class Subsolver(ABC):
+    """A new one needs `sized`, `minimize` and a row in `route.SUBSOLVERS`."""
 
+    working_set: int | None  # How many columns it takes at a time; None for all.
+    serial: ClassVar[bool] = False  # It keeps one core busy, so folds should go side by side.
+    exact_ridge: ClassVar[bool] = False  # Lanes may differ in their ridge terms by any factor.
+    certifies: ClassVar[bool] = False  # Under the squared loss, no round need confirm its estimate.
+
+    @classmethod
+    @abstractmethod
+    def sized(cls, plan: Plan, progress: Progress) -> Self | None:
+        """For the coming round. None if that is too large for it."""
+
+    @abstractmethod
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers: ...
+
+    def cost(self, plan: Plan, progress: Progress) -> float:
+        """Of a fold's round, in the flops of a float32 product. It decides between equal ranks."""
+        return np.inf
+
+    def window(self, plan: Plan) -> int:
+        """The most lanes that it should be given."""
+        return plan.window
+
+    def steps_foreseen(self, progress: Progress, summary: RoundSummary) -> float:
+        """`Progress.steps`, after a round of this subsolver."""
+        return progress.steps
+
+    @classmethod
+    def holding(cls, plan: Plan, support: int, slow: bool) -> Self | None:
+        """With the smallest working set for that support."""
+        size = plan.working_set(support, slow)
+        return None if size is None else cls(size if size < plan.p else None)

@@ -1,25 +1,37 @@
-"""Minimize models by proximal steps: for any penalty, and for supports too large to pivot on."""
+"""Minimize models by proximal steps: for any penalty, and for supports too large to pivot on.
 
-from collections.abc import Callable
+The steps are those of `solvers.ProximalGradient`, with each column scaled by its curvature. Each
+gives a subgradient `s` of the whole model. They stop at half the target, by the lesser of
+
+    |s| (|w| + sqrt(2 height)),        sum(s^2 / (2 alpha l2)).
+"""
+
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxreg._runtime import dot, epsilon, safe_divide, single_precision
-from jaxreg.engine.hessian.base import FromRows, Hessian
-from jaxreg.engine.objective.batch import spread_of
-from jaxreg.engine.subproblem.base import Minimizers, Models
-from jaxreg.engine.subproblem.proximal_cg import ConjugateSteps, Sloped, State
-from jaxreg.engine.window import SAFETY
-from jaxreg.solvers import proximal_gradient
+from jaxreg._runtime import safe_divide, spread_of
+from jaxreg.engine.objective.smooth import Hessian
+from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, WORKING_SETS, Plan, Progress
+from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
+from jaxreg.solvers import ProximalGradient
 from jaxreg.solvers.base import Composite, iterate
-from jaxreg.solvers.proximal_gradient import ProximalGradient
 
-# A hasty solve takes no direction to curve by less than this share of the flattest it has seen.
-FLATTEST = 1e-3
+MULTI_OUTPUT_WINDOWS = 3  # Outputs over all lanes, in usual windows. By timing.
+
+
+class Sloped(NamedTuple):
+    """A point and its gradient, or a move and the change in the gradient along it."""
+
+    params: Array
+    gradient: Array
+
+    def plus(self, other: "Sloped", times: Array | float = 1) -> "Sloped":
+        return Sloped(self.params + times * other.params, self.gradient + times * other.gradient)
 
 
 def excess_estimate(params: Array, subgradient: Array, metric: Array, height: Array) -> Array:
@@ -32,110 +44,74 @@ def excess_estimate(params: Array, subgradient: Array, metric: Array, height: Ar
     return jnp.linalg.norm(subgradient / metric) * distance
 
 
+class LaneModel(NamedTuple):
+    problem: Composite
+    start: Sloped
+    l1: Array  # These two include alpha.
+    l2: Array
+    height: Array
+    target: Array
+    limit: Array
+
+    def suboptimality(self, params: Array, subgradient: Array) -> Array:
+        estimate = excess_estimate(params, subgradient, self.problem.metric, self.height)
+        return jnp.fmin(estimate, jnp.sum(safe_divide(subgradient**2, 2 * self.l2, jnp.inf)))
+
+
 @dataclass(frozen=True)
-class FirstOrder:
+class FISTA(Subsolver):
     matrix_free: bool
     steps_per_round: int
     steps_per_check: int
-    hasty: bool = False  # Conjugate steps in single precision, not FISTA, and a sharper estimate.
-    forcing: float = 0  # They stop once what may remain is this share of what they have gained.
-    working_set: None = None
+
+    @classmethod
+    def sized(cls, plan: Plan, progress: Progress) -> Self:
+        matrix_free = plan.p > max(min(plan.n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
+        matrix_free |= plan.outputs is not None or plan.costs.per_entry
+        steps = plan.steps_per_round(plan.n if matrix_free else plan.p)
+        return cls(None, matrix_free, steps, plan.tuning.steps_per_check)
+
+    def window(self, plan: Plan) -> int:
+        if plan.outputs is None or plan.penalty.is_net:
+            return plan.window
+        most = plan.tuning.window  # The outputs fill the products, and a near start is worth more.
+        return min(max(MULTI_OUTPUT_WINDOWS * most // plan.outputs, 1), most)
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        if not self.hasty:
-            return self._solve_lanes(models, hessian, fold)
-        # Rounded coefficients can stall short of `tol`. Where many rounds are due, only the
-        # products are rounded, and their error shrinks with each round's move.
-        stepped = models if self.forcing else single_precision(models)
-        found = self._solve_lanes(stepped, single_precision(hessian), fold)
-        dtype = models.coef.dtype
-        coef, bend, suboptimality = (
-            a.astype(dtype) for a in (found.coef, found.bend, found.suboptimality)
-        )
-        return Minimizers(coef, bend, found.n_steps, suboptimality)
-
-    def _solve_lanes(self, models: Models, hessian: Hessian, fold: Array) -> Minimizers:
-        if self.matrix_free and isinstance(hessian, FromRows):
-            times, diagonal = hessian.operator(fold)
-        else:
-            H = hessian.block(fold, None)
-            times, diagonal = partial(dot, H), jnp.diagonal(H)
-        limits = jnp.where(models.active, jnp.minimum(models.max_steps, self.steps_per_round), 0)
-
-        def product(move: Array) -> Array:
-            return times(move.astype(diagonal.dtype)).astype(move.dtype)
-
+        operator = type(hessian).operator if self.matrix_free else Hessian.operator
+        (times, diagonal), regularizer = operator(hessian, fold), models.regularizer
         spread = spread_of(diagonal).astype(models.coef.dtype)
-        solve = partial(self._solve_lane, models, product, spread)
-        return jax.vmap(solve)(jnp.arange(len(limits)), limits)
 
-    def _solve_lane(
-        self, models: Models, times: Callable[[Array], Array], spread: Array, i: Array, limit: Array
-    ) -> Minimizers:
-        regularizer, start, alpha = models.regularizer, models.coef[i], models.alphas[i]
-        gradient, stiffness = models.gradient[i], models.stiffness[i]
+        def for_lane(i: Array, alpha: Array, stiffness: Array, limit: Array) -> Minimizers:
+            def smooth(w: Array) -> Array:
+                # Only its gradient is used, which this way costs one product and not two.
+                product = times((w - start.params).astype(diagonal.dtype)).astype(w.dtype)
+                gradient = start.gradient + lax.stop_gradient(stiffness * product)
+                return jnp.sum(gradient * (w - start.params))
 
-        def smooth(w: Array) -> Array:
-            # Only its gradient is used, which this way costs one product and not two.
-            bent = jax.lax.stop_gradient(stiffness * times(w - start))
-            return jnp.sum((gradient + bent) * (w - start))
+            start = Sloped(models.coef[i], models.gradient[i])
+            prox, value = (partial(f, alpha=alpha) for f in (regularizer.prox, regularizer.value))
+            problem = Composite(smooth, prox, regularizer.metric(spread * stiffness**0.5), value)
+            weights = alpha * regularizer.l1, alpha * regularizer.l2
+            model = LaneModel(problem, start, *weights, models.height, models.target[i] / 2, limit)
+            found, n_steps, left = self.descend(model)
+            move = found.plus(start, -1)
+            curvature = jnp.maximum(jnp.sum(move.params * move.gradient) / stiffness, 0)
+            return Minimizers(found.params, curvature, n_steps, left)
 
-        def suboptimality(params: Array, optimality: Array) -> Array:
-            estimate = excess_estimate(params, optimality, metric, models.height)
-            if not regularizer.is_elastic_net:
-                return estimate
-            by_ridge = safe_divide(optimality**2, 2 * alpha * regularizer.l2, jnp.inf)
-            return jnp.fmin(estimate, jnp.sum(by_ridge))
+        limits = models.limits(self.steps_per_round)
+        return jax.vmap(for_lane)(jnp.arange(len(limits)), models.alphas, models.stiffness, limits)
 
-        def by_fista() -> tuple[Sloped, Array, Array]:
-            def finished(state: proximal_gradient.State) -> Array:
-                return suboptimality(state.params, state.optimality) <= target
+    def descend(self, model: LaneModel) -> tuple[Sloped, Array, Array]:
+        """Where it ends, its steps, and how far above the minimum that may be."""
 
-            solver = ProximalGradient()
-            first = solver.init(problem, start)._replace(gradients=(gradient, gradient))
-            state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
-            assert state.gradients is not None
-            found = Sloped(state.params, state.gradients[0])
-            return found, n_steps, suboptimality(state.params, state.optimality)
+        def left(state: Any) -> Array:
+            return model.suboptimality(state.params, state.optimality)
 
-        def in_haste() -> tuple[Sloped, Array, Array]:
-            def left(state: State) -> Array:
-                usual = suboptimality(state.best.params, state.optimality)
-                return jnp.fmin(usual, _sharper_estimate(state, metric))
-
-            def enough(found: Sloped) -> Array:
-                if not self.forcing:
-                    return target
-                rise = jnp.sum((found.params - start) * (found.gradient + gradient)) / 2
-                rise += regularizer.value(found.params, alpha) - regularizer.value(start, alpha)
-                return jnp.fmax(target, -self.forcing * rise)
-
-            def finished(state: State) -> Array:
-                rounding = 2 * epsilon(start) * jnp.linalg.norm(state.best.params * metric)
-                lost = jnp.linalg.norm(state.optimality / metric) < rounding
-                return (left(state) <= enough(state.best)) | lost
-
-            solver = ConjugateSteps(alpha * regularizer.l1, alpha * regularizer.l2)
-            first = solver.init(Sloped(start, gradient))
-            state, n_steps = iterate(solver, problem, first, finished, limit, self.steps_per_check)
-            return state.best, n_steps, left(state)
-
-        metric, target = regularizer.metric(spread * jnp.sqrt(stiffness)), models.target[i] / 2
-        problem = Composite(smooth, partial(regularizer.prox, alpha=alpha), metric)
-        found, n_steps, remaining = in_haste() if self.hasty else by_fista()
-        bend = jnp.sum((found.params - start) * (found.gradient - gradient)) / stiffness
-        return Minimizers(found.params, jnp.maximum(bend, 0), n_steps, remaining)
-
-
-def _sharper_estimate(state: State, metric: Array) -> Array:
-    """The excess of a strongly convex model, unless shifting weight between twins could gain more.
-
-    Curvature is read along the moves, which gather in the flattest directions. Twin columns leave
-    one with none, but along it no coefficient can give up more than itself.
-    """
-    curvature = FLATTEST * jnp.maximum(state.flattest, 0)
-    curved = safe_divide(jnp.sum((state.optimality / metric) ** 2), 2 * curvature, jnp.inf)
-    # The second is a worst case, so it needs no margin of safety.
-    return jnp.maximum(curved, SAFETY * jnp.sum(jnp.abs(state.optimality * state.best.params)))
+        solver, (params, gradient) = ProximalGradient(), model.start
+        first = solver.init(model.problem, params)._replace(gradients=(gradient, gradient))
+        stopping = lambda state: left(state) <= model.target, model.limit, self.steps_per_check
+        end, n_steps = iterate(solver, model.problem, cast(Any, first), *stopping)
+        return Sloped(end.params, end.gradients[0]), n_steps, left(end)

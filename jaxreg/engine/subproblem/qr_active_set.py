@@ -12,24 +12,34 @@ Nothing is squared, so it resolves curvatures down to about `eps^2`, at a factor
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import dot, epsilon, linalg
-from jaxreg.engine.hessian.base import FromRows, Hessian
 from jaxreg.engine.hessian.collinearity import accurate_factors
-from jaxreg.engine.objective.regularizer import pull
-from jaxreg.engine.subproblem.base import Minimizers, Models
+from jaxreg.engine.objective.regularizer import descent_rates
+from jaxreg.engine.objective.smooth import FromRows, Hessian
+from jaxreg.engine.plan import MAX_WINDOW, Plan, Progress
+from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 
 QR_FLOPS_PER_LANE = 1e11  # In one round, so that Ctrl-C is heard within seconds.
-NOISE_IN_EPSILONS = 64  # Of a gradient, and of a column once the basic ones are projected out.
+# Of a gradient, and of a column once the basic ones are projected out. By trial.
+NOISE_IN_EPSILONS = 64
 
 
 @dataclass(frozen=True)
-class QRActiveSet:
-    working_set: int | None
+class QRActiveSet(Subsolver):
+    exact_ridge: ClassVar[bool] = True
+
+    @classmethod
+    def sized(cls, plan: Plan, progress: Progress) -> Self | None:
+        return cls.holding(plan, plan.p if plan.penalty.is_ridge else progress.support, slow=True)
+
+    def window(self, plan: Plan) -> int:
+        whole_path = plan.least_squares and plan.is_plain_ridge and not plan.stops
+        return MAX_WINDOW if whole_path else plan.window
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
@@ -41,7 +51,7 @@ class QRActiveSet:
             hessian, fold, columns, regularizer.lower < regularizer.upper
         )
         most = int(min(max(QR_FLOPS_PER_LANE / (4 * k**3), 4), 20 * k))
-        limits = jnp.where(models.active, jnp.minimum(models.max_steps, most), 0)
+        limits = models.limits(most)
 
         def solve(previous: Array, i: Array) -> tuple[Array, Minimizers]:
             anchor, stiffness = models.coef[i], models.stiffness[i]
@@ -54,9 +64,9 @@ class QRActiveSet:
             end = model.descend(
                 jnp.where(follows, previous, anchor), models.height / stiffness, limits[i]
             )
-            bend = jnp.sum(dot(R, spread * (end.w - anchor)) ** 2)
-            suboptimality = jnp.where(end.solved, 0, jnp.inf).astype(bend.dtype)
-            return end.w, Minimizers(end.w, bend, end.n_steps, suboptimality)
+            step_curvature = jnp.sum(dot(R, spread * (end.w - anchor)) ** 2)
+            suboptimality = jnp.where(end.solved, 0, jnp.inf).astype(step_curvature.dtype)
+            return end.w, Minimizers(end.w, step_curvature, end.n_steps, suboptimality)
 
         return lax.scan(solve, models.coef[0], jnp.arange(len(limits)))[1]
 
@@ -108,7 +118,7 @@ class _Model(NamedTuple):
         leaving = (jnp.arange(len(w)) == jnp.argmin(room)) & (room < 1)
         w = jnp.where(leaving, edge, jnp.clip(w + jnp.minimum(room.min(), 1) * move, low, high))
 
-        up, down = pull(w, -gradient, self.l1, self.lower, self.upper)
+        up, down = descent_rates(w, -gradient, self.l1, self.lower, self.upper)
         noise = NOISE_IN_EPSILONS * epsilon(w) * (jnp.sqrt(2 * height) + self.l1 / self.spread)
         violation = jnp.maximum(up, down) / self.spread - noise
         urgency = jnp.where(basic | leaving.any(), 0, violation / remainder)

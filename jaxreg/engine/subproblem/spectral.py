@@ -1,25 +1,46 @@
-"""Minimize ridge models in closed form: one factorization serves every lane of a fold."""
+"""Minimize ridge models in closed form: one factorization serves every lane of a fold.
+
+    d = -inv(H + alpha L) (gradient + alpha L w),        L = diag(l2)
+
+By columns, a basis with `B (H + m L) B' = I` and `B m L B' = diag(s)`, for a middling alpha `m`,
+makes the inverse `B' diag(1 / (1 - s + s alpha / m)) B` (Golub and Van Loan, section 8.7). By rows,
+with `H = R'R`, it comes from the Woodbury identity and the eigenvectors of `R inv(L) R'`.
+"""
 
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import dot, epsilon, linalg, run_if, safe_divide
 from jaxreg.design import Root
-from jaxreg.engine.hessian.base import Hessian, RowHessian
-from jaxreg.engine.subproblem.base import Minimizers, Models
+from jaxreg.engine.objective.single_output import RowHessian
+from jaxreg.engine.objective.smooth import Hessian
+from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, MAX_WINDOW, WORKING_SETS, Plan, Progress
+from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 
 # Unpenalized columns get a ridge term this much too weak to matter; the next round removes it.
 FREE_COLUMN_DOMINANCE = 1e3
+MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized, at 288 MB a copy.
 
 
 @dataclass(frozen=True)
-class Spectral:
+class Spectral(Subsolver):
     """`by_rows` factors an `n x n` kernel in place of the `p x p` Hessian."""
 
     by_rows: bool
-    working_set: None = None
+    exact_ridge: ClassVar[bool] = True
+
+    @classmethod
+    def sized(cls, plan: Plan, progress: Progress) -> Self | None:
+        side = plan.p if plan.costs.rows_apart else min(plan.n, plan.p)
+        if side > (WORKING_SETS[-1] if plan.costs.per_entry else MAX_FACTORED):
+            return None
+        return cls(None, plan.p > max(side, ALWAYS_ALL_COLUMNS))
+
+    def window(self, plan: Plan) -> int:
+        return MAX_WINDOW if plan.least_squares and not plan.stops else plan.window
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
@@ -36,15 +57,18 @@ class Spectral:
         gradient = jnp.where(movable[None], gradient, 0)
         if self.by_rows:
             assert isinstance(hessian, RowHessian)
-            move, bend, suboptimality = _by_rows(
+            move, step_curvature, suboptimality = _by_rows(
                 hessian.root(fold), movable, l2, strength, gradient
             )
         else:
             H = jnp.where(movable[None] & movable[:, None], hessian.block(fold, None), 0)
-            move, bend, suboptimality = _by_columns(H, l2, strength, gradient)
+            move, step_curvature, suboptimality = _by_columns(H, l2, strength, gradient)
         coef = models.coef + jnp.where(movable[None], move, 0)
         return Minimizers(
-            coef, bend, jnp.ones(len(bend), jnp.int32), models.stiffness * suboptimality
+            coef,
+            step_curvature,
+            jnp.ones(len(step_curvature), jnp.int32),
+            models.stiffness * suboptimality,
         )
 
 
@@ -106,7 +130,6 @@ def _by_columns(
 def _by_rows(
     root: Root, movable: Array, l2: Array, strength: Array, gradient: Array
 ) -> tuple[Array, Array, Array]:
-    """The Woodbury identity, on the eigenvectors of the kernel."""
     diagonal = jnp.where(movable, root.column_squares(), 0)
     largest = jnp.sum(safe_divide(diagonal, l2)) + jnp.max(strength)
     softness = jnp.where(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from jaxreg._runtime import AnyArray
-from jaxreg.design import Design, Storage
+from jaxreg.design import Costs, Design
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.placement import padded_shape
 
@@ -21,7 +21,7 @@ class Order(NamedTuple):
 
 
 class Matrix(ABC):
-    storage: ClassVar[Storage]
+    costs: ClassVar[Costs]  # Of its design.
     entries: int | None = None  # The stored ones, if it is sparse.
     # Told the pass, the row reached and the count of rows, if they are read again in every pass.
     on_read: Callable[[int, int, int], None] | None = None

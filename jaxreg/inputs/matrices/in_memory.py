@@ -1,14 +1,12 @@
 """A dense array that fits on one device."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxreg._runtime import AnyArray, is_concrete, program, to_host
-from jaxreg.design import Dense, Storage
+from jaxreg.design import Dense
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.centring import anchors_of, centre_of, check_magnitudes
 from jaxreg.inputs.container import Container
@@ -18,7 +16,7 @@ ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary 
 
 
 class InMemory(Matrix):
-    storage: ClassVar[Storage] = Storage.DENSE
+    costs = Dense.costs
 
     def nearer_to_zero(self) -> tuple["InMemory", AnyArray]:
         X = self.given.astype(float)

@@ -3,14 +3,13 @@
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, nn
 
 from jaxreg._runtime import AnyArray, hardware, is_concrete, is_tracing, program
-from jaxreg.design import Sharded, Storage
+from jaxreg.design import Sharded
 from jaxreg.inputs.arrays import as_real, check_finite
 from jaxreg.inputs.centring import (
     SAMPLE_ROWS,
@@ -29,7 +28,7 @@ from jaxreg.inputs.sharding import Layout, ShardedRows, gather
 
 
 class OnDevices(Matrix):
-    storage: ClassVar[Storage] = Storage.SHARDED
+    costs = Sharded.costs
 
     def __init__(self, given: Array | ShardedRows) -> None:
         super().__init__(given)

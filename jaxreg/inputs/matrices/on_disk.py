@@ -1,14 +1,14 @@
 """An array that is only ever sliced by rows: a memory map, or one of zarr or h5py."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from jaxreg._runtime import AnyArray, even_share, hardware
 from jaxreg._runtime.feeding import Supplier
-from jaxreg.design import Storage, Streamed
+from jaxreg.design import Streamed
 from jaxreg.inputs.arrays import as_real, check_finite
 from jaxreg.inputs.centring import SMALLEST, check_sizes, median_row, sample_rows
 from jaxreg.inputs.container import Container
@@ -21,7 +21,7 @@ SAMPLE_RUNS, RUN_ROWS = 7, 15
 
 
 class OnDisk(Matrix):
-    storage: ClassVar[Storage] = Storage.STREAMED
+    costs = Streamed.costs
 
     def whole(self) -> InMemory:
         n, p = self.shape

@@ -1,13 +1,13 @@
 """A SciPy sparse matrix or array, of any format."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
 from jaxreg._runtime import AnyArray, hardware, is_concrete
-from jaxreg.design import Sparse, Storage
+from jaxreg.design import Sparse
 from jaxreg.design.lines import Lines
 from jaxreg.inputs.arrays import as_real, not_finite
 from jaxreg.inputs.centring import SAMPLE_ROWS, check_sizes, median_row, sample_rows
@@ -17,7 +17,7 @@ from jaxreg.inputs.placement import to_device
 
 
 class SparseMatrix(Matrix):
-    storage: ClassVar[Storage] = Storage.SPARSE
+    costs = Sparse.costs
 
     def __init__(self, given: Any) -> None:
         super().__init__(given)

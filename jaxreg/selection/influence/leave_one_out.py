@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg import metrics
-from jaxreg._runtime import AnyArray, epsilon, namespace, program, to_host
+from jaxreg._runtime import AnyArray, epsilon, namespace, program
 from jaxreg.engine.objective.batch import Status
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.placement import pad, to_device
@@ -19,8 +19,10 @@ from jaxreg.selection.folds import Splits, holding_out, placed
 from jaxreg.selection.influence import ridge_spectrum
 from jaxreg.selection.influence.doubts import assess, dominance
 from jaxreg.selection.influence.leverage import influence
-from jaxreg.selection.scoring import Scores, score_batch
-from jaxreg.sweep.driver import path_weights, sweep
+from jaxreg.selection.scoring import Scores, score_held_out
+from jaxreg.sweep.axes import concatenate
+from jaxreg.sweep.driver import sweep_target
+from jaxreg.sweep.groups import PathGroup
 from jaxreg.sweep.request import Request
 
 REMEDY = "Pass folds as a count; as many folds as rows leaves each one out by refitting"
@@ -37,6 +39,7 @@ class LeaveOneOut:
         self.refit_statuses: list[np.ndarray] = []
         self._width: AnyArray | None = None  # Of the target in hand, if the loss lacks one.
         self.request, self.metric, self.keep = request, metric, keep
+        self._local = request.container.local
         self.rows, self.weight = splits.test_rows[:, 0], splits.test_weights(request.weight)
 
     def scores(self, index: int, path: Fit, status: AnyArray) -> Scores:
@@ -77,7 +80,7 @@ class LeaveOneOut:
         eta = self._by_fold(rows.eta + step)
         errors = self._errors(index, eta)
         with np.errstate(all="ignore"):
-            leeway = xp.abs(self._by_fold(step)) + self._unseen(self._by_fold(rows.pull))
+            leeway = xp.abs(self._by_fold(step)) + self._unseen(self._by_fold(rows.residual))
             ends = [self._errors(index, eta + sign * leeway) - errors for sign in (1, -1)]
         doubt = xp.maximum(*map(xp.abs, ends))
         # A refit has no minimum either where the whole has none.
@@ -88,20 +91,19 @@ class LeaveOneOut:
 
     @cached_property
     def _dominance(self) -> AnyArray:
-        weights = path_weights(self.request, None, range(1), 1)
-        given = self.request.targets[0].task, weights
+        given = self.request.task, PathGroup(self.request).weights()
         given = lax.stop_gradient(given) if self.request.container.traced else given
         return self._local(dominance(*given))[self.rows, None]
 
-    def _unseen(self, pull: AnyArray) -> AnyArray:
+    def _unseen(self, residual: AnyArray) -> AnyArray:
         """How far the column that a row dominates could move its `eta`, once the row is gone."""
         share, weight = self._dominance, self.weight / self.weight.sum()
-        xp = namespace(pull, share, weight)
+        xp = namespace(residual, share, weight)
         odds = share / xp.maximum(1 - share, epsilon(share))
         # The column's scale in the penalty falls too, whatever this row's own residual.
-        usual = xp.sqrt((weight * pull**2).sum(0, keepdims=True))
+        usual = xp.sqrt((weight * residual**2).sum(0, keepdims=True))
         rescaled = usual * share / 2 * xp.sqrt(odds / weight)
-        return xp.abs(pull) * odds + (rescaled if self.request.options.standardize else 0)
+        return xp.abs(residual) * odds + (rescaled if self.request.options.standardize else 0)
 
     def _settled(self, index: int, path: Fit, found: Scores, doubt: AnyArray) -> Scores:
         """With rows refitted until each alpha is settled. A trace leaves NaN where it is not."""
@@ -130,15 +132,13 @@ class LeaveOneOut:
         return found
 
     def _refit(self, index: int, path: Fit, folds: AnyArray) -> Scores:
-        request, target = self.request, self.request.targets[index]
+        request = self.request
         splits = holding_out(namespace(folds).asarray(self.rows)[folds], request.shape[0])
         grid, limits = Grid(len(path), path.alpha), request.limits._replace(stop=None)
-        request = replace(request, grid=grid, limits=limits)
-        batches = [
-            score_batch(request, target, splits, solved, self.metric, True)
-            for solved in sweep(request, index, splits, lambda done: None)
-        ]
-        refits = jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), *batches)
+        batches = sweep_target(
+            [PathGroup(replace(request, grid=grid, limits=limits), splits)], index
+        )
+        refits = concatenate([score_held_out(solved, self.metric, True) for solved in batches])
         self.refit_statuses.append(refits.status)
         return refits
 
@@ -155,9 +155,6 @@ class LeaveOneOut:
         given = to_device((pad(eta.T, size), pad(y[rows], size), self._width), request.container)
         return self._local(_errors_alone(self.metric, *given))[:, : len(rows)].T
 
-    def _local(self, array: Array) -> AnyArray:
-        return array if self.request.container.traced else to_host(array)
-
 
 def refits_every_row(request: Request, n_rows: int) -> bool:
     few = n_rows <= (FEW_TRACED_ROWS if request.container.traced else FEW_ROWS)
@@ -165,9 +162,13 @@ def refits_every_row(request: Request, n_rows: int) -> bool:
 
 
 def check_leaves_one_out(request: Request) -> None:
+    if request.gammas is not None:
+        raise ValueError(
+            "gamma needs a refit in each fold, which folds='loo' avoids. Pass folds as a count."
+        )
     if request.outputs is not None:
         raise ValueError(f"folds='loo' does not serve multinomial or multi-task models. {REMEDY}.")
-    if not request.targets[0].task.penalty.convex:
+    if not request.task.penalty.convex:
         raise ValueError(
             f"folds='loo' needs a penalty that declares convex = True, and this does not. {REMEDY}."
         )

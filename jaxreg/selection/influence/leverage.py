@@ -1,4 +1,10 @@
-"""How a finished fit responds to each of its rows, from its quadratic model at the minimum."""
+"""How a finished fit responds to each of its rows, from its quadratic model at the minimum.
+
+For the Hessian `H` of the objective on the coefficients that can move, and a row's weighted slope
+`g_i` and curvature `c_i`, one Newton step leaves the row out (Rad and Maleki, 2020):
+
+    leverage_i = c_i x_i' inv(H) x_i,        eta_i <- eta_i + g_i x_i' inv(H) x_i / (1 - leverage_i)
+"""
 
 from typing import NamedTuple
 
@@ -17,17 +23,18 @@ from jaxreg._runtime import (
     program,
     rounding,
     safe_divide,
+    spread_of,
     to_host,
     with_derivatives,
 )
-from jaxreg.engine.objective.batch import Task, column_moments, spread_of
-from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.single_output import row_terms
+from jaxreg.engine.objective.batch import Task, column_moments
+from jaxreg.engine.objective.regularizer import Regularizer, regularize
 from jaxreg.engine.objective.width import with_widths
-from jaxreg.engine.plan import Kind
 from jaxreg.inputs.placement import pad, to_device
+from jaxreg.losses.terms import row_terms
 from jaxreg.results import Fit
-from jaxreg.sweep.driver import path_weights
+from jaxreg.sweep.axes import stack
+from jaxreg.sweep.groups import PathGroup
 from jaxreg.sweep.request import Request
 
 FEWEST_COLUMNS = 16  # Supports are padded to a power of two, as each size compiles once.
@@ -39,13 +46,13 @@ class Influence(NamedTuple):
     eta: AnyArray
     leverage: AnyArray  # The diagonal of the hat matrix.
     step: AnyArray  # Over `1 - leverage`, Newton's change in a row's `eta` when it is left out.
-    pull: AnyArray  # The slope of its loss, over the mean curvature: its residual, if squared.
+    residual: AnyArray  # The slope of its loss, over the mean curvature: its residual, if squared.
 
 
 def influence(request: Request, index: int, path: Fit, leaving_one_out: bool) -> Influence:
     """For the fits of one target, along one axis."""
     plan, target, container = request.plan, request.targets[index], request.container
-    path = path if container.traced else to_host(path)
+    path = container.local(path)
     xp = namespace(path, request.centre, target.level)
     intercept = path.intercept - target.level + xp.sum(path.coef * request.centre[None], 1)
     if container.working_dtype == np.float32 and path._remainder is not None:
@@ -53,7 +60,7 @@ def influence(request: Request, index: int, path: Fit, leaving_one_out: bool) ->
         exact = rounding.accurate_sum(jnp.asarray(path.coef), request.centre, terms)
         intercept = with_derivatives(exact[0] + exact[1], jnp.asarray(intercept))
     lanes = to_device((pad(path.coef, plan.p, 0), intercept, path.alpha), container)
-    weights = path_weights(request, None, range(1), 1)
+    weights = PathGroup(request).weights()
     task = with_widths(target.task, weights)
     setting, moving = _setting(task, weights, lanes[0], lanes[2])
 
@@ -62,14 +69,14 @@ def influence(request: Request, index: int, path: Fit, leaving_one_out: bool) ->
         return _influence(task, setting, coef, intercept, alpha, moving, size, leaving_one_out)
 
     if container.traced:
-        size = min(plan.n, plan.p) if plan.kind == Kind.LASSO else plan.p
+        size = min(plan.n, plan.p) if plan.penalty.is_lasso else plan.p
         found = lax.map(lambda lane: for_lane(lane, size), (*lanes, moving))
     else:
         by_lane = []
         for lane in zip(*to_host((*lanes, moving)), strict=True):
             size = max(2 ** int(lane[3].sum() - 1).bit_length(), FEWEST_COLUMNS)
             by_lane.append(to_host(for_lane(lane, min(size, plan.p))))
-        found = jax.tree.map(lambda *leaves: np.stack(leaves), *by_lane)
+        found = stack(by_lane, 0)
     found = jax.tree.map(lambda leaf: leaf[:, : request.shape[0]], found)
     return found._replace(eta=found.eta + (target.level + request.offset)[None])
 
@@ -88,9 +95,9 @@ def _setting(
     weights = weights / weights.sum()
     spread = spread_of(column_moments(task.X, weights)[2][0])
     scale = jnp.where(task.standardize, spread, 1)
-    regularizer = Regularizer(task.penalty, scale, task.lower, task.upper)
+    regularizer = regularize(task.penalty, scale, task.lower, task.upper)
     moving = coef != 0
-    if regularizer.is_elastic_net:
+    if regularizer.has_weights:
         moving |= jnp.outer(alphas, regularizer.l1) == 0
     moving &= (coef > task.lower[None]) & (coef < task.upper[None])
     return _Setting(weights[0], spread, regularizer), moving
@@ -120,27 +127,27 @@ def _influence(
     # Centring by the curvature eliminates the intercept.
     by_intercept = jnp.where(task.fit_intercept, safe_divide(1, curvature.sum()), 0)
     design -= by_intercept * dot(curvature, design)[None]
-    if regularizer.is_elastic_net:
-        bend = alpha * regularizer.l2[columns]
+    if regularizer.has_weights:
+        ridge = alpha * regularizer.l2[columns]
     elif not regularizer.penalty.convex:
-        bend = jnp.zeros(size, coef.dtype)  # Each column in use counts in full.
+        ridge = jnp.zeros(size, coef.dtype)  # Each column in use counts in full.
     else:
         gradient = task.X.transposed_times(slope)
         steps = safe_divide(1, curvature.sum(), 1) / regularizer.metric(setting.spread) ** 2
         point = coef - steps * gradient
-        design, bend = _along_axes_of_prox(
+        design, ridge = _along_axes_of_prox(
             regularizer, point, steps, alpha, design, columns, moving
         )
     if leaving_one_out:
         # The other rows' weights grow to sum to one, which is the same as a weaker penalty.
-        bend *= 1 - jnp.sum(weights**2)
+        ridge *= 1 - jnp.sum(weights**2)
 
-    whitened = _whitened(design, curvature, bend)
+    whitened = _whitened(design, curvature, ridge)
     reach = by_intercept + jnp.sum(whitened**2, 1)
-    # The row's own pull ends, and the weaker penalty lets go of that share of everyone's.
+    # The row's own slope goes, and the weaker penalty lets go of that share of everyone's.
     step = reach * slope - weights * dot(whitened, dot(slope, whitened))
-    pull = safe_divide(safe_divide(slope, weights), curvature.sum(), jnp.inf)
-    return Influence(eta, curvature * reach, step, pull)
+    residual = safe_divide(safe_divide(slope, weights), curvature.sum(), jnp.inf)
+    return Influence(eta, curvature * reach, step, residual)
 
 
 def _along_axes_of_prox(
@@ -154,7 +161,7 @@ def _along_axes_of_prox(
 ) -> tuple[Array, Array]:
     """The design in coordinates in which the penalty's Hessian is diagonal, and that diagonal.
 
-    Where the penalty bends by `b`, the Jacobian of its prox is `1 / (1 + b)`. Unlike the Hessian,
+    Where the penalty curves by `b`, the Jacobian of its prox is `1 / (1 + b)`. Unlike the Hessian,
     that Jacobian exists at kinks and on constraints too, where it is zero.
     """
     _, jacobian = jax.linearize(lambda u: regularizer.prox(u, steps, alpha), point)
@@ -170,13 +177,13 @@ def _along_axes_of_prox(
     return design, 1 / jnp.clip(passed, epsilon(point) ** 2, 1) - 1
 
 
-def _whitened(design: Float[Array, "n k"], curvature: Array, bend: Array) -> Array:
+def _whitened(design: Float[Array, "n k"], curvature: Array, ridge: Array) -> Array:
     """The `T` for which `T @ T.T` is `design @ inv(Hessian) @ design.T`, on its smaller side."""
     (n, k), eps = design.shape, epsilon(design)
     # A trace of ridge lets dependent columns count once. The kernel can bear less contrast.
     least = eps ** (1 / 2 if k > n else 2 / 3) * dot(curvature, design**2)
-    bend = jnp.maximum(bend, least)
-    design = design * lax.rsqrt(jnp.where(bend > 0, bend, 1))[None]
+    ridge = jnp.maximum(ridge, least)
+    design = design * lax.rsqrt(jnp.where(ridge > 0, ridge, 1))[None]
     if k > n:
         kernel = dot(design, design.T)
         jitter = 8 * n**0.5 * eps * jnp.diagonal(kernel)

@@ -1,4 +1,9 @@
-"""Ridge's exact leave-one-out residuals and degrees of freedom, from one SVD of `X`."""
+"""Ridge's exact leave-one-out residuals and degrees of freedom, from one SVD of `X`.
+
+    hat = U diag(s^2 / (s^2 + alpha)) U',    df = trace(hat),    left out: r_i / (1 - hat_ii)
+
+That is Allen's PRESS (1974), with `X = U diag(s) V'` after its unpenalized part is projected out.
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +13,19 @@ from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
-from jaxreg._runtime import AnyArray, dot, epsilon, is_concrete, linalg, program, safe_divide
-from jaxreg.engine.objective.batch import Task, column_moments, spread_of
-from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.plan import Kind
-from jaxreg.sweep.driver import path_weights
+from jaxreg._runtime import (
+    AnyArray,
+    dot,
+    epsilon,
+    is_concrete,
+    linalg,
+    program,
+    safe_divide,
+    spread_of,
+)
+from jaxreg.engine.objective.batch import Task, column_moments
+from jaxreg.engine.objective.regularizer import regularize
+from jaxreg.sweep.groups import PathGroup
 from jaxreg.sweep.request import Request
 
 BLOCK_NUMBERS = 2**20  # In each array of the rows that are corrected side by side.
@@ -32,16 +45,13 @@ class Spectrum(NamedTuple):
 
 
 def is_plain_ridge(request: Request) -> bool:
-    plan = request.plan
-    return plan.least_squares and plan.kind == Kind.RIDGE and not plan.bounded
+    return request.plan.least_squares and request.plan.is_plain_ridge
 
 
 def decompose(request: Request, rescaled: bool) -> Spectrum:
     """`rescaled` prepares for each left-out row to change the columns' scales in the penalty."""
-    free = request.plan.free_columns
-    weights = path_weights(request, None, range(1), 1)
-    free = np.zeros(0, int) if free is None else free
-    return _decompose(request.targets[0].task, weights, free, rescaled)
+    weights, free = PathGroup(request).weights(), request.plan.penalty.free_columns
+    return _decompose(request.task, weights, free, rescaled)
 
 
 @program(static_argnames="rescaled")
@@ -56,7 +66,7 @@ def _decompose(task: Task, weights: Array, free_columns: AnyArray, rescaled: boo
     unit_columns = design[:, free_columns] / spread_of(size[free_columns])[None]
     free = _svd(jnp.column_stack([jnp.sqrt(weights) * task.fit_intercept, unit_columns]))[0]
     scale = jnp.where(task.standardize, spread_of(variance), 1)
-    l2 = Regularizer(task.penalty, scale, task.lower, task.upper).l2
+    l2 = regularize(task.penalty, scale, task.lower, task.upper).l2
     l2 = jnp.where(l2 > 0, l2, eps**0.75 * spread_of(size) ** 2)  # Traced factors may hide zeros.
     design = design.at[:, free_columns].set(0) / jnp.sqrt(l2)[None]
     left, singular, right = _svd(design - dot(free, dot(free.T, design)))
@@ -147,16 +157,16 @@ def _rescaled(
 
     def for_row(row: tuple[Array, ...]) -> Array:
         left, lost, residual, slack = row
-        pull = dot(gain * left, right)  # On the coefficients, by a unit of this row's residual.
+        effect = dot(gain * left, right)  # On the coefficients, by a unit of this row's residual.
         root, boost = jnp.sqrt(lost), safe_divide(alpha, slack)
 
         def system(q: Array) -> Array:
             u = root * q
             shrunk = u - dot(singular * gain * dot(right, u), right)
-            return q - root * (shrunk + boost * dot(pull, u) * pull)
+            return q - root * (shrunk + boost * dot(effect, u) * effect)
 
-        solution, _ = cg(system, root * (coef - residual * pull), tol=epsilon(coef) ** 0.5)
-        return residual - boost * dot(pull, root * solution)
+        solution, _ = cg(system, root * (coef - residual * effect), tol=epsilon(coef) ** 0.5)
+        return residual - boost * dot(effect, root * solution)
 
     at_once = min(max(BLOCK_NUMBERS // len(coef), 1), len(lost))
     return lax.map(for_row, (spectrum.left, lost, residuals, slack), batch_size=at_once)

@@ -1,4 +1,9 @@
-"""Elastic nets of many targets by ADMM. A fit is accepted on a bound from its gradient."""
+"""Elastic nets of many targets by ADMM (Boyd et al., 2011). `admm_steps.py` has the update.
+
+With `s` for the least subgradient at a fresh gradient, a fit is above its minimum by at most
+`s' inv(H) s / 2`. It is accepted when that, with its rounding, is under `0.9 tol objective`. If `H`
+is too near to singular, the KKT bound of `regularizer.py` takes its place.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,9 +36,9 @@ from jaxreg.engine.paths.many_targets.base import (
     null_models,
     regularizer_of,
 )
-from jaxreg.engine.paths.many_targets.narrow_steps import guess_narrowly, width_for
-from jaxreg.engine.plan import Kind, Plan
+from jaxreg.engine.plan import Plan
 
+# All of these are by timing, on 2 CPU cores.
 # The coupling `rho` suits the curvature that the columns at rest have, given those in use. So it
 # falls as the support grows, by rungs, since each value costs an inverse.
 TOP_RHO, RUNG = 1.0, 3.0
@@ -41,16 +46,13 @@ RELAXATION = 1.9, 1.65  # With no column in use, and with all.
 STEPS_PER_CHECK = 40
 # The bound must be under the first share of the tolerance. Steps aim for the second share of that,
 # since a check costs several of them.
-ACCEPTED, MARGIN = 0.9, 0.5
+ACCEPTED, STEP_MARGIN = 0.9, 0.5
 MAX_POLISHED_PRODUCT = 1e6  # Steps with fewer multiplications cost little, so fits are refined.
 MIN_FLOAT32_AIM = 1e-7  # For a tighter one, only the product is in float32.
 # A walk starts coarse, with checks in float32 and, where that is faster, steps in bfloat16, unless
 # its columns are too alike. It goes on finely from the first alpha that needs too many checks, or
 # at which an objective is so small a share of the null model's that float32 would blur it.
 MAX_COARSE_INFLATION, MAX_COARSE_CHECKS, MIN_COARSE_OBJECTIVE = 100, 4, 1e-3
-# Narrow steps guess sparse fits, aiming for this share of the bound, and for less at each new try.
-# A failed guess shows which columns the next needs. After too many at one alpha, none is made.
-GUESS_MARGIN, STEPS_PER_GUESS, MAX_GUESSES = 1 / 8, 200, 4
 # Beyond these, pivoting on the unfinished targets is cheaper: the steps at one alpha, if no target
 # of the block is finished, and the steps for a whole path.
 ALPHA_STEPS, PATH_STEPS = 4000, 10_000
@@ -80,9 +82,8 @@ class ADMM:
     def of(cls, plan: Plan, batch: Batch, fold: int, H: Array) -> Self:
         curvature, least_rho = analyse(H, to_host(batch.variance)[fold])
         facts = np.asarray(curvature.inflation), float(least_rho), regularizer_of(batch, fold)
-        is_lasso = plan.kind == Kind.LASSO and not plan.bounded
-        free_columns = np.asarray(plan.free_columns)
-        return cls(H, curvature, *facts, free_columns, is_lasso, plan.tuning)
+        is_lasso = plan.penalty.is_lasso and not plan.bounded
+        return cls(H, curvature, *facts, plan.penalty.free_columns, is_lasso, plan.tuning)
 
     @cached_property
     def coarse_curvature(self) -> Curvature:
@@ -149,8 +150,6 @@ class _Walk:
         self.state = first_state(spread, self.nulls, self.coef, gradient, self.form)
         self.before = self.state
         self.height = self.objective = to_host(self.nulls.loss)
-        self.n_used = len(admm.free_columns)
-        self.widest = rough * admm.tuning.narrow_share * len(H)
         self.in_use, self.spare_steps = 0.0, PATH_STEPS
         # The start is checked as it is, since a step's rounding could spoil its exact zeros.
         self.steps_per_check = 0
@@ -192,56 +191,27 @@ class _Walk:
     def _descend(
         self, alphas: np.ndarray, trail: Trail, live: np.ndarray, n_steps: int
     ) -> tuple[int, np.ndarray, np.ndarray]:
-        """Guess while that pays, and then step, until every live target passes its check."""
-        limits, unfinished, n_guesses, n_checks, joint_steps = self.limits, live, 0, 0, 0
+        """Step until every live target passes its check."""
+        admm, limits, before, n_checks = self.admm, self.limits, n_steps, 0
         aim = self.aim if self.spare_steps > PATH_STEPS / 2 else limits.tol
         left = min(limits.max_iter, max(self.spare_steps, 1))
         while True:
-            if n_guesses == MAX_GUESSES:
-                self.widest = 0
-            if width_for(self.n_used) <= self.widest:
-                n_guesses, max_steps = n_guesses + 1, 0
-                wanted = GUESS_MARGIN**n_guesses * self._allowance(aim)
-                trail, taken = self._guess(alphas, trail, unfinished, wanted, left - n_steps)
-                n_steps += taken
-            else:
-                n_checks, max_steps = n_checks + 1, min(left - n_steps, self.steps_per_check)
-            check = self._step_and_check(alphas, trail, live, aim, max_steps)
-            trail = trail.ending_at(self.state)
-            n_steps, joint_steps = n_steps + int(check.n_steps), joint_steps + int(check.n_steps)
+            coupling = admm.coupling(self.in_use, self.curvature.whitener.dtype)
+            wanted, enough = STEP_MARGIN * self._allowance(aim), np.full(len(live), np.inf)
+            foretold = np.fmax(self.foresight * self.height, wanted)
+            np.divide(wanted, foretold, out=enough, where=live & (self.height > 0))
+            self.state, self.coef, check = descend(
+                *(admm.regularizer, self.curvature, coupling, self.nulls, alphas, trail, enough),
+                *(np.int32(min(left - n_steps, self.steps_per_check)), self.form),
+            )
+            check, self.steps_per_check = to_host(check), STEPS_PER_CHECK
+            self.objective = np.where(np.isfinite(check.objective), check.objective, 0)
+            self.in_use, trail = float(check.in_use[live].mean()), trail.ending_at(self.state)
+            self._learn(check, live, aim)
+            n_steps, n_checks = n_steps + int(check.n_steps), n_checks + 1
             unfinished = live & ~(check.excess <= self._allowance(aim))
-            patience = max(ALPHA_STEPS * unfinished.mean(), 5 * STEPS_PER_CHECK)
+            patience = before + max(ALPHA_STEPS * unfinished.mean(), 5 * STEPS_PER_CHECK)
             stalled = self.coarse and n_checks == MAX_COARSE_CHECKS
-            if stalled or not unfinished.any() or n_steps >= left or joint_steps >= patience:
-                self.spare_steps -= joint_steps
+            if stalled or not unfinished.any() or n_steps >= min(left, patience):
+                self.spare_steps -= n_steps - before
                 return max(n_steps, 1), check.excess, check.excess <= self._allowance(limits.tol)
-
-    def _guess(
-        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, wanted: np.ndarray, left: int
-    ) -> tuple[Trail, int]:
-        """A start with about the excess that is `wanted`, and the narrow steps that it took."""
-        width, enough = width_for(self.n_used), np.full(len(live), np.inf)
-        np.divide(wanted, self.height, out=enough, where=live & (self.height > 0))
-        guess, n_steps = guess_narrowly(
-            *(self.admm.regularizer, self.curvature, self.nulls, alphas, trail, enough),
-            *(np.int32(min(left, STEPS_PER_GUESS)), self.form, width),
-        )
-        n_steps = to_host(n_steps)
-        return trail.ending_at(guess), int(n_steps.max())
-
-    def _step_and_check(
-        self, alphas: np.ndarray, trail: Trail, live: np.ndarray, aim: float, max_steps: int
-    ) -> Check:
-        admm, enough = self.admm, np.full(len(live), np.inf)
-        coupling = admm.coupling(self.in_use, self.curvature.whitener.dtype)
-        wanted, foretold = MARGIN * self._allowance(aim), self.foresight * self.height
-        np.divide(wanted, np.fmax(foretold, wanted), out=enough, where=live & (self.height > 0))
-        self.state, self.coef, check = descend(
-            *(admm.regularizer, self.curvature, coupling, self.nulls, alphas),
-            *(trail, enough, np.int32(max_steps), self.form),
-        )
-        check, self.steps_per_check = to_host(check), STEPS_PER_CHECK
-        self.objective = np.where(np.isfinite(check.objective), check.objective, 0)
-        self.in_use, self.n_used = float(check.in_use[live].mean()), int(check.n_used[live].max())
-        self._learn(check, live, aim)
-        return check

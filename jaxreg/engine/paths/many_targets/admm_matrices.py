@@ -7,11 +7,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, dot, linalg, program, single_precision
+from jaxreg._runtime import AnyArray, dot, linalg, program, single_precision, spread_of
 from jaxreg.design.gram import symmetric, upper_panels
-from jaxreg.engine.objective.batch import spread_of
 
-LEAST_RHO = 1e-3
+LEAST_RHO = 1e-3  # Keeps the shifted Hessian well enough conditioned for float32.
 # Up to this trace of the inverse, rounding alters a length in its metric by under this share.
 MAX_INVERSE_TRACE, INVERSE_ERROR = 1e7, 0.05
 MIN_HALVED_COLUMNS, MAX_HALVINGS = 500, 2  # More would take longer to compile than they save.

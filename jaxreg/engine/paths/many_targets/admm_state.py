@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, program
-from jaxreg.engine.objective.batch import spread_of
-from jaxreg.engine.objective.regularizer import Regularizer, pull
+from jaxreg._runtime import AnyArray, program, spread_of
+from jaxreg.engine.objective.regularizer import Regularizer, descent_rates
 from jaxreg.engine.paths.many_targets.admm_matrices import Curvature
 from jaxreg.engine.paths.many_targets.base import Nulls
 
@@ -78,7 +77,7 @@ class Terms(NamedTuple):
 
     def least_subgradient(self, coef: Array, gradient: Array) -> Array:
         """Of the objective, given the gradient of the loss."""
-        up, down = pull(coef, -gradient - self.l2 * coef, self.l1, self.low, self.high)
+        up, down = descent_rates(coef, -gradient - self.l2 * coef, self.l1, self.low, self.high)
         return jnp.maximum(down, 0) - jnp.maximum(up, 0)
 
 

@@ -1,8 +1,12 @@
 """The steps of ADMM for many targets, each one product of them all with one inverse.
 
-They are written as Douglas-Rachford splitting, on a Hessian scaled to a unit diagonal. The product
-is rounded, but gives only the change since the gradient was last computed, so any accuracy is in
-reach. Each product is in the precision of its matrix.
+They are written as Douglas-Rachford splitting, on a Hessian scaled to a unit diagonal:
+
+    w = prox(z, 1 / rho),    u = inv(H + rho) (rho (2 w - z) - gradient_0),
+    z <- z + relaxation (u - w)
+
+The product is rounded, to the precision of its matrix. But it gives only the change since the
+gradient was last computed, so any accuracy is in reach.
 """
 
 from collections.abc import Callable
@@ -12,8 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._runtime import AnyArray, dot, epsilon, program
-from jaxreg.engine.objective.batch import spread_of
+from jaxreg._runtime import AnyArray, dot, epsilon, program, spread_of
 from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.engine.paths.many_targets.admm_matrices import INVERSE_ERROR, Curvature, Inverse
 from jaxreg.engine.paths.many_targets.admm_state import Form, State, Terms, Trail
@@ -35,7 +38,6 @@ class Check(NamedTuple):
     stride: AnyArray  # The squared length of the last step, which foretells `excess`.
     n_steps: AnyArray
     in_use: AnyArray  # The share of the columns that are free to move.
-    n_used: AnyArray  # The number that are not zero.
 
 
 def _times(rows: Array, matrix: Array) -> Array:
@@ -61,7 +63,7 @@ def descend(
     lower, upper, check_dtype = regularizer.lower[None], regularizer.upper[None], curvature.H.dtype
     terms = Terms.of(regularizer, curvature, nulls, alphas, form)
     null_gradient, l1, l2, low, high = terms
-    # A push that beats the penalty only by rounding moves nothing.
+    # A gradient that beats the penalty only by rounding moves nothing.
     slack = max(64 * epsilon(spread), 8 * float(jnp.finfo(form.dtype).eps))
     edge, kept = (l1 * ((1 + slack) / rho)).astype(form.dtype), 1 / (1 + l2 / rho)
 
@@ -75,7 +77,7 @@ def descend(
 
     coef = prox(point, check_dtype)
     gradient = null_gradient + dot(coef, curvature.H.T)
-    # A fit that took no step may have come with a subgradient for only some of its columns.
+    # A start that was carried on along the path has no subgradient of its own.
     dual = jnp.where(n_steps > 0, rho * (point - prox(point)), -gradient.astype(form.dtype))
     state = State(prox(point), dual, gradient.astype(form.dtype))
     per_spread = lax.optimization_barrier(1 / spread)
@@ -92,9 +94,8 @@ def descend(
     else:
         at_fit = unscaled, gradient * spread * size, alphas, jnp.abs(objective)
         excess = jax.vmap(regularizer.excess_bounds)(*at_fit).sum(-1)
-    n_moving, n_used = (jnp.sum(flags, -1, jnp.float32) for flags in (moving, coef != 0))
-    in_use = n_moving / jnp.maximum(jnp.sum(lower < upper), 1)
-    return state, unscaled, Check(objective, excess, stride, n_steps, in_use, n_used)
+    in_use = jnp.sum(moving, -1, jnp.float32) / jnp.maximum(jnp.sum(lower < upper), 1)
+    return state, unscaled, Check(objective, excess, stride, n_steps, in_use)
 
 
 def _excess(curvature: Curvature, subgradient: Array, coef: Array, null_gradient: Array) -> Array:

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, dot, epsilon, linalg, program, safe_divide
-from jaxreg.engine.hessian.base import Hessian
-from jaxreg.engine.objective.batch import Baseline, Batch, spread_of
+from jaxreg._runtime import AnyArray, dot, epsilon, linalg, pick, program, safe_divide, spread_of
+from jaxreg.engine.objective.baseline import Baseline
+from jaxreg.engine.objective.batch import Batch
 from jaxreg.engine.objective.grid import grid_ends
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.single_output import Point
-from jaxreg.engine.paths.solve import Limits
+from jaxreg.engine.objective.smooth import Hessian, Point
+from jaxreg.engine.paths.base import Limits
 
 
 class Nulls(NamedTuple):
@@ -82,7 +82,7 @@ class FoldSolver(Protocol):
 
 @program()
 def regularizer_of(batch: Batch, fold: Array | int) -> Regularizer:
-    return jax.tree.map(lambda leaf: leaf[fold], batch.regularizer)
+    return pick(batch.regularizer, fold)
 
 
 def centred_targets(batch: Batch, fold: Array | int, y: Array) -> tuple[Array, Array, Array]:
@@ -119,10 +119,7 @@ def _for_target(batch: Batch, null: Nulls) -> Batch:
     """A batch of one fold, with the null model of one target."""
     zero = jnp.zeros_like(null.loss)
     point = Point(0 * null.gradient, null.intercept, null.loss, null.gradient, zero, zero + 1)
-    return batch._replace(
-        baseline=jax.tree.map(lambda leaf: leaf[None], null.baseline),
-        null=jax.tree.map(lambda leaf: leaf[None, None], point),
-    )
+    return batch._replace(baseline=pick(null.baseline, None), null=pick(point, (None, None)))
 
 
 @program()

@@ -1,8 +1,11 @@
 """Ridge regression of many targets, in a basis where a fold's every lane is one division.
 
+    w = B' diag(1 / (base + alpha growth)) B X'y,        for the bases of `subproblem/spectral.py`
+
 Lanes stay in that basis: held-out rows are carried into it once, and coefficients are formed only
-when asked for. So no lane is checked by its gradient. The basis itself is checked instead, by how
-far from diagonal it leaves the problem, and that bounds the error of all lanes at once.
+when asked for. So no lane is checked by its gradient. The basis is checked instead: if it leaves a
+relative error `e` in the curvature, no lane is above its minimum by more than `e^2 / (1 - e)` of
+the null model's loss. A target is accepted when that is under `0.3 tol objective` at every alpha.
 """
 
 from typing import NamedTuple
@@ -24,7 +27,7 @@ from jaxreg.engine.paths.many_targets.base import (
     regularizer_of,
 )
 from jaxreg.engine.subproblem.spectral import common_basis
-from jaxreg.engine.window import SAFETY
+from jaxreg.engine.window import ESTIMATE_SHARE
 
 # An unpenalized fit is left to QR unless this few of its digits are at risk.
 MAX_UNPENALIZED_ERROR = 1e-9
@@ -46,12 +49,11 @@ class Spectrum(NamedTuple):
         return dot(1 / self.curvature(block), along.T**2) / 2
 
     def solution(self, block: Block, nulls: Nulls, along: Array, objective: Array) -> Solution:
-        """A relative error `e` in the curvature leaves at most `e^2 / (1 - e)` of the null loss."""
         alphas, curvature = block.alphas, self.curvature(block)
         error = self.base_error + alphas * self.growth_error
         error = safe_divide(error, curvature.min(-1, keepdims=True), 1)
         excess = safe_divide(error**2 * nulls.loss[None], 1 - error, jnp.inf)
-        within = excess <= nulls.baseline.allowance(objective.T, SAFETY * block.aim).T
+        within = excess <= nulls.baseline.allowance(objective.T, ESTIMATE_SHARE * block.aim).T
         within &= jnp.isfinite(objective) & ((alphas > 0) | (error <= MAX_UNPENALIZED_ERROR))
         coordinates = Coordinates(1 / curvature[:, None], along)
         n_iter = jnp.ones(alphas.shape, jnp.int32)
@@ -116,10 +118,10 @@ class ByRows(NamedTuple):
     @program()
     def coef(self, batch: Batch, fold: int, coordinates: Coordinates) -> Array:
         by_row = jnp.tensordot(coordinates.full(), self.vectors, (-1, 1), precision="highest")
-        push = batch.problem.X.transposed_times(by_row)
-        push -= by_row.sum(-1, keepdims=True) * batch.mean[fold][None, None]
+        coef = batch.problem.X.transposed_times(by_row)
+        coef -= by_row.sum(-1, keepdims=True) * batch.mean[fold][None, None]
         softness = safe_divide(batch.variance[fold] > 0, regularizer_of(batch, fold).l2)
-        return push * softness[None, None]
+        return coef * softness[None, None]
 
 
 @program()

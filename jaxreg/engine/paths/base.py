@@ -1,23 +1,21 @@
-"""End a path at the first alpha whose fit to all rows uses too many columns."""
+"""What a path solver is given, and what it gives back."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, namespace, program
-from jaxreg.engine.objective.batch import Lanes
-from jaxreg.engine.paths.acceptance import RoundSummary
-from jaxreg.engine.paths.proximal_newton import Rounds
-from jaxreg.engine.window import Window
+from jaxreg._runtime import AnyArray, namespace
+from jaxreg.engine.hessian.grams import Moments
+from jaxreg.engine.objective.batch import Batch, Lanes
+from jaxreg.engine.plan import Plan
 
 
 class Stop(NamedTuple):
     max_features: Int[AnyArray, ""]
-    # For each entry of a fit's vector. A multi-output model has one row of them for each output.
+    # For each entry of a fit's vector. A multi-output model has a row for each output.
     penalized: Bool[AnyArray, "outputs width"]
     length: Int[AnyArray, ""]  # The most alphas to solve in any case.
     leads: Int[AnyArray, " grids"] = np.zeros(1, np.int32)  # The folds whose fits are counted.
@@ -37,18 +35,28 @@ class Stop(NamedTuple):
         return namespace(ended).stack(ended).all() | (self.length <= done)
 
 
-@dataclass(frozen=True)
-class StoppingRounds(Rounds):
-    """Lanes beyond the stop are left unfinished."""
-
-    stop: Stop = field(kw_only=True)
-
-    def _round(self, *state: Any, **more: Any) -> tuple[Window, Lanes, RoundSummary]:
-        window, results, summary = super()._round(*state, **more)
-        cursor = _skip_to_end(self.stop, results.coef, window.cursor)
-        return window._replace(cursor=cursor), results, summary._replace(cursor=cursor)
+class Limits(NamedTuple):
+    tol: AnyArray
+    max_iter: AnyArray
+    stop: Stop | None = None
 
 
-@program()
-def _skip_to_end(stop: Stop, coef: Float[Array, "folds lanes p"], cursor: Array) -> Array:
-    return jnp.where(stop.reached(coef, cursor), coef.shape[1], cursor)
+class Start(NamedTuple):
+    """A point to start from for each alpha, on the centred problem."""
+
+    coef: Float[Array, "lanes p"]
+    intercept: Float[Array, " lanes"]
+
+
+class Job(NamedTuple):
+    plan: Plan
+    batch: Batch
+    alphas: Float[AnyArray, "folds grid"]  # From largest to smallest.
+    limits: Limits  # Lanes beyond its `stop` may come back holding anything.
+    start: Start | None = None
+    moments: Moments | None = None
+    solver: Any = None  # The user's.
+    on_progress: Callable[[int], None] = lambda done: None  # Is told how many alphas are done.
+
+
+PathSolver = Callable[[Job], Lanes]
