@@ -1,6 +1,7 @@
 """Regularized regression and classification in JAX: a loss plus a penalty, swept as one batch."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from jaxreg import losses, optim, penalties, solvers
@@ -42,10 +43,12 @@ __all__ = [
     "stability_selection",
     "tune",
 ]
+# Public too. They load on first use, and `import *` must work without the packages that they need.
+_EXTRAS = {"linear_model": "sklearn", "plot": "matplotlib"}
+__all__ += [name for name, needs in _EXTRAS.items() if find_spec(needs)]  # pyright: ignore
 
 
 def __getattr__(name: str) -> ModuleType:
-    """These load on first use: `plot` needs matplotlib, and `linear_model` scikit-learn."""
-    if name in ("linear_model", "plot"):
+    if name in _EXTRAS:
         return import_module(f"jaxreg.{name}")
     raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")

@@ -44,13 +44,13 @@ def _one_minus_auc(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
     return 1 - _average((below + through) / 2, weight * positive) / passed[-1]
 
 
-BY_NAME = {
+METRICS = {
     "deviance": _deviance,
     "mae": _mean_absolute_error,
     "misclassification": _misclassification,
     "auc": _one_minus_auc,
 }
-FOR_CLASSES = ("misclassification", "auc")
+CLASS_METRICS = ("misclassification", "auc")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Named:
     loss: Loss
 
     def __call__(self, eta: Array, y: Array, weight: Array) -> Array:
-        return BY_NAME[self.name](self.loss, eta, y, weight)
+        return METRICS[self.name](self.loss, eta, y, weight)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def score(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
     # The derivative in a weight of zero needs that row's own error, unless it overflows.
     fixed = jax.lax.stop_gradient(eta)
     tame = moderate(fixed)
-    if isinstance(metric, Named) and metric.name not in FOR_CLASSES:
+    if isinstance(metric, Named) and metric.name not in CLASS_METRICS:
         tame &= moderate(jnp.vectorize(metric.loss, signature="(n),(n)->(n)")(fixed, y))
     else:
         tame &= jnp.isfinite(on(live | tame, fixed))

@@ -28,7 +28,7 @@ from jaxreg.sweep import reporting
 
 DEFAULT_RESIDUAL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
 
-_CAUSES = {
+_COST_CAUSES = {
     Status.OUT_OF_STEPS: "reached max_iter. Raise it, loosen tol, or rescale the parameters",
     Status.STALLED: "stopped moving, at a kink of the cost or the limit of precision. Loosen tol",
     Status.DIVERGED: (
@@ -124,7 +124,7 @@ def minimize(
     # Compiled afresh, since the values that the cost reads may have changed since a last call.
     runs = jax.jit(jax.vmap(descent.begin, (0, None)))(grid, start)
     runs = in_blocks(partial(jax.jit(jax.vmap(descent.go_on, (0, 0, None))), grid), runs)
-    reporting.warn_if_unconverged(to_host(runs.status), _CAUSES)
+    reporting.warn_if_unconverged(to_host(runs.status), _COST_CAUSES)
     return jax.jit(finish_all)(runs, runs.state.params)
 
 

@@ -1,15 +1,32 @@
+import gc
 import importlib
 import os
 import sys
+import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 # The tests' data is tiny, so nearly all their time would go into optimizing compiled code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+FLAGS = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+if version("jaxlib").startswith("0.10."):  # As `programs.COMPILER_OPTIONS`, for the tests' own jit.
+    FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 # Work goes to the first of them, unless a test shards it.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+# Workers and subprocesses share what they compile, for the length of one run.
+COMPILED = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", COMPILED.name)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+gc.set_threshold(100_000)  # Tracing makes many objects, and few cycles.
 
+MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 40_000
 SHARED = Path(os.environ.get("JAXREG_SHARED", Path(__file__).parents[2] / "shared"))
 
 
@@ -22,10 +39,11 @@ def strict_jax():
 
 @pytest.fixture(autouse=True)
 def programs_are_released_between_tests(monkeypatch):
-    """And never within one, where that would look like a needless compilation."""
+    """Only when they must be, and never within a test, where that would look like a fault."""
     from jaxreg._runtime import programs
 
-    programs.make_room()
+    if not MAPPINGS.exists() or MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
+        programs.make_room()
     monkeypatch.setattr(programs, "MAX_PROGRAMS", sys.maxsize)
 
 

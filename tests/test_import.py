@@ -41,5 +41,6 @@ def test_import_starts_no_backend_changes_no_setting_and_loads_no_extras():
 
 def test_public_names_exist_and_others_do_not():
     assert all(hasattr(jaxreg, name) for name in jaxreg.__all__)
+    assert {"linear_model", "plot"} <= set(jaxreg.__all__)
     with pytest.raises(AttributeError, match="plots"):
         _ = jaxreg.plots

@@ -34,5 +34,5 @@ def test_every_public_name_and_keyword_is_listed():
     for function in (jaxreg.fit, jaxreg.fit_path, jaxreg.cross_validate):
         names |= set(inspect.signature(function).parameters)
     for result in (jaxreg.Fit, jaxreg.CrossValidation):
-        names |= {name for name in (*dir(result), *result.__annotations__) if name[0] != "_"}
+        names |= {name for name in (*dir(result), *result.__dataclass_fields__) if name[0] != "_"}
     assert not names - words

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from jaxreg._runtime.arrays import (
+    MAX_NEWTON_STEPS,
     AnyArray,
     T,
     dot,

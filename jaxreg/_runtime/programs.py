@@ -22,7 +22,7 @@ COMPILER_OPTIONS = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else None
 )
 
-MAX_PROGRAMS = 256
+MAX_PROGRAMS = 256  # Under half of that limit, to leave room for the user's own.
 
 _functions: list[Any] = []
 _traced: list[str] = []  # The name of each program since the last release.

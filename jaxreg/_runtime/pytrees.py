@@ -23,7 +23,8 @@ def pytree(cls: type[T]) -> type[T]:
 
     def flatten(tree: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         children = [(jax.tree_util.GetAttrKey(name), getattr(tree, name)) for name in leaves]
-        return children, tuple(vars(tree)[name] for name in statics)
+        # A pickle lacks the fields that were added after it was made.
+        return children, tuple(vars(tree).get(name, getattr(cls, name, None)) for name in statics)
 
     def unflatten(fixed: tuple[Any, ...], children: Any) -> T:
         return frozen(**dict(zip(statics + leaves, (*fixed, *children), strict=True)))

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from jaxreg._runtime import even_share, pytree, static
 from jaxreg.design.base import Costs, Design, T, add
 
+# By timing: fewer rows leave a product short of its full speed.
 MIN_BLOCK_ROWS = 512
 MIN_TILE_ROWS, MAX_TILE_ROWS, TILES = 32, 65536, 32
 

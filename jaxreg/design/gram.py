@@ -6,6 +6,7 @@ from jaxtyping import Float
 
 from jaxreg._runtime import dot
 
+# By timing on a CPU.
 MAX_PANELS = 4
 MIN_PANEL_COLUMNS = 120
 MAX_NARROW_COLUMNS = 64  # With so few, writing out the transpose costs more than it saves.

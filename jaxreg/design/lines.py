@@ -19,6 +19,7 @@ from scipy.sparse import csr_array
 from jaxreg._runtime import pytree, static
 from jaxreg.design.base import T
 
+# By timing on a CPU.
 LONGEST_PIECE = 16
 TILE_PIECES = 1024
 SIZES_PER_DOUBLING = 8  # Of the count of pieces, so that similar matrices share their programs.

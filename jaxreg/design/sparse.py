@@ -16,9 +16,9 @@ from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense
 from jaxreg.design.lines import Lines, take
 
-# What it costs to multiply and add one pair of a row's entries, in those of a dense product.
+# What it costs to multiply and add one pair of a row's entries, in those of a dense product. Timed.
 PAIR_COST = 400
-MIN_BLOCK_ROWS = 32
+MIN_DENSIFIED_ROWS = 32  # In a block, so that its products stay matrix products.
 
 
 @pytree
@@ -168,7 +168,7 @@ class _DenseBlocks(InBlocks):
     @property
     def block_rows(self) -> int:
         n, k = self.shape
-        return even_share(n, max(self.X.block_bytes // (8 * k), MIN_BLOCK_ROWS))
+        return even_share(n, max(self.X.block_bytes // (8 * k), MIN_DENSIFIED_ROWS))
 
     def block(self, start: Array) -> Dense:
         return self.take_rows(start + jnp.arange(self.block_rows))

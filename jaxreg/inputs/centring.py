@@ -9,7 +9,7 @@ from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.frames import column_label
 
-SAMPLE_ROWS = 101
+SAMPLE_ROWS = 101  # Their median is within about an eighth of a standard deviation.
 # Beyond these, sums of squares overflow or vanish.
 LARGEST, SMALLEST = 1e140, 1e-140
 

@@ -17,8 +17,8 @@ from jaxreg.inputs.remedies import is_interval
 Classes = tuple[Hashable, ...]
 Order = list[Any] | None  # Of labels that carry one. Others are sorted.
 SHOWN_CLASSES = 5
-SHARES_TOLERANCE = 1e-4
-FEW_ROWS = 20  # Up to here, a count of values does not tell labels from measurements.
+SHARES_TOLERANCE = 1e-4  # Shares that were rounded to five decimals, or to float32, pass.
+FEW_LABELS = 20  # Up to here, a count of values does not tell labels from measurements.
 MANY_CLASSES = 1000  # Up to here, a class for each row may be meant, as in one-shot learning.
 LEAST_TABLES = 4  # Of rows by classes, in a single fit: eta, probabilities, slopes and a step.
 
@@ -110,7 +110,7 @@ def _many_classes(labels: np.ndarray, order: Order) -> Classes:
 
 def _looks_continuous(labels: np.ndarray, found: list[Any]) -> bool:
     is_fractional = labels.dtype.kind == "f" and bool(np.any(labels % 1))
-    return is_fractional and 2 * len(found) > max(len(labels), FEW_ROWS)
+    return is_fractional and 2 * len(found) > max(len(labels), FEW_LABELS)
 
 
 def _distinct(labels: np.ndarray, order: Order) -> list[Any]:
@@ -160,7 +160,7 @@ def _two_classes(labels: np.ndarray, order: Order) -> Classes:
     if len(found) > 2:
         shown = ", ".join(map(repr, found[:SHOWN_CLASSES])) + ", ..." * (len(found) > SHOWN_CLASSES)
         remedy = "Give two classes or proportions in [0, 1], or pass loss='multinomial'."
-        if 2 * len(found) > max(len(labels), FEW_ROWS):
+        if 2 * len(found) > max(len(labels), FEW_LABELS):
             remedy = "Give two classes or proportions in [0, 1]; for numbers use loss='squared'."
         raise ValueError(
             f"y has {len(found)} distinct labels ({shown}), outside the domain of the logistic "

@@ -103,13 +103,13 @@ def _as_function(metric: Any, loss: Loss) -> Metric:
     if not isinstance(metric, str):
         _check_function("metric", metric, "(eta, y, weight)")
         return metric
-    _look_up("metric", metric, metrics.BY_NAME, "a function (eta, y, weight) -> error")
+    _look_up("metric", metric, metrics.METRICS, "a function (eta, y, weight) -> error")
     if metric == "mae" and loss.mean is None:
         raise ValueError("metric 'mae' needs the mean response. Pass loss=Loss(fn, mean=...).")
     if loss._traits.many_classes:
         if metric == "auc":
             raise ValueError("metric 'auc' is for two classes. Use 'misclassification'.")
-    elif metric in metrics.FOR_CLASSES and loss._traits.name and not loss._traits.two_class:
+    elif metric in metrics.CLASS_METRICS and loss._traits.name and not loss._traits.two_class:
         raise ValueError(
             f"metric {metric!r} is for two classes, but the loss is {loss._traits.name!r}. "
             "Pass loss='logistic', or use 'deviance' or 'mae'."

@@ -15,6 +15,7 @@ from jaxreg._runtime import AnyArray, limits, namespace
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.sharding import put
 
+# Data this small costs far less to fit, however padded, than to compile for.
 SMALL_ROWS = (128, 256, 512, 1024)
 SMALL_COLUMNS = (16, 32, 64)
 STEPS_PER_DOUBLING = 32  # For larger data, whose rows then grow by at most 3%.

@@ -18,7 +18,7 @@ from jaxreg.linear_model._data import dense, training_data
 from jaxreg.results import Fit
 
 MANY_TARGETS = {"multi_output": True, "y_numeric": True}
-DEFAULT_CUTOFF = 1e-6
+DEFAULT_CUTOFF = 1e-6  # scikit-learn's.
 
 
 @parameters

@@ -19,7 +19,7 @@ from jaxreg.sweep import reporting
 FINER = 1e-3
 # A few short passes may gain nothing by chance, so a plateau must also last this many updates.
 PLATEAU_UPDATES, MAX_PLATEAU_PASSES = 20_000, 50
-ADAPTIVE_FACTOR, LEAST_ADAPTIVE_RATE = 5, 1e-6
+ADAPTIVE_FACTOR, LEAST_ADAPTIVE_RATE = 5, 1e-6  # scikit-learn's.
 DIVERGED = 100  # Times the objective of a model of zeros.
 
 

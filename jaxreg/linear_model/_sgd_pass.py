@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxreg._runtime import AnyArray, dot, program, safe_divide
 
-MAX_SLOPE = 1e12
+MAX_SLOPE = 1e12  # scikit-learn's clip.
 
 
 def _beyond(residual: Array, epsilon: Array) -> Array:

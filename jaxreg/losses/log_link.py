@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
-from jaxreg._runtime import epsilon
+from jaxreg._runtime import MAX_NEWTON_STEPS, epsilon
 from jaxreg.losses.base import BuiltIn, Loss, Traits, as_parameter
 
 NON_NEGATIVE = (0.0, math.inf)
-MAX_NEWTON_STEPS = 60
 
 
 def _exp(eta: Array) -> Array:

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray, epsilon, pytree, safe_divide
+from jaxreg._runtime import MAX_NEWTON_STEPS, AnyArray, epsilon, pytree, safe_divide
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import Selective, strides_to_zero
 
-MAX_NEWTON_STEPS = 50
 REMNANT = 1e-4  # A block that a step shrinks to this share of its length goes whole.
 
 

@@ -7,11 +7,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray, epsilon, is_concrete, pytree, safe_divide
+from jaxreg._runtime import MAX_NEWTON_STEPS, AnyArray, epsilon, is_concrete, pytree, safe_divide
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 
-MAX_NEWTON_STEPS = 60
 # A default grid runs from where coefficients have this share of their unpenalized size, down to
 # where the penalty's slope at that size is this share of the loss's slope at zero.
 TOP_SHRINKAGE, BOTTOM_SLOPE = 1e-2, 1e-3

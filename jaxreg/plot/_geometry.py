@@ -22,7 +22,7 @@ from jaxreg.plot._drawing import add_legend, axes_or_new, column_labels
 from jaxreg.sweep.reporting import ConvergenceWarning
 
 GRID_POINTS = 151
-BLOCK_NUMBERS = 4_000_000
+GRID_BLOCK_NUMBERS = 4_000_000
 
 
 def contours(
@@ -80,7 +80,7 @@ def contours(
 
     # In blocks of one size, as each point holds a value for every row of X.
     listed = np.vstack([best, points.reshape(-1, 2)])
-    n_blocks = min(-(-len(listed) * shape[0] // BLOCK_NUMBERS), len(listed))
+    n_blocks = min(-(-len(listed) * shape[0] // GRID_BLOCK_NUMBERS), len(listed))
     blocks = np.resize(listed, (n_blocks, -(-len(listed) // n_blocks), 2))
     values = np.concatenate([mean_loss(block) for block in blocks])
     touching, heights = values[0], values[1 : len(listed)].reshape(points.shape[:2])

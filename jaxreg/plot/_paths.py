@@ -27,7 +27,7 @@ def coefficient_path(
     Args:
         path: From `fit_path`, or a cross-validation, which shows the penalty that it chose. Of a
             path with several penalties pick one: `path[0]`.
-        target: Which target, task or class to show, counted from 0. Without it, a joint model
+        target: Which target, task or class to show, from 0. Without it, a multi-output model
             shows the Euclidean norm of each column's coefficients.
         names: One for each column; by default those of `X`. The ten columns whose coefficients
             get largest are named, and any others are grey.

@@ -20,8 +20,8 @@ FORMS = (
     "a count, 'loo', a fold id for each row, a splitter, or an iterable of (train, test) indices"
 )
 # More folds than this are refused, unless all of them together pass over few rows.
-MANY_FOLDS, FEW_ROWS = 1000, 10_000**2
-MOST_FRACTIONAL_IDS = 100
+MANY_FOLDS, MOST_ROW_PASSES = 1000, 10_000**2
+MOST_FRACTIONAL_IDS = 100  # Ten times the usual count of folds.
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -194,7 +194,7 @@ def _is_collection(value: Any) -> bool:
 
 
 def _most_folds(n: int) -> int:
-    return max(MANY_FOLDS, min(FEW_ROWS // n, 100 * MANY_FOLDS))
+    return max(MANY_FOLDS, min(MOST_ROW_PASSES // n, 100 * MANY_FOLDS))
 
 
 def _check_count(count: int, n: int) -> None:

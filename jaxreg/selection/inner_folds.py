@@ -17,8 +17,8 @@ from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.sharding import ShardedRows, gather
 from jaxreg.selection.folds import Pair, Splits, Unread, as_splits, is_splitter, split_by
 
-MOST_FOLDS = 10
-FOLDS_IN_TIME = 5
+MOST_FOLDS = 10  # The default of `cross_validate`.
+FOLDS_IN_TIME = 5  # That of scikit-learn's `TimeSeriesSplit`.
 LARGEST_BLOCK = 0.75  # Of the training rows. Beyond that, the blocks make poor folds.
 BY_IDS = "an inner fold id for each row, equal for rows that belong together"
 

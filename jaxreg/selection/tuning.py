@@ -40,7 +40,7 @@ from jaxreg.sweep.groups import PathGroup
 from jaxreg.sweep.options import Options
 from jaxreg.sweep.request import Request, prepare
 
-STARTING_GRID = 20
+STARTING_GRID = 20  # Alphas that are about 1.4 times apart, which the first steps can cross.
 NUMBERS_PER_STEP = 40  # The room that a point takes, as a dictionary of small arrays.
 
 
@@ -283,7 +283,7 @@ def _check_settings(container: Container, steps: Any, optimizer: Any, metric: An
     check_fits_in_memory("the points visited", NUMBERS_PER_STEP * int(steps), "steps")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer is {optimizer!r}. Pass one such as optax.adam(0.1), or None.")
-    if isinstance(metric, str) and metric in metrics.FOR_CLASSES:
+    if isinstance(metric, str) and metric in metrics.CLASS_METRICS:
         raise ValueError(
             f"metric {metric!r} moves in jumps, so it has no gradient to follow. Use 'deviance'."
         )

@@ -10,8 +10,8 @@ from jaxreg._runtime import epsilon, safe_divide, select
 from jaxreg.solvers.base import Composite
 
 GROWTH = 1.1  # Of the learning rate after each good step, so that it follows local curvature.
-POWER_ITERATIONS = 10
-DECAY_UPDATES = 100
+POWER_ITERATIONS = 10  # A rough value will do, since a step that is too long is undone.
+DECAY_UPDATES = 100  # After which the rate has halved. By trial.
 
 
 def backtrack(

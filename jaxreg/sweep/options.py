@@ -20,7 +20,7 @@ from jaxreg.solvers import NormalEquation
 from jaxreg.solvers.solver import Solver
 
 DEFAULT_TOL = {8: 1e-6, 4: 1e-5}  # By the bytes in a float.
-DEFAULT_MAX_ITER = 100_000
+DEFAULT_MAX_ITER = 100_000  # As glmnet's `maxit`.
 
 
 @dataclass(frozen=True)

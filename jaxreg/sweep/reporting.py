@@ -17,8 +17,8 @@ from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.frames import column_label
 from jaxreg.inputs.matrices import Matrix
 
-PROGRESS_DELAY_SECONDS = 2.0
-MAX_SPREAD_RATIO = 100
+PROGRESS_DELAY_SECONDS = 2.0  # About when a wait is noticed.
+MAX_SPREAD_RATIO = 100  # Two of the default grid's three decades.
 
 Report = Callable[[int], None]  # Is told how many more fits are done.
 

@@ -13,6 +13,7 @@ from jaxreg._runtime import epsilon, pick, program, safe_divide, spread_of
 from jaxreg.engine.objective.batch import Batch
 
 # At the top of a ridge grid the coefficients are at most this share of their unpenalized size.
+# That, and the ratios below, are conventions: those of the lasso are scikit-learn's and glmnet's.
 RIDGE_TOP_SHRINKAGE = 1e-2
 
 

@@ -15,7 +15,7 @@ from jaxreg.engine.objective.single_output import SingleOutput
 from jaxreg.engine.window import Goal, Trial, Window, put_columns
 
 HALVINGS, SHORTEST_LOG_STRIDE = 40, -40.0  # Strides down to eps, each to ten digits.
-NEARLY_WHOLE = 0.9  # A step that should go this far is left whole, to land exactly on its zeros.
+NEARLY_WHOLE = 0.9  # By trial. Such a step is left whole, to land exactly on its zeros.
 
 
 def _best_strides(problem: SingleOutput, goal: Goal, window: Window, trial: Trial) -> Array:

@@ -33,7 +33,7 @@ SCREENING_MARGIN = (
     0.8  # By timing: a wider one keeps more columns, and a narrower one repeats more.
 )
 # Each width compiles its own rounds, so widths double only once products are what costs.
-DOUBLING_FROM = 8192
+DOUBLING_FROM = 8192  # By timing.
 
 
 class Narrowed(NamedTuple):

@@ -19,7 +19,7 @@ from jaxreg._runtime import AnyArray, namespace, program, safe_divide
 from jaxreg.design.sparse import Sparse
 from jaxreg.engine.objective.batch import Task, column_moments
 
-ALL_ROWS_MAY_MISS, ONE_ROW_MAY_MISS = 0.025, 0.02  # As shares of the whole error.
+ALL_ROWS_MAY_MISS, ONE_ROW_MAY_MISS = 0.025, 0.02  # Of the whole error: half of the promised 5%.
 
 
 def assess(
