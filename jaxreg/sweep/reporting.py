@@ -57,7 +57,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Attributed to the first caller outside this package."""
     if (warning := rewrite.get()(category(message))) is None:
         return
-    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
+    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 1
     while frame is not None and (
         Path(frame.f_code.co_filename).is_relative_to(package)
         or frame.f_globals.get("__name__") == "contextlib"  # A context used as a decorator.

@@ -66,7 +66,7 @@ def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(monkey
     monkeypatch.setattr(hardware, "CPU", small)
     support.watch_programs(monkeypatch, lambda name, _: programs.append(name))
     assert_matches_the_reference(model, model.X)
-    assert "_survey" in programs
+    assert "_fused_pass" in programs
 
 
 def test_a_small_file_is_read_once(monkeypatch):

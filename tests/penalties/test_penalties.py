@@ -161,7 +161,7 @@ def test_what_the_engine_is_told_of_a_selective_penalty_follows_from_its_value_a
             full._violation(landed, balanced, 0.7),
             full._violation(w, gradient, 0.7) - gradient - jax.grad(full.value)(w, 0.7),
             told - jax.hessian(full.value)(w, 0.7),
-            moves != (full._pressure(0 * w, gradient, 0.7) > 1),
+            moves != (full._scores(0 * w, gradient, 0.7) > 1),
             moves != (full._thresholds(gradient) > 0.7),
         )
 
