@@ -18,6 +18,9 @@ if version("jaxlib").startswith("0.10."):  # As `programs.COMPILER_OPTIONS`, for
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+os.environ.setdefault(
+    "OPENBLAS_NUM_THREADS", "1"
+)  # Idle ones would spin on the other workers' cores.
 # Work goes to the first of them, unless a test shards it.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # Workers and subprocesses share what they compile, for the length of one run.

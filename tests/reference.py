@@ -229,14 +229,17 @@ class Model:
     def fold_errors(self, alphas, pairs, metric=None):
         """By a separate fit for each `(train, test)` pair and each alpha."""
 
-        def error(train, test, alpha):
-            found, held_out = self.rows(train).solve(alpha), self.rows(test)
+        def errors(train, test):
+            model, found = self.rows(train), None
+            return [error(found := model.solve(alpha, found), self.rows(test)) for alpha in alphas]
+
+        def error(found, held_out):
             if metric is None:
                 return held_out.deviance(*found)
             _, y, v, _ = held_out.live()
             return metric(held_out.eta(*found).astype(float), y, v)
 
-        return np.array([[error(*pair, alpha) for alpha in alphas] for pair in pairs])
+        return np.array([errors(*pair) for pair in pairs])
 
 
 def _box_qp(hessian, gradient, low, high):

@@ -33,6 +33,7 @@ assert jaxreg.plot.__name__ == "jaxreg.plot"
 """
 
 
+@pytest.mark.slow
 def test_import_starts_no_backend_changes_no_setting_and_loads_no_extras():
     root = Path(jaxreg.__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=root, capture_output=True, text=True)

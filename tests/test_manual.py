@@ -37,8 +37,6 @@ PAGES = [page for page in MANUAL if FENCE.search(page.read_text("utf-8"))]
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("MPLBACKEND", "agg")
-    # Their data is tiny, so optimizing their compiled code would only cost time.
-    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
     done = run(page.read_text("utf-8"), tmp_path)
     assert done.returncode == 0, done.stderr
 

@@ -13,6 +13,7 @@ import jaxreg
 MANUAL = Path(__file__).parents[1] / "docs" / "reference.md"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*end of the grid")
 def test_the_examples_run():
     names = {"__name__": __name__}

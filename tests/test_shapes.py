@@ -3,7 +3,8 @@
 import gc
 import sys
 import threading
-from types import FunctionType, UnionType
+from functools import cache
+from types import FunctionType, NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 import jax
@@ -20,6 +21,7 @@ from jaxreg import penalties
 from jaxreg.engine.objective.smooth import Point
 
 
+@cache
 def has_shapes(hint):
     if isinstance(hint, type):
         fields = getattr(hint, "__annotations__", {}).values()
@@ -28,30 +30,43 @@ def has_shapes(hint):
     return get_origin(hint) in (tuple, Union, UnionType) and any(map(has_shapes, get_args(hint)))
 
 
-def fits(value, hint):
+def misfits(value, hint, name=""):
     """NumPy and JAX arrays count alike, and whatever has no shape in its hint passes."""
     if value is None or not has_shapes(hint):
-        return True
+        return []
     if get_origin(hint) is tuple:
-        return all(map(fits, value, get_args(hint)))
+        return [
+            m for pair in zip(value, get_args(hint), strict=False) for m in misfits(*pair, name)
+        ]
     if get_origin(hint) is not None:
-        return any(fits(value, own) for own in get_args(hint) if has_shapes(own))
+        return min(
+            (misfits(value, own, name) for own in get_args(hint) if own is not NoneType), key=len
+        )
     if issubclass(hint, AbstractArray):
         array = value if hasattr(value, "shape") else np.asarray(value)
-        return isinstance(array, hint.dtype[Any, hint.dim_str])
+        fits = isinstance(array, hint.dtype[Any, hint.dim_str])
+        return [] if fits else [f"{name} is {array.dtype}{array.shape}, not {hint.dim_str!r}"]
     with jaxtyped("context"):  # A record's names for its axes are its own.
-        return all(fits(getattr(value, name), own) for name, own in hint.__annotations__.items())
+        fields = getattr(hint, "__annotations__", {}).items()
+        return [
+            m
+            for key, own in fields
+            for m in misfits(getattr(value, key, None), own, f"{hint.__name__}.{key}")
+        ]
 
 
 @pytest.fixture
 def mismatches():
     """Gains an entry for each argument or result of jaxreg's functions that belies its hint."""
     found, given, checked = set(), {}, []
-    ours = (f for f in gc.get_objects() if type(f) is FunctionType and "jaxreg" in str(f.__module__))
+    ours = (
+        f for f in gc.get_objects() if type(f) is FunctionType and "jaxreg" in str(f.__module__)
+    )
     hints = {
         f.__code__: own
         for f in ours
         if not hasattr(f, "__wrapped__")
+        and f.__name__ != "__init__"  # JAX fills those with anything.
         if (own := {name: hint for name, hint in f.__annotations__.items() if has_shapes(hint)})
     }
 
@@ -63,9 +78,7 @@ def mismatches():
             checked.append(frame.f_code)
             with jaxtyped("context"):
                 for name, hint in hints[frame.f_code].items():
-                    if not fits(values[name], hint):
-                        shapes = jax.tree.map(np.shape, values[name])
-                        found.add(f"{frame.f_code.co_qualname}: {name} is {shapes}")
+                    found.update(misfits(values[name], hint, f"{frame.f_code.co_qualname}:{name}"))
 
     threading.setprofile(watch)
     sys.setprofile(watch)
@@ -107,14 +120,14 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 def test_arguments_and_results_have_their_shapes(call, mismatches, monkeypatch):
     CALLS[call](monkeypatch)
-    assert not mismatches
+    assert not mismatches, "\n".join(mismatches)
 
 
 def test_a_wrong_shape_does_not_fit():
     rows, lanes = np.ones(3), np.ones((2, 3))
     with jaxtyped("context"):
-        assert fits((rows, lanes), tuple[Float[Any, " n"], Float[Any, "lanes n"]])
-        assert not fits(lanes.T, Float[Any, "lanes n"])
+        assert not misfits((rows, lanes), tuple[Float[Any, " n"], Float[Any, "lanes n"]])
+        assert misfits(lanes.T, Float[Any, "lanes n"])
     point = Point(lanes[..., None], lanes, lanes, lanes[..., None], lanes, lanes)
-    assert fits(point, Point)
-    assert not fits(point._replace(loss=lanes.T), Point)
+    assert not misfits(point, Point)
+    assert misfits(point._replace(loss=lanes.T), Point)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy.sparse import csr_array
 
 from jaxreg._runtime import pytree, static
@@ -33,7 +33,7 @@ class Lines:
     values: Float[Array, "pieces length"]
     places: Int[Array, "pieces length"]  # Of each value, along its line.
     owners: Int[Array, " pieces"]  # The line of each piece, in order.
-    starts: Int[Array, " lines+1"]  # The first piece of each line.
+    starts: Int[Array, " ends"]  # The first piece of each line.
     lanes_at_once: int = static()
 
     @classmethod
@@ -65,7 +65,7 @@ class Lines:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def holding(self, values: Float[Array, "pieces length"]) -> Self:
+    def holding(self, values: Shaped[Array, "pieces length"]) -> Self:
         return replace(self, values=values.astype(self.values.dtype))
 
     def times(self, vectors: Float[Array, "*lanes across"]) -> Float[Array, "*lanes lines"]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from jaxreg import metrics
 from jaxreg._runtime import AnyArray, dot, is_concrete, namespace, program, to_host
@@ -79,7 +79,7 @@ def score_in_one_pass(
     lanes: Lanes,
     width: Array | None,
     weight: Float[Array, " n"],
-    test_counts: Int[Array, "folds n"],
+    test_counts: Shaped[Array, "folds n"],
     metric: Metric,
     traced: bool,
 ) -> Float[Array, "folds lanes"]:

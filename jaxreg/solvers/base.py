@@ -1,4 +1,8 @@
-"""What an iterative solver sees and provides, and the one loop that runs them all."""
+"""What an iterative solver sees and provides, and the one loop that runs them all.
+
+Each minimizes `smooth(w) + penalty(w)`. None stops by itself: one rule judges them all, in
+`engine/paths/given_lane.py`, or for `minimize` in `any_cost.py`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

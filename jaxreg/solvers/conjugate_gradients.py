@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._runtime import dot
+from jaxreg._runtime import dot, safe_divide
 
 Map = Callable[[Array], Array]
 
@@ -30,12 +30,18 @@ class Search(NamedTuple):
 
 
 def conjugate_gradients(
-    times: Map, b: Array, unfinished: Callable[[Search], Array], precondition: Map = lambda r: r
+    times: Map,
+    b: Array,
+    unfinished: Callable[[Search], Array],
+    precondition: Map = lambda r: r,
+    convex: bool = True,
 ) -> Search:
+    """If `convex`, negative curvature is rounding error, and no step is taken along it."""
+
     def step(search: Search) -> Search:
         product = times(search.direction)
         curvature = dot(search.direction, product)
-        t = jnp.where(curvature == 0, 0, search.size / curvature)
+        t = safe_divide(search.size, curvature) if convex else search.size / curvature
         x, residual = search.x + t * search.direction, search.residual - t * product
         size = dot(residual, steered := precondition(residual))
         direction = steered + size / search.size * search.direction

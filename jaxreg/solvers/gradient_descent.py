@@ -1,4 +1,4 @@
-"""Gradient descent, which with a ridge penalty is weight decay."""
+"""Gradient descent (Cauchy, 1847), which with a ridge penalty is weight decay."""
 
 from typing import ClassVar, NamedTuple
 

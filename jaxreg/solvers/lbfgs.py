@@ -1,4 +1,4 @@
-"""Limited-memory BFGS with a line search, from optax."""
+"""Limited-memory BFGS with a line search (Liu and Nocedal, 1989), from optax."""
 
 from typing import Any, ClassVar, NamedTuple
 

@@ -1,4 +1,9 @@
-"""ISTA and FISTA (Beck and Teboulle, 2009), with restarts (O'Donoghue and Candes, 2015)."""
+"""ISTA and FISTA (Beck and Teboulle, 2009), with restarts (O'Donoghue and Candes, 2015).
+
+    w = prox(z - rate grad(z)),   t = (1 + sqrt(1 + 4 t_old^2)) / 2,   z = w + (t_old - 1) / t move
+
+`move` is `w` less the one before, and `t_old` goes back to one whenever `(z - w)'move > 0`.
+"""
 
 from typing import ClassVar, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Mini-batch gradient descent, under any optax optimizer."""
+"""Mini-batch gradient descent (Robbins and Monro, 1951), under any optax optimizer."""
 
 from typing import Any, ClassVar, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The subgradient method, which with an L1 penalty is the sign rule."""
+"""The subgradient method (Shor, 1985), which with an L1 penalty is the sign rule."""
 
 import operator
 from collections.abc import Callable

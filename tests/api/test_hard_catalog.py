@@ -28,6 +28,7 @@ def faults_of(catalog, case):
     return [] if reported and isinstance(case.expect, catalog.Reports) else ["it is not reported"]
 
 
+@pytest.mark.slow
 def test_every_case(catalog):
     def contents(case):
         X = [case.X.data, case.X.indices, case.X.indptr] if issparse(case.X) else case.X

@@ -47,6 +47,7 @@ def test_alpha_max_counts_only_pulls_that_the_bounds_allow(loss):
     assert support.fit_path(model, 5).alpha[0] == pytest.approx(-pulls.min())
 
 
+@pytest.mark.slow
 @every_penalty
 @pytest.mark.parametrize(
     ("loss", "value", "intercept"),

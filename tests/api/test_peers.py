@@ -12,6 +12,7 @@ from reference_penalties import Concave
 from sklearn.linear_model import TweedieRegressor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_path_agrees_with_the_stored_one(name):
     model, theirs = CASES[name], np.array(json.loads(STORED.read_text())[name])

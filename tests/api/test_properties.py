@@ -96,6 +96,7 @@ def test_the_gap_and_the_flag_bound_the_distance_from_the_minimum(model, grid, t
         assert (fit.converged and np.isfinite(fit.gap)) or max_iter is not None
 
 
+@pytest.mark.slow
 @seeded
 @given(models(), alphas, generators)
 def test_the_order_of_rows_and_columns_does_not_matter(model, alpha, rng):
@@ -136,6 +137,7 @@ def test_repeating_rows_is_weighting_them(model, alpha, rng):
     assert_equally_good(weighted, support.fit(weighted, alpha), support.fit(repeated, alpha))
 
 
+@pytest.mark.slow
 @seeded
 @given(models(), grids)
 def test_neighbours_in_the_batch_move_a_lane_only_within_the_tolerance(model, grid):
@@ -161,6 +163,7 @@ def test_the_other_convex_models_keep_the_same_promises(family, data, grid, max_
         assert (fit.converged and np.isfinite(fit.gap)) or max_iter is not None
 
 
+@pytest.mark.slow
 @seeded
 @given(selective_models(Concave, ["squared"]), grids)
 def test_a_concave_fit_is_stationary_and_beats_the_empty_model(model, grid):

@@ -21,6 +21,7 @@ def data_sets(*leading):
     return X, y, rng.uniform(0.5, 2, (*leading, N))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traced_weight", [None, np.arange(60) != 1])
 def test_an_outlier_costs_the_folds_without_it_no_digits_in_float32(traced_weight):
     model, pairs = simulate(), [(np.arange(20, 40), np.arange(40, 60))]
@@ -73,6 +74,7 @@ def test_fit_in_vmap_in_scan_in_jit_with_x64():
         assert not program(X, weight, np.array([0.1, 0.2]), 1.5, np.ones(P)).converged.any()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings(f"ignore:.*{GRID_END}")
 def test_cross_validate_in_vmap_in_scan_in_jit_without_x64():
     X, y, _ = data_sets(2, 2)
@@ -98,6 +100,7 @@ def test_cross_validate_in_vmap_in_scan_in_jit_without_x64():
         assert_allclose(own.out_of_fold, plain.out_of_fold, rtol=1e-2, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_fit_path_with_a_recording_solver_and_two_targets_without_x64():
     X, y, weight = data_sets(2)
     X, y = X[0], np.column_stack([y[0], weight[0]])

@@ -21,6 +21,7 @@ def store(request, monkeypatch):
     return STORAGES[request.param]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_cross_validation_matches_the_reference(store, loss):
     options = {"weight": WEIGHT, "offset": np.sin(np.arange(N)), "l1_ratio": 0.5, "upper": 0.4}

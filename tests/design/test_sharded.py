@@ -36,6 +36,7 @@ def on_mesh(axis_type, *arrays):
     return mesh, *jax.device_put(arrays, NamedSharding(mesh, PartitionSpec("data")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_only_statistics_of_columns_cross_devices(loss, monkeypatch):
     model, crossing = awkward(loss, n=8003), {}
@@ -52,6 +53,7 @@ def test_only_statistics_of_columns_cross_devices(loss, monkeypatch):
     assert max(math.prod(shape) for shapes in crossing.values() for shape in shapes) < 2000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("mesh_is_set", [False, True])
 def test_a_sharded_jax_array_gives_results_on_its_devices(axis_type, mesh_is_set):
@@ -65,6 +67,7 @@ def test_a_sharded_jax_array_gives_results_on_its_devices(axis_type, mesh_is_set
     assert_optimal(model, jax.device_get(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "axis_type", [AxisType.Explicit, pytest.param(AxisType.Auto, marks=pytest.mark.slow)]
 )
@@ -130,6 +133,7 @@ def test_bad_devices_are_refused(devices):
         jaxreg.shard_rows(np.ones((4, 2)), devices)
 
 
+@pytest.mark.slow
 def test_two_processes_get_the_answer_of_one_device():
     script = Path(two_processes.__file__)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=280)

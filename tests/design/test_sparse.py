@@ -13,6 +13,7 @@ import jaxreg
 from jaxreg import penalties
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["array", "matrix"])
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "lil", "dok"])
 def test_every_format_is_taken(layout, kind):
@@ -47,6 +48,7 @@ def test_a_matrix_with_no_entries_gives_the_mean():
     assert fit.intercept == pytest.approx(model.y.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
 def test_a_matrix_that_would_take_320_gb_if_dense_meets_the_optimality_conditions(l1_ratio):
     n, rng = 200_000, np.random.default_rng(0)

@@ -42,6 +42,7 @@ def test_files_match_the_reference(on_disk):
     assert_matches_the_reference(*on_disk)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_alphas", "folds"), [(3, 2), (60, 10)])
 def test_the_squared_loss_takes_four_passes_whatever_the_folds_and_alphas(n_alphas, folds):
     model = awkward(n=1500)
@@ -51,6 +52,7 @@ def test_the_squared_loss_takes_four_passes_whatever_the_folds_and_alphas(n_alph
     assert max(X.reads) <= BLOCK
 
 
+@pytest.mark.slow
 def test_other_losses_take_one_pass_a_round_for_all_lanes(monkeypatch):
     model, programs = awkward("logistic", n=1500), []
     X = Sliced(model.X)
@@ -60,6 +62,7 @@ def test_other_losses_take_one_pass_a_round_for_all_lanes(monkeypatch):
     assert round(X.passes) == programs.count("advance") + 7
 
 
+@pytest.mark.slow
 def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(monkeypatch):
     model, programs = awkward("logistic"), []
     small = replace(hardware.ACCELERATOR, memory=model.X.nbytes, read_bytes=8 * P * BLOCK)

@@ -53,6 +53,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.parametrize("case", CASES)
 def test_gpu_settings_give_right_answers_from_gpu_ready_blocks(case, accelerator_settings, lowered):
@@ -70,6 +71,7 @@ def test_gpu_settings_give_right_answers_from_gpu_ready_blocks(case, accelerator
         assert_fit_for_a_gpu(text)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.parametrize(
     ("loss", "block"), [("logistic", "_shared_hessian"), ("squared", "_from_held_out")]
@@ -91,6 +93,7 @@ def test_routes_for_tall_data_are_right_and_gpu_ready(loss, block, lowered):
     assert cv.fold_converged.all()
 
 
+@pytest.mark.slow
 def test_a_differentiated_float32_program_has_no_tf32_products(accelerator_settings):
     X, y = (array.astype(np.float32) for array in draw("logistic", 60, 8))
 

@@ -74,6 +74,7 @@ def test_lasso_derivatives_are_masked_to_the_support():
     assert_allclose(by_objective, 1)  # The penalty at an alpha of one.
 
 
+@pytest.mark.slow
 def test_grad_outside_jit_compiles_once(caplog):
     gradient = jax.grad(lambda alpha: jaxreg.fit(SMALL_X, SMALL_Y, alpha).coef[0])
     assert_allclose(gradient(1.0), 2)
@@ -84,6 +85,7 @@ def test_grad_outside_jit_compiles_once(caplog):
         assert "Compiling" in caplog.text
 
 
+@pytest.mark.slow
 def test_wide_lasso_matches_the_closed_form():
     X, y = regression(30, 300)
     solve = jax.jit(lambda a: jax.jvp(lambda a: jaxreg.fit(X, y, a).coef, (a,), (1.0,)))
@@ -121,6 +123,7 @@ def test_ridge_with_dependent_columns_and_equal_singular_values():
     assert_allclose(by_X[2, :, 2], residual / 4)
 
 
+@pytest.mark.slow
 def test_a_row_of_weight_zero_adds_no_nan():
     X, y = regression(30, 4)
     X, y, weight = X / 2, np.round(np.exp(y / 3)), np.ones(30)
@@ -153,6 +156,7 @@ def test_a_row_of_weight_zero_adds_no_nan():
         assert_allclose(inner(found, direction), expected, rtol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_cross_validation_on_a_default_grid_has_gradients_for_every_input():
     X, y = regression(40, 6)
     rng = np.random.default_rng(2)
@@ -191,6 +195,7 @@ def test_cross_validation_on_a_default_grid_has_gradients_for_every_input():
     assert 1 < np.count_nonzero(cv.path.coef[1]) < 6
 
 
+@pytest.mark.slow
 def test_wide_logistic_elastic_net_path():
     X, y = regression(10, 24)
 
@@ -205,6 +210,7 @@ def test_wide_logistic_elastic_net_path():
     assert np.count_nonzero(path.coef[0]) > 10 > np.count_nonzero(path.coef[1])
 
 
+@pytest.mark.slow
 def test_hessian_through_values_that_the_loss_closes_over():
     X, y = regression(30, 4)
     y[:3] += 6
@@ -260,6 +266,7 @@ class Pairs(penalties.Penalty):
         return w * jnp.repeat(jnp.maximum(1 - step * alpha * self.factor / norms, 0), 2)
 
 
+@pytest.mark.slow
 def test_any_penalty_is_differentiated_through_its_prox():
     X, y = regression(12, 16)
 

@@ -17,6 +17,7 @@ WIDE, WIDE_Y = rng.normal(size=(20, 60)), rng.normal(size=20)
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "l1_ratio", "p", "penalty"),
     [
@@ -52,6 +53,7 @@ def test_the_derivative_in_a_weight_of_zero_is_what_adding_the_row_does(loss, l1
         assert_allclose(found[:, row], (4 * near - far) / 2e-3, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "penalty", [penalties.L2(), pytest.param(penalties.L2(np.arange(60) > 1), marks=slow)]
 )
@@ -85,6 +87,7 @@ def ridge_head(H, Y):
     return (jaxreg.fit(H, Y, 0.1, penalty=penalties.L2()).coef ** 2).sum()
 
 
+@pytest.mark.slow
 def test_targets_share_factorizations_and_a_cpu_gets_no_batch_of_them():
     def kernels(n_targets):
         given = jnp.zeros((3, 20, 300)), jnp.zeros((3, 20, n_targets))

@@ -33,6 +33,7 @@ def test_a_working_set_grows_with_the_support_on_downdated_gram_matrices():
         assert fit.gap <= 1e-6 * least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_an_outlier_held_out_of_tall_data_does_not_reach_that_fold(loss):
     rng = np.random.default_rng(1)

@@ -81,6 +81,7 @@ def test_the_default_grid_starts_where_the_first_column_enters(model):
     assert model.solve(0.999 * path.alpha[0])[0][:, penalized].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [CLASSES.but(standardize=True), slow(TASKS)])
 def test_fold_errors_are_those_of_separate_fits(model):
     cv, ids = support.cross_validate(model, keep=True, tol=1e-10), support.fold_ids(60)

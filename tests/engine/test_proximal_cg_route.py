@@ -28,6 +28,7 @@ def price_pivoting(monkeypatch, steps):
     monkeypatch.setattr(ActiveSet, "cost", cost)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -44,6 +45,7 @@ def test_the_steps_reach_the_minimum(model, by_cg, monkeypatch):
     assert all(by_cg())
 
 
+@pytest.mark.slow
 def test_pivoting_takes_over_once_the_steps_cost_more(by_cg, monkeypatch):
     price_pivoting(monkeypatch, TYPICAL_STEPS + 1)
     alike = CLASSES.but(X=CLASSES.X + 5 * CLASSES.X[:, :1], l1_ratio=0.9)

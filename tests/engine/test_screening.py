@@ -32,6 +32,7 @@ def stored(model):
     return model.but(X=sparse.csr_array(model.X))
 
 
+@pytest.mark.slow
 def test_a_column_that_was_left_out_is_found():
     model = with_a_hidden_column()
     path = support.fit_path(stored(model), ALPHAS)

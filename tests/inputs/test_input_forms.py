@@ -111,6 +111,7 @@ def test_sharded_rows_recall_their_index_and_their_names():
 THIN = np.where(X > 1, X, 0).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [

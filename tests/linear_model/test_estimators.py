@@ -251,6 +251,7 @@ def test_separable_classes_draw_a_warning_that_either_library_can_filter():
     assert model.score(X, X[:, 0] > 0) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
 def test_sparse_input_gets_the_model_of_its_dense_copy(layout):
     mostly_zero = np.where(X > 1.5, X, 0)
@@ -258,6 +259,7 @@ def test_sparse_input_gets_the_model_of_its_dense_copy(layout):
     compare("LogisticRegression", layout(mostly_zero), TWO)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "response", "parameters"),
     [

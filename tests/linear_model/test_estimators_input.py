@@ -89,6 +89,7 @@ def test_columns_and_targets_are_matched_by_name():
     assert model.score(frame, targets[list("wuv")]) == pytest.approx(model.score(X, Y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SEARCHES)
 def test_metadata_routing_with_and_without_metadata(name):
     groups = np.arange(len(y)) % 5

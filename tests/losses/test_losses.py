@@ -129,6 +129,7 @@ def test_the_units_of_an_amount_move_only_the_intercept(name, unit):
     assert_allclose(np.c_[path.coef, path.intercept - np.log(unit)], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["huber", "quantile"])
 @pytest.mark.parametrize("unit", [1e-3, 30])
 def test_residuals_may_be_small_or_large_beside_the_bend(name, unit):

@@ -67,6 +67,7 @@ def test_a_weight_is_as_good_as_copies_of_its_row():
     assert_allclose(huber(X, DIRTY, sample_weight=counts).loss.delta, copies.loss.delta, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_fold_takes_its_delta_from_its_training_rows_alone():
     held_out = support.fold_ids(N) == 0
     y = np.where(held_out, CLEAN + 30 * NOISE, CLEAN)
@@ -81,6 +82,7 @@ def test_a_fold_takes_its_delta_from_its_training_rows_alone():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "y",
     [X @ COEF, np.ones(N), np.where(NOISE > 0.5, np.abs(CLEAN), 0), np.round(CLEAN / 40)],
@@ -98,6 +100,7 @@ def test_wide_data_is_not_interpolated():
     assert 0.5 < delta / 1.345 < 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0.1, 0.5, 0.95])
 def test_a_quantile_fit_is_near_the_linear_programs(level):
     y = np.exp(CLEAN / 30 + NOISE)

@@ -50,6 +50,7 @@ def assert_stationary(model, path, limit=1e-6):
         assert fit.objective == pytest.approx(model.objective(fit.coef, fit.intercept, fit.alpha))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_default_grid_starts_where_the_first_penalized_column_enters(kind):
     model = with_options(penalized(kind))
@@ -154,6 +155,7 @@ def test_running_out_of_steps_is_reported(kind):
     assert not path.converged.all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["group", *(pytest.param(k, marks=pytest.mark.slow) for k in ("sparse group", "MCP"))]
 )

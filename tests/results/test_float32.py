@@ -30,6 +30,7 @@ def fit(X, y=Y, alpha=ALPHA, **keywords):
     return jaxreg.fit(X, y, alpha, standardize=True, **keywords)
 
 
+@pytest.mark.slow
 def test_known_data_under_jit_predicts_as_if_it_began_at_zero(tmp_path):
     X = times_from(1.7e9)
     found = jax.jit(lambda alpha: fit(X, alpha=alpha))(ALPHA)

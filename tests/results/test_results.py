@@ -265,6 +265,7 @@ def test_a_data_frame_of_mixed_dtypes_is_fitted_as_numbers():
     assert_optimal(model.but(X=frame.to_numpy(float)), fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "x64", "expected"),
     [

@@ -84,6 +84,7 @@ def test_snapshots_see_arrays_changed_in_place_inner_programs_and_custom_derivat
     assert taken.has_changed()
 
 
+@pytest.mark.slow
 def test_a_result_keeps_the_values_that_vmap_gave_its_loss():
     def run(shift):
         loss = losses.Loss(lambda eta, y: (y - shift - eta) ** 2 / 2, lambda eta: eta + shift)

@@ -21,6 +21,7 @@ from jaxreg._runtime import hardware, programs
 from jaxreg.sweep import collect
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "lane_bytes"), [("squared", 1), ("logistic", 30_000)])
 def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss, lane_bytes):
     model = simulate(loss, standardize=True, factor=[0, 1, 1, 1, 1, 1], weight=np.arange(1, 61))
@@ -64,6 +65,7 @@ def test_kept_predictions_that_cannot_fit_are_refused_with_their_size():
     assert not compiled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("alpha", "options"),
     [
@@ -110,6 +112,7 @@ def test_threads_give_the_answers_of_serial_calls():
     support.assert_same(threaded, [run(seed) for seed in range(24)])
 
 
+@pytest.mark.slow
 def test_two_hundred_calls_compile_nothing_more_and_hold_no_memory():
     def run(seed):
         rng = np.random.default_rng(seed)

@@ -33,6 +33,7 @@ def splits_of(folds):
     return as_splits(split_by(folds, X, y, 60, False), 0, y, ONES)
 
 
+@pytest.mark.slow
 def test_the_same_folds_again_leave_the_standard_error():
     errors, pairs = MODEL.fold_errors(ALPHAS, pairs_of(IDS)), pairs_of(IDS) * 3
     expected = errors.std(0) / np.sqrt(3)

@@ -127,6 +127,7 @@ APPROXIMATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", APPROXIMATE.values(), ids=APPROXIMATE)
 def test_the_mean_is_within_five_percent_of_refitting_every_row(model, small_rounds):
     weights = None if model.weight is None else model.weight[model.weight > 0]

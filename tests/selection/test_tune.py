@@ -48,6 +48,7 @@ def test_alpha_and_l1_ratio_together_match_a_dense_grid_search():
     assert_allclose(tuned.best.coef, reference.coef_, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_alpha_for_each_group_beats_every_single_alpha_on_new_data():
     X_test, y_test = draw(5000, 99)
     ours, single = [], []

@@ -67,6 +67,7 @@ def test_every_exported_solver_is_held_to_an_accuracy():
     assert exported == {*ACCURACY, solvers.NormalEquation}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", Y)
 @pytest.mark.parametrize("solver", ACCURACY)
 def test_reaches_the_default_solvers_answer(solver, loss):
@@ -250,6 +251,7 @@ class TowardsOne:
         return (w + step * alpha) / (1 + step * alpha)
 
 
+@pytest.mark.slow
 def test_lbfgs_takes_the_users_own_loss_and_penalty():
     y = Y["squared"]
     found = jaxreg.fit_path(
@@ -266,6 +268,7 @@ def test_a_loss_tied_to_all_rows_is_refused_by_a_solver_that_samples_them():
         path(solvers.SAGA(), lambda eta, y: precision * (eta - y) ** 2, y=Y["squared"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "penalty", "loss"),
     [
@@ -279,6 +282,7 @@ def test_other_penalties_are_solved_to_a_proven_gap(solver, penalty, loss):
     assert np.all(found.gap <= 1e-6 * found.objective)
 
 
+@pytest.mark.slow
 def test_under_jit_and_vmap_rates_are_lanes_too_and_trouble_is_data():
     @jax.jit
     @jax.vmap

@@ -116,4 +116,4 @@ def _solve(times: Map, right: Array, max_steps: int) -> Array:
     def unfinished(search: Search) -> Array:
         return (search.least > enough) & jnp.isfinite(search.size) & (search.n_steps < max_steps)
 
-    return size * conjugate_gradients(times, right, unfinished).best
+    return size * conjugate_gradients(times, right, unfinished, convex=False).best

@@ -29,17 +29,17 @@ class Robustness(NamedTuple):
     """What each fold's null model shows."""
 
     # The share of the loss that `tol` is measured against, so that outliers do not loosen it.
-    share: Float[Array, " folds"]
+    share: Float[Array, " *folds"]
     # So few rows bend that one lane's Hessian says little of another's.
-    sharp: Bool[Array, " folds"]
+    sharp: Bool[Array, " *folds"]
 
 
 class Baseline(NamedTuple):
     """The sizes against which each fold's progress is measured."""
 
-    perfect: Float[Array, " folds"]  # The loss of a perfect fit.
-    height: Float[Array, " folds"]  # Of the null model above that.
-    slope: Float[Array, " folds"]  # The root mean square of the null model's slopes.
+    perfect: Float[Array, " *folds"]  # The loss of a perfect fit.
+    height: Float[Array, " *folds"]  # Of the null model above that.
+    slope: Float[Array, " *folds"]  # The root mean square of the null model's slopes.
     robust: Robustness | None = None
 
     def height_of(self, objective: Float[Array, "folds lanes"]) -> Array:

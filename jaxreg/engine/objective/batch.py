@@ -32,13 +32,13 @@ class Status(IntEnum):
 
 
 class Lanes(NamedTuple):
-    """Finished fits. The intercept is that of the centred problem."""
+    """Finished fits, usually for `(folds, lanes)`. The intercept is that of the centred problem."""
 
-    coef: Float[Array, "folds lanes p"]
-    intercept: Float[Array, "folds lanes"]
-    n_iter: Int[Array, "folds lanes"]
-    status: Int[Array, "folds lanes"]
-    history: Float[Array, "folds lanes steps"] | None = None
+    coef: Float[Array, "*fits p"]  # The lanes, and then any axis of outputs.
+    intercept: Float[Array, "*fits"]
+    n_iter: Int[Array, "*lanes"]
+    status: Int[Array, "*lanes"]
+    history: Float[Array, "*lanes steps"] | None = None
 
 
 @pytree

@@ -2,7 +2,7 @@
 
 For each output in turn the vector holds that output's coefficients, and then its `eta` at the
 fold's centre. So with `x_i` for a centred row and a one, and `C_i` for the row's Hessian over the
-outputs, the whole Hessian is `sum_i kron(C_i, x_i x_i')`.
+outputs, the whole Hessian is `sum_i kron(C_i, x_i x_i')`. In shapes, `q` is `p + 1`.
 """
 
 from collections.abc import Callable
@@ -49,8 +49,10 @@ def stacked_gradient(X: Design, rows: Float[Array, "outputs n"], centre: Array) 
 class ColumnBasis(NamedTuple):
     """Rows in which the columns' Gram matrix and a ridge term are diagonal, and sum to one."""
 
-    rows: Float[Array, "p+1 p+1"] | Float[Array, " p+1"]  # Just their diagonal, for wide data.
-    share: Float[Array, " p+1"]  # The ridge term's.
+    rows: (
+        Float[Array, "*folds q q"] | Float[Array, "*folds q"]
+    )  # Just their diagonal, for wide data.
+    share: Float[Array, "*folds q"]  # The ridge term's.
     strength: Array  # Of that term.
     curvature: Array  # The total weight of the Gram matrix.
 
@@ -100,7 +102,7 @@ class MultiOutputHessian(FromRows):
 
             return symmetric(X.sum_over_rows(of_rows, factor, width=len(columns), columns=inner))
 
-        def with_every_column(part: Design, curvature: Array) -> Float[Array, "k p+1"]:
+        def with_every_column(part: Design, curvature: Array) -> Float[Array, "k q"]:
             rows = transposed(scaled(part.take_columns(inner), curvature))
             return stacked_gradient(part, rows, centre)
 
@@ -128,14 +130,14 @@ class MultiOutputHessian(FromRows):
         others = coupled.sum(0, keepdims=True) - coupled
         return self.curvature[fold] * eta - self.coupling[fold] * others
 
-    def gram(self, fold: Array) -> Float[Array, "p+1 p+1"]:
+    def gram(self, fold: Array) -> Float[Array, "q q"]:
         """Of the centred columns and the intercept's, under the outputs' mean curvature."""
         weights = self.curvature[fold].mean(0)
         edge = stacked_gradient(self.X, weights[None], self.centre[fold])[0]
         gram = jnp.pad(self.X.gram(weights, self.centre[fold]), (0, 1))
         return gram.at[-1].set(edge).at[:, -1].set(edge)
 
-    def diagonal(self, fold: Array) -> Float[Array, "outputs p+1"]:
+    def diagonal(self, fold: Array) -> Float[Array, "outputs q"]:
         squares = self.X.squares_about(self.curvature[fold], self.centre[fold])
         return jnp.column_stack([squares, self.curvature[fold].sum(-1)])
 

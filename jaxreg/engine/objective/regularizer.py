@@ -32,9 +32,9 @@ class Regularizer:
     """Methods take one lane of one fold. With a leading axis on every leaf it stands for all."""
 
     penalty: Penalty
-    scale: Float[Array, " p"]
-    lower: Float[Array, " p"]
-    upper: Float[Array, " p"]
+    scale: Float[Array, "*folds p"]
+    lower: Float[Array, "*folds p"]
+    upper: Float[Array, "*folds p"]
     has_weights: ClassVar[bool] = False
     scores_columns: ClassVar[bool] = False  # Then it has `scores` and `excess_bounds`.
 

@@ -24,14 +24,14 @@ FULL_LIFT = 2.0**13  # The damping at which `flat_row_lift` is whole in float64:
 
 
 class Point(NamedTuple):
-    """Parameters, with the mean loss and its derivatives there."""
+    """Parameters, with the mean loss and its derivatives there. Usually for `(folds, lanes)`."""
 
-    coef: Float[Array, "folds lanes p"]
-    intercept: Float[Array, "folds lanes"]
-    loss: Float[Array, "folds lanes"]
-    gradient: Float[Array, "folds lanes p"]
-    intercept_gradient: Float[Array, "folds lanes"]  # Zero if it is not fitted.
-    curvature: Float[Array, "folds lanes"]  # The mean size of the second derivative in `eta`.
+    coef: Float[Array, "*lanes p"]
+    intercept: Float[Array, "*lanes"]
+    loss: Float[Array, "*lanes"]
+    gradient: Float[Array, "*lanes p"]
+    intercept_gradient: Float[Array, "*lanes"]  # Zero if it is not fitted.
+    curvature: Float[Array, "*lanes"]  # The mean size of the second derivative in `eta`.
 
 
 class Evaluator(Protocol):

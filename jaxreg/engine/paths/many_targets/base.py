@@ -23,9 +23,9 @@ from jaxreg.engine.paths.base import Limits
 class Nulls(NamedTuple):
     """Each target's model with no columns, in one fold."""
 
-    intercept: Float[Array, " targets"]
-    loss: Float[Array, " targets"]
-    gradient: Float[Array, "targets p"]
+    intercept: Float[Array, " *targets"]
+    loss: Float[Array, " *targets"]
+    gradient: Float[Array, "*targets p"]
 
     @property
     def baseline(self) -> Baseline:
@@ -50,8 +50,8 @@ class Block(NamedTuple):
 class Coordinates(NamedTuple):
     """Fits in the basis of the method that found them, as a product that is formed only in part."""
 
-    by_alpha: Float[Array, "alphas targets r"]  # Here and below, an axis may have length one.
-    common: Float[AnyArray, "targets r"]
+    by_alpha: Float[Array, "alphas #targets r"]
+    common: Float[AnyArray, "#targets #r"]
 
     def full(self) -> Float[Array, "alphas targets r"]:
         return self.by_alpha * self.common[None]
