@@ -50,7 +50,7 @@ class Block(NamedTuple):
 class Coordinates(NamedTuple):
     """Fits in the basis of the method that found them, as a product that is formed only in part."""
 
-    by_alpha: Float[Array, "alphas #targets r"]
+    by_alpha: Float[Array, " alphas #targets r"]
     common: Float[AnyArray, "#targets #r"]
 
     def full(self) -> Float[Array, "alphas targets r"]:
