@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -43,8 +44,8 @@ def _memory_limits() -> list[tuple[int, str]]:
 
 
 def _status() -> dict[str, int]:
-    rows = (line.split() for line in _read(ROOT / "proc/self/status").splitlines())
-    return {row[0].rstrip(":"): 1024 * int(row[1]) for row in rows if row[-1:] == ["kB"]}
+    sizes = re.findall(r"\n([VR]\w+):\s+(\d+) kB", _read(ROOT / "proc/self/status"))
+    return {field: 1024 * int(size) for field, size in sizes}
 
 
 @cache

@@ -2,11 +2,17 @@
 
 from typing import Any
 
+import jax
 import narwhals.stable.v2 as nw
+import numpy as np
 from narwhals.dependencies import get_pyarrow
+
+PLAIN = np.ndarray | jax.Array | int | float | None  # narwhals is slow to rule these out.
 
 
 def as_series(value: Any) -> nw.Series[Any] | None:
+    if isinstance(value, PLAIN):
+        return None
     if (pyarrow := get_pyarrow()) is not None and isinstance(value, pyarrow.Array):
         value = pyarrow.chunked_array([value])
     series = nw.from_native(value, series_only=True, pass_through=True)

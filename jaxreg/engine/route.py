@@ -144,30 +144,34 @@ class Route:
         return path if self.targets is None else f"{self.targets} for all targets, or else {path}"
 
 
-def choose_route(plan: Plan, progress: Progress | None = None) -> Route:
-    """For the round after `progress`. Only the Hessian and the subsolver depend on that."""
-    first, progress = _subsolver(plan, Progress()), progress or Progress()
+def choose_route(plan: Plan) -> Route:
+    first = _subsolver(plan, Progress())
     exact = plan.least_squares and (first.exact_ridge or not plan.penalty.quadratic)
     # Devices must all run their programs in one order.
     spread = (first.serial or plan.costs.per_entry) and not (plan.traced or plan.costs.rows_apart)
     return Route(
         targets=_sharing(plan, first),
         path=next(path for path, serves in PATHS if serves(plan)),
-        hessian=next(source for source, serves in HESSIANS if serves(plan, progress)),
-        subsolver=_subsolver(plan, progress),
+        hessian=_source(plan, Progress()),
+        subsolver=first,
         window=min(plan.n_alphas, first.window(plan)),
         reach=0.0 if exact else REACH,
         threads=plan.tuning.threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
-        progress=progress,
+        progress=Progress(),
     )
 
 
 def revise_route(plan: Plan, route: Route, summary: RoundSummary) -> Route:
-    """After a round. A working set never shrinks, as each size compiles."""
+    """For the next round. A working set never shrinks, as each size compiles."""
     seen, slow = route.progress, bool(summary.age >= SLOW_AGE)
     support, steps = int(summary.support), route.subsolver.steps_foreseen(seen, summary)
     progress = Progress(max(seen.support, support), slow, seen.was_slow or slow, steps)
-    return choose_route(plan, progress)
+    parts = {"hessian": _source(plan, progress), "subsolver": _subsolver(plan, progress)}
+    return replace(route, **parts, progress=progress)
+
+
+def _source(plan: Plan, progress: Progress) -> type[Source]:
+    return next(source for source, serves in HESSIANS if serves(plan, progress))
 
 
 def _subsolver(plan: Plan, progress: Progress) -> Subsolver:

@@ -98,11 +98,10 @@ def _is_missing(cell: Any) -> bool:
 
 def as_real(name: str, value: Any) -> AnyArray:
     """An array of booleans, integers or floats, not yet converted or copied."""
-    if not isinstance(value, np.ndarray | jax.Array | int | float):
-        if (frame := as_frame(name, value)) is not None:
-            return frame_numbers(name, frame, value)
-        if (series := as_series(value)) is not None:
-            return series_numbers(name, series)
+    if (frame := as_frame(name, value)) is not None:
+        return frame_numbers(name, frame, value)
+    if (series := as_series(value)) is not None:
+        return series_numbers(name, series)
     cells = _converted(name, value)
     if cells.dtype.kind in "biuf" or jnp.issubdtype(cells.dtype, jnp.floating):
         return cells

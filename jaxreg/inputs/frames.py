@@ -8,7 +8,7 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 from narwhals.dependencies import get_pandas, is_pandas_like_dataframe, is_pandas_like_series
 
-from jaxreg._runtime.series import category_order
+from jaxreg._runtime.series import PLAIN, category_order
 from jaxreg.inputs.sharding import ShardedRows
 
 SHOWN_NAMES = 5
@@ -27,6 +27,8 @@ class Names(tuple[str, ...]):
 
 def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
     """`value` with distinct names that are all text, or None if it is no data frame."""
+    if isinstance(value, PLAIN):
+        return None
     if name == "X" and _are_rows(value, is_pandas_like_series):
         value = get_pandas().DataFrame(list(value))  # Lines the rows up by their labels.
     if is_pandas_like_dataframe(value):

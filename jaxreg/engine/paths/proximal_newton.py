@@ -28,7 +28,7 @@ from jaxreg.engine.objective.smooth import Point
 from jaxreg.engine.paths.acceptance import advance
 from jaxreg.engine.paths.base import Job, Stop
 from jaxreg.engine.paths.proposal import propose
-from jaxreg.engine.plan import Plan, Progress
+from jaxreg.engine.plan import Plan
 from jaxreg.engine.route import Route, choose_route, revise_route
 from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, open_window
 
@@ -67,7 +67,7 @@ class Rounds:
     ) -> tuple[Window, Lanes]:
         plan, given = self.plan, (self.plan, self.batch, self.goal, self.moments)
         support = 0 if plan.traced else int(np.count_nonzero(to_host(start.coef), -1).max())
-        route, summary = choose_route(plan, Progress(support)), RoundSummary(0, support, 0)
+        route = revise_route(plan, choose_route(plan), summary := RoundSummary(0, support, 0))
         source = route.hessian(*given)
         window, results = open_window(start, has_minimum, route.window, plan.n_alphas)
         if plan.traced:

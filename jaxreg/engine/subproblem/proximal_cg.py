@@ -52,9 +52,8 @@ class ProximalCG(FISTA):
 
     def steps_foreseen(self, progress: Progress, summary: RoundSummary) -> float:
         """Only trying shows how alike the columns are. While a lane waits, rounds add up."""
-        return (
-            np.inf if summary.age >= SLOW_AGE else int(summary.n_steps) * max(int(summary.age), 1)
-        )
+        steps = int(summary.n_steps) * max(int(summary.age), 1)
+        return np.inf if summary.age >= SLOW_AGE else steps or progress.steps
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
