@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import support
 from fold_fits import fit_folds
+from reference import Model
 
 from bench.accuracy import MAX_EXCESS, excess, reference_from
 from bench.data import Source
@@ -32,3 +34,13 @@ def test_default_path_meets_the_accuracy_rule_on_the_folds(shared, name):
         for path in range(job.n_paths):
             assert excess(solved, reference, path, *found[path]) <= MAX_EXCESS
         assert np.count_nonzero(fits.coef[0, -1]) > 0
+
+
+def test_a_hessian_that_one_outlier_stiffens_does_not_end_a_lane_early(shared):
+    """At alpha 63 a column with a far outlier has just come into use."""
+    job = JOBS["spam"].data(Source(real_sets=shared / "data"))
+    model = Model(job.X, job.y, "logistic", standardize=True).rows(job.folds != 2)
+    fit = support.fit_path(model, job.alphas)[63]
+    least = model.objective(*model.solve(fit.alpha, (fit.coef, fit.intercept)), fit.alpha)
+    assert fit.converged
+    assert model.objective(fit.coef, fit.intercept, fit.alpha) <= least * (1 + MAX_EXCESS)

@@ -3,7 +3,8 @@
 For a step `d` that its model said would lower the objective by `predicted`:
 
     softness  = (the loss's curvature along d) / d'H d
-    remaining = damping max(|predicted|, d'H d / 2) / min(softness, 1) + the subsolver's estimate
+    fall      = the share by which the worst KKT violation fell, if `H` is another lane's
+    remaining = damping max(|predicted|, d'H d / 2) / min(softness, fall / 0.3, 1) + the subsolver's
     excess    = remaining + the KKT bound of `regularizer.py` on the columns outside the working set
 
 `remaining` is Newton's decrement, which estimates how far above the minimum the step began. With
@@ -49,6 +50,7 @@ from jaxreg.engine.window import (
 # By trial, on quantile fits. A round that changes nothing counts twenty.
 MAX_AGE, LAST_ROUNDS = 400, 10
 SOFTENING = 0.8  # Between 1 at a minimum and `1 - 1 / e`, a Newton step's on `exp(-eta)`.
+LEAST_KKT_FALL = 1 / 32  # Rounding error does not fall at all. This costs it a round or two.
 
 
 class _Outcome(NamedTuple):
@@ -139,11 +141,38 @@ def _measure(
     measurable = (trial.step_curvature > noise / 1000) & (not quadratic)
     softness = jnp.where(measurable, safe_divide(slope - trial.slope, trial.step_curvature, 1), 1)
     decrement = jnp.maximum(jnp.abs(predicted), trial.step_curvature / 2) * window.damping
-    remaining = decrement / jnp.clip(softness, 1e-6, 1) + trial.suboptimality
+    least = softness if quadratic else jnp.fmin(softness, _kkt_fall(goal, window, trial, tried))
+    remaining = decrement / jnp.clip(least, 1e-6, 1) + trial.suboptimality
     outside, anywhere = _first_order_bounds(goal, window, tried, after, trial.columns)
     agreement = jnp.where(predicted > noise, drop / predicted, 1)
     idle = accepted & (drop <= noise)
     return _Outcome(accepted, objective, idle, agreement, softness, remaining, outside, anywhere)
+
+
+def _kkt_fall(goal: Goal, window: Window, trial: Trial, tried: Point) -> Array | float:
+    """Another lane's Hessian may be far too stiff where one outlying row moves a column.
+
+    The step hardly goes that way, so `softness` misses it, but that column's violation stays.
+    """
+    if not goal.regularizer.scores_columns:
+        return 1.0
+
+    def worst(regularizer: Regularizer, alpha: Array, w: Array, gradient: Array) -> Array:
+        return jnp.max(regularizer.violation(w, gradient, alpha) / regularizer.scale)
+
+    regularizer = jax.vmap(Regularizer.take)(goal.regularizer, columns := trial.columns)
+    before, after = (
+        over_lanes(
+            worst,
+            regularizer,
+            window.alphas(goal),
+            _take(at.coef, columns),
+            _take(at.gradient, columns),
+        )
+        for at in (window.point, tried)
+    )
+    fall = jnp.maximum(1 - safe_divide(after, before), LEAST_KKT_FALL)
+    return jnp.where(trial.exact, 1, fall / ESTIMATE_SHARE)  # That margin is not needed twice.
 
 
 def _first_order_bounds(
