@@ -9,15 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxreg._runtime import is_concrete, is_tracing, pytree, to_host
+from jaxreg._runtime import is_concrete, is_tracing, pick, pytree, to_host
 from jaxreg._runtime.forks import check_not_forked
 from jaxreg._runtime.settings import lenient
 from jaxreg.engine.derivatives.rules import without_derivatives
 from jaxreg.engine.objective.batch import Status
 from jaxreg.engine.paths.any_cost import Descent
 from jaxreg.engine.paths.supervision import Run, in_blocks
-from jaxreg.inputs.arrays import as_real
-from jaxreg.inputs.grid import as_alphas, is_count
+from jaxreg.inputs.grid import as_alphas
 from jaxreg.inputs.model import as_penalty
 from jaxreg.inputs.placement import check_fits_in_memory
 from jaxreg.inputs.trees import Marks, as_float_leaves
@@ -25,6 +24,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.solvers import ProximalGradient
 from jaxreg.solvers.solver import Solver
 from jaxreg.sweep import reporting
+from jaxreg.sweep.options import checked_limits
 
 DEFAULT_RESIDUAL = {8: 1e-8, 4: 1e-4}  # By the bytes in a float.
 
@@ -101,7 +101,9 @@ def minimize(
             return cost(unravel(w))
 
     _check_cost(cost, flat_cost, start)
-    limits = _as_limits(DEFAULT_RESIDUAL[start.dtype.itemsize] if tol is None else tol, max_iter)
+    limits = checked_limits(
+        DEFAULT_RESIDUAL[start.dtype.itemsize] if tol is None else tol, max_iter
+    )
     descent = Descent(
         solver, *limits, lambda w: jnp.asarray(flat_cost(w), w.dtype), penalty, marks.size
     )
@@ -113,7 +115,7 @@ def minimize(
 
     def finish_all(runs: Run, found: Array) -> Minimum:
         result = jax.vmap(finish)(grid, runs, found)
-        return result if alphas.ndim else jax.tree.map(lambda leaf: leaf[0], result)
+        return result if alphas.ndim else pick(result, 0)
 
     def solve(alpha: Array) -> Run:
         return descent.go_on(alpha, descent.begin(alpha, start), descent.max_iter)
@@ -163,13 +165,3 @@ def _as_solver(solver: Any, penalty: Penalty | None) -> Solver:
         raise ValueError("minimize keeps no history. Pass a solver without record=True.")
     solver.check(penalty)
     return solver
-
-
-def _as_limits(tol: Any, max_iter: Any) -> tuple[Any, Any]:
-    if is_concrete(tol) and (as_real("tol", tol).ndim or not 0 <= tol < 1):
-        raise ValueError(f"tol is {tol!r}. Give a relative size in [0, 1), such as 1e-6.")
-    if not is_concrete(max_iter):
-        return tol, max_iter
-    if not is_count(max_iter) or max_iter < 1:
-        raise ValueError(f"max_iter is {max_iter!r}. Give a whole number of at least 1.")
-    return tol, min(max_iter, 2**30)

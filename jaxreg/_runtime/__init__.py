@@ -15,6 +15,7 @@ from jaxreg._runtime.arrays import (
     pick,
     run_if,
     safe_divide,
+    safe_sqrt,
     select,
     single_precision,
     spread_of,

@@ -71,6 +71,11 @@ def safe_divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.
     return jnp.where(positive, top / jnp.where(positive, bottom, 1), otherwise)
 
 
+def safe_sqrt(squares: Array) -> Array:
+    """With a derivative of zero at zero."""
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
 def select(condition: Array, chosen: T, other: T) -> T:
     """`jnp.where` over two pytrees, with `condition` along the leading axes of each leaf."""
 

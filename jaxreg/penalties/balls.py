@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import epsilon, pytree, safe_divide
+from jaxreg._runtime import epsilon, pytree, safe_divide, safe_sqrt
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 
@@ -73,8 +73,7 @@ class L2Ball(Ball):
     """The constraint `sqrt(sum(w^2)) <= 1 / alpha`."""
 
     def _norm(self, w: Array) -> Array:
-        squares = jnp.sum(w**2)  # The root's derivative is infinite at zero.
-        return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+        return safe_sqrt(jnp.sum(w**2))
 
     def _dual_norm(self, slope: Array) -> Array:
         return self._norm(slope)

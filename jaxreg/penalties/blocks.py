@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import MAX_NEWTON_STEPS, AnyArray, epsilon, pytree, safe_divide
+from jaxreg._runtime import MAX_NEWTON_STEPS, AnyArray, epsilon, pytree, safe_divide, safe_sqrt
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import Selective, strides_to_zero
@@ -50,7 +50,7 @@ class Blocks(Selective):
         return by_block.at[self.block].get(mode="promise_in_bounds")
 
     def lengths(self, w: Array) -> Array:
-        return _root(self.sums(w**2))
+        return safe_sqrt(self.sums(w**2))
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         total = jnp.sum(self.l1 * jnp.abs(w) + self._greatest(self.group) * self.lengths(w))
@@ -72,7 +72,7 @@ class Blocks(Selective):
             inverse = 1 / (self.by_column(length) + reach)
             squares = (w * inverse) ** 2
             total, fall = self.sums(jnp.stack([squares, squares * inverse], -1)).T
-            return (_root(total) - 1) * safe_divide(total, fall)
+            return (safe_sqrt(total) - 1) * safe_divide(total, fall)
 
         length = self.by_column(_solve(newton_step, self._greatest(jnp.abs(w) - reach)))
         return jnp.where(penalized, jnp.where(length > 0, w * (length / (length + reach)), 0), w)
@@ -97,7 +97,7 @@ class Blocks(Selective):
             # A block stays at zero while what its L1 term leaves of the gradient is within `group`.
             left = jnp.maximum(size - self.by_column(alpha) * self.l1, 0)
             squares, fall = self.sums(jnp.stack([left**2, left * self.l1], -1)).T
-            length = _root(squares)
+            length = safe_sqrt(squares)
             return safe_divide(length - alpha * group, safe_divide(fall, length) + group)
 
         alone = safe_divide(size, self.l1, jnp.inf)
@@ -142,11 +142,6 @@ class Blocks(Selective):
     def _block_lengths(self, *vectors: Array) -> Array:
         """For each vector, the length of each column's block."""
         return self.by_column(self.lengths(jnp.stack(vectors, -1))).T
-
-
-def _root(squares: Array) -> Array:
-    """With a finite derivative at zero."""
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
 def _solve(newton_step: Callable[[Array], Array], start: Array) -> Array:

@@ -6,15 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray, pytree, safe_divide
+from jaxreg._runtime import AnyArray, pytree, safe_divide, safe_sqrt
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.elastic_net import ElasticNet
 
 
 def _lengths(w: Array) -> Array:
-    """Of each column, with a derivative of zero at zero."""
-    squares = jnp.sum(w**2, 0)
-    return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+    return safe_sqrt(jnp.sum(w**2, 0))
 
 
 @pytree

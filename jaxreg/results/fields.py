@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxreg._runtime import AnyArray, is_concrete, pytree, static, to_host
+from jaxreg._runtime import AnyArray, is_concrete, pick, pytree, static, to_host
 from jaxreg.inputs.frames import match_outputs
 from jaxreg.inputs.labels import Classes
 from jaxreg.losses import Loss, recorded
@@ -29,7 +29,7 @@ class _LossField:
             one = fit.alpha.size == 1
         else:
             one = all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(by_lane))
-        first = jax.tree.map(lambda leaf: leaf[0], by_lane)
+        first = pick(by_lane, 0)
         first = first.item() if isinstance(first, np.generic) else first
         return recorded.at(loss, first) if one else loss
 

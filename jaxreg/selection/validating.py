@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg._runtime import AnyArray, namespace, to_host
+from jaxreg._runtime import AnyArray, namespace, pick, to_host
 from jaxreg.engine.objective.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.model import as_metric
@@ -114,7 +114,7 @@ def _summarize(
         y = request.targets.responses.y.reshape(fitted.shape)
         fitted += request.offset.reshape(1, -1, n)
         by_model = errors.reshape(len(splits), -1, len(targets))
-        widths = jax.tree.map(lambda leaf: leaf[0, 0], chosen._loss_values)
+        widths = pick(chosen._loss_values, (0, 0))
         usual = without_outliers(by_model, splits, weight, metric, widths, fitted, y)
         usual = usual.reshape(errors.shape)
     std = std_error(usual, splits, weight)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -34,13 +34,11 @@ def collect(
     n_paths = sum(1 + len(folds or ()) for _, folds in rows)
     n_fits = len(requests) * len(first.targets) * n_paths * first.grid.size
     wanted = not first.container.traced and first.options.progress
+    gather = _in_one_program if first.plan.traced and first.plan.n_targets > 1 else _gather
     with reporting.progress_bar(wanted, n_fits, first.matrix) as report:
         for index, request in enumerate(requests):
             request = _with_own_init(request, index, len(requests))
             request = request.without_warnings() if index else request
-            gather = (
-                _in_one_program if request.plan.traced and request.plan.n_targets > 1 else _gather
-            )
             for so_far, paths in zip(found, gather(request, rows, score, report), strict=True):
                 so_far.extend(paths)
     return found
@@ -67,7 +65,7 @@ class _Kept:
 
     def __init__(self) -> None:
         self.alone: dict[int, Paths] = {}
-        self.shared: list[Any] = [None] * len(TARGET_AXES)
+        self.shared: Any = Paths(*cast(Any, [None] * 4))
 
     def add(self, solved: Solved | SolvedBlock, score: Score | None) -> None:
         if isinstance(solved, SolvedBlock):
@@ -80,18 +78,18 @@ class _Kept:
         group, lanes = solved.group, np.ix_(np.argsort(solved.group.restore), solved.targets)
         shape = group.plan.n_alphas, group.plan.n_targets
         if (own := solved.on_all_rows) is None:
-            self._write(3, (group.n_paths - 1, *shape), (solved.path - 1, *lanes), score(solved), 2)
+            folds = group.n_paths - 1
+            self._write("scores", (folds, *shape), (solved.path - 1, *lanes), score(solved))
         else:
-            self._write(0, shape, lanes, own.fit, 2)
-            self._write(1, shape, lanes, own.status, 2)
-            self._write(2, shape[1:], (solved.targets,), own.stopped, 1)
+            self._write("fit", shape, lanes, own.fit)
+            self._write("status", shape, lanes, own.status)
+            self._write("stopped", shape[1:], (solved.targets,), own.stopped)
 
-    def _write(self, field: int, shape: tuple, index: tuple, part: Any, axes: int) -> None:
-        if self.shared[field] is None:
-            self.shared[field] = jax.tree.map(
-                lambda a: np.empty(shape + a.shape[axes:], a.dtype), part
-            )
-        place(self.shared[field], index, part)
+    def _write(self, field: str, shape: tuple, index: tuple, part: Any) -> None:
+        if getattr(self.shared, field) is None:
+            room = jax.tree.map(lambda leaf: np.empty(shape + leaf.shape[2:], leaf.dtype), part)
+            self.shared = self.shared._replace(**{field: room})
+        place(getattr(self.shared, field), index, part)
 
     def paths(self, n_targets: int) -> Paths:
         alone = {i: own._replace(scores=concatenate(own.scores)) for i, own in self.alone.items()}
@@ -101,7 +99,7 @@ class _Kept:
         for index, own in alone.items():
             for axis, whole, part in zip(TARGET_AXES, self.shared, own, strict=True):
                 place(whole, (slice(None),) * axis + (index,), part)
-        return Paths(*self.shared)
+        return self.shared
 
 
 def _in_one_program(

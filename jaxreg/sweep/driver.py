@@ -14,7 +14,6 @@ from jaxreg.engine.objective.grid import grid_ends
 from jaxreg.engine.objective.width import with_widths
 from jaxreg.engine.paths.base import Job
 from jaxreg.engine.paths.solve import fit_free_columns, solve_path
-from jaxreg.engine.route import choose_route
 from jaxreg.engine.traced import traced_batch, traced_free_columns, traced_grid_ends, traced_lanes
 from jaxreg.inputs.placement import to_device
 from jaxreg.sweep import reporting, rounded_data
@@ -32,13 +31,14 @@ def sweep(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBl
     A target that sharing its work does not prove converged comes again, solved on its own.
     """
     everyone = range(groups[0].plan.n_targets)
-    shares = [choose_route(group.plan).targets is not None for group in groups]
-    for together in [[group] for group in groups] if any(shares) else [groups]:
-        left = everyone
-        if shares[groups.index(together[0])]:
-            left = yield from sweep_blocks(together[0], report)
+    if not any(group.shares_targets for group in groups):
+        for index in everyone:
+            yield from sweep_target(groups, index, report)
+        return
+    for group in groups:
+        left = (yield from sweep_blocks(group, report)) if group.shares_targets else everyone
         for index in left:
-            yield from sweep_target(together, index, report)
+            yield from sweep_target([group], index, report)
 
 
 def sweep_target(
@@ -60,12 +60,9 @@ def _schedule(groups: list[PathGroup]) -> list[tuple[list[tuple[PathGroup, range
     """For each batch: its groups with their paths and sizes, and how many it is padded to."""
     most = budgets.most_folds(groups[0].plan)
     parts = [(group, *batch) for group in groups for batch in group.batches(most)]
-    at_once = even_share(len(groups), most // max(own.n_paths for own in groups))
     # Gram matrices leave no pass over `X` to share, and a start is chosen for one grid.
-    if groups[0].request.options.init is not None or any(
-        own.stores_grams(size) for own, _, size in parts
-    ):
-        at_once = 1
+    apart = groups[0].request.options.init or any(own.stores_grams(n) for own, _, n in parts)
+    at_once = 1 if apart else even_share(len(groups), most // max(own.n_paths for own in groups))
     return [(parts[first : first + at_once], at_once) for first in range(0, len(parts), at_once)]
 
 
@@ -74,9 +71,8 @@ def _pose(group: PathGroup, index: int, paths: range, size: int) -> Posed:
     task = with_widths((target := request.targets[index]).task, weights)
     batch = traced_batch(plan, task, weights) if plan.traced else set_up(task, weights)
     if not plan.least_squares or request.grid.values is None:
-        batch = (traced_free_columns if plan.traced else fit_free_columns)(
-            plan, batch, request.limits
-        )
+        with_free_columns = traced_free_columns if plan.traced else fit_free_columns
+        batch = with_free_columns(plan, batch, request.limits)
 
     def ends() -> tuple[AnyArray, AnyArray]:
         if plan.traced:
@@ -87,11 +83,9 @@ def _pose(group: PathGroup, index: int, paths: range, size: int) -> Posed:
         group.width = pick(request.container.local(task.width), 0)
         group.choose_grid(batch, ends)
     lost = None
-    if (
-        not plan.traced
-        and (alphas := group.alphas[(group.alphas > 0) | (not plan.zeros_by_qr)]).size
-    ):
-        lost = lost_directions(batch, batch.regularizer, alphas.min())
+    if not plan.traced:
+        alphas = group.alphas[group.alphas > 0] if plan.zeros_by_qr else group.alphas
+        lost = lost_directions(batch, batch.regularizer, alphas.min()) if alphas.size else None
     moments = group.moments(batch) if lost is None else None
     return Posed(group, index, target, paths, task, weights, batch, moments, lost)
 
@@ -131,12 +125,8 @@ def _finish(part: Posed, lanes: Lanes, objective: AnyArray | None) -> Solved:
 
 def _cut(solved: Solved, n_within: AnyArray) -> Solved:
     """With the last lane before the stop repeated in the place of all that follow it."""
-    request, index = solved.group.request, solved.index
-    alphas, lanes, objective = (
-        solved.alphas,
-        request.container.local(solved.lanes),
-        solved.objective,
-    )
+    request, index, alphas = solved.group.request, solved.index, solved.alphas
+    lanes, objective = request.container.local(solved.lanes), solved.objective
     if not request.container.traced and n_within == 0:
         raise ValueError(
             f"The fit{f' to target {index}' if request.has_targets else ''} uses more than "

@@ -13,7 +13,7 @@ from jaxreg.engine.hessian.collinearity import Lost
 from jaxreg.engine.hessian.grams import HeldOut, Moments, stored_moments
 from jaxreg.engine.objective.batch import Batch, Lanes, Task
 from jaxreg.engine.paths.base import Limits
-from jaxreg.engine.route import may_store_grams
+from jaxreg.engine.route import choose_route, may_store_grams
 from jaxreg.inputs.placement import rows_to_device
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
@@ -48,6 +48,7 @@ class PathGroup:
         tall = not request.plan.traced and request.shape[1] < np.count_nonzero(request.weight)
         self.request, self.folds, self.n_paths = request, folds, 1 + len(folds or ())
         self.plan = replace(request.plan, tall=bool(tall))
+        self.shares_targets = choose_route(self.plan).targets is not None
         self._must_warn = request.options.standardize is None and not request.plan.traced
 
     def batches(self, most: int) -> list[tuple[range, int]]:

@@ -60,16 +60,19 @@ def as_penalty_list(penalty: Any) -> list[Any]:
     return list(penalty)
 
 
+def checked_limits(tol: Any, max_iter: Any) -> tuple[Any, Any]:
+    if is_concrete(tol) and (as_real("tol", tol).ndim != 0 or not 0 <= tol < 1):
+        raise ValueError(f"tol is {tol!r}. Give a relative error in [0, 1), such as 1e-6.")
+    if is_concrete(max_iter) and (not is_count(max_iter) or max_iter < 1):
+        raise ValueError(f"max_iter is {max_iter!r}. Give a whole number of at least 1.")
+    return tol, min(max_iter, 2**30) if is_concrete(max_iter) else max_iter
+
+
 def as_limits(options: Options, container: Container) -> Limits:
     tol = DEFAULT_TOL[container.working_dtype.itemsize] if options.tol is None else options.tol
     default = getattr(options.solver, "default_max_iter", DEFAULT_MAX_ITER)
     max_iter = default if options.max_iter is None else options.max_iter
-    if is_concrete(tol) and (as_real("tol", tol).ndim != 0 or not 0 <= tol < 1):
-        raise ValueError(f"tol is {tol!r}. Give a relative error in [0, 1), such as 1e-6.")
-    if is_concrete(max_iter):
-        if not is_count(max_iter) or max_iter < 1:
-            raise ValueError(f"max_iter is {max_iter!r}. Give a whole number of at least 1.")
-        max_iter = min(max_iter, 2**30)
+    tol, max_iter = checked_limits(tol, max_iter)
     most = options.max_features
     if most is not None and is_concrete(most) and (not is_count(most) or most < 0):
         raise ValueError(f"max_features is {most!r}. Give a whole number of columns, or None.")

@@ -28,10 +28,9 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     if not regularizer.has_weights:
         gradient = jnp.where(jnp.abs(gradient) > noise, gradient, 0)
         diagonal = null.curvature[0, 0] * variance / regularizer.scale**2
-        if ends := regularizer.penalty._grid_ends(gradient / regularizer.scale, diagonal):
-            top, ratio = (jnp.asarray(end, ratio.dtype) for end in ends)
-            return jnp.where(top == 0, 1, top), ratio
-        top = jnp.asarray(regularizer.penalty.alpha_max(gradient / regularizer.scale), ratio.dtype)
+        penalty, gradient = regularizer.penalty, gradient / regularizer.scale
+        ends = penalty._grid_ends(gradient, diagonal) or (penalty.alpha_max(gradient), ratio)
+        top, ratio = (jnp.asarray(end, ratio.dtype) for end in ends)
         return jnp.where(top == 0, 1, top), ratio
 
     violation = regularizer.violation(coef, gradient, jnp.zeros_like(ratio))

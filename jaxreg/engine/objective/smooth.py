@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, T, dot, epsilon, pytree, safe_divide, static
+from jaxreg._runtime import AnyArray, T, dot, epsilon, pick, pytree, safe_divide, static
 from jaxreg.design import Design
 from jaxreg.engine.objective.baseline import Baseline
 from jaxreg.engine.objective.regularizer import Regularizer
@@ -153,7 +152,7 @@ class Smooth(ABC):
         return {"weights": self.weights, "width": self.width, "centre": self.centre}
 
     def only(self, fold: Array | int) -> Self:
-        return replace(self, **jax.tree.map(lambda leaf: leaf[fold][None], self.by_fold))
+        return replace(self, **pick(pick(self.by_fold, fold), None))
 
     def loss_in(self, fold: Array | int) -> Loss:
         return self.loss._at(None if self.width is None else self.width[fold])

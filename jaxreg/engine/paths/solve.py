@@ -37,12 +37,14 @@ def _by_rounds(run: Callable[..., Lanes], job: Job) -> Lanes:
     return run(rounds, start, has_minimum, job.on_progress)
 
 
+def _only_room(job: Job) -> Lanes:
+    """`solve_path` fills it, as it does the lanes of any alpha of zero."""
+    return open_window(job.batch.null, job.batch.has_minimum, 1, job.plan.n_alphas)[1]
+
+
 PATH_SOLVERS: dict[PathMethod, PathSolver] = {
     PathMethod.GIVEN_SOLVER: by_given_solver,
-    # That leaves room, which `solve_path` fills as it does any alpha of zero.
-    PathMethod.QR: lambda job: open_window(
-        job.batch.null, job.batch.has_minimum, 1, job.plan.n_alphas
-    )[1],
+    PathMethod.QR: _only_room,
     PathMethod.SCREENING: partial(_by_rounds, screen),
     PathMethod.PROXIMAL_NEWTON: partial(_by_rounds, lambda *given: Rounds.run(*given)[1]),
 }
