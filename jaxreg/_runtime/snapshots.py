@@ -126,9 +126,9 @@ def _constants(tree: Any) -> Iterator[Any]:
     for leaf in jax.tree.leaves(tree):
         if isinstance(leaf, Literal):
             yield leaf.val
-        elif isinstance(leaf, ClosedJaxpr):
-            yield from (*leaf.consts, *_constants(leaf.jaxpr))
-        elif isinstance(leaf, Jaxpr):
+        elif isinstance(leaf, Jaxpr | ClosedJaxpr):  # From jax 0.12 the two are one class.
+            yield from getattr(leaf, "consts", ())
+            leaf = getattr(leaf, "jaxpr", leaf)
             yield from _constants([leaf.outvars, [(eqn.invars, eqn.params) for eqn in leaf.eqns]])
 
 
