@@ -84,7 +84,7 @@ def _first_masked(value: Any) -> tuple[int, ...] | None:
 
 def _missing(cells: np.ndarray) -> np.ndarray:
     if cells.dtype.kind in "OT":
-        return np.vectorize(_is_missing, [bool])(cells.astype(object))
+        return np.fromiter(map(_is_missing, cells.flat), bool, cells.size).reshape(cells.shape)
     return np.isnan(cells) if cells.dtype.kind in "fmM" else np.zeros((), bool)
 
 
