@@ -62,7 +62,7 @@ class Grouped(_Unbounded):
                 least[at] = g * (1 - b / np.linalg.norm(g)) if np.linalg.norm(g) > b else 0
         return least
 
-    def solve(self, alpha):
+    def solve(self, alpha, start=None):
         """By damped Newton steps, while each norm's corner is rounded off ever less."""
         X, y, v, offset = self.live()
         (centre, spread), p = self.moments(), X.shape[1]

@@ -34,7 +34,7 @@ ENTRIES_PER_STEP = 16
 FACTORING_SCALE = 100  # Factoring `k` columns costs about `k^2` over this many coordinate steps.
 LEAST_SLOTS = 32  # The side of the smallest matrix that stands in for the whole working set's.
 STRIDES = (1, 1 / 2, 1 / 4, 1 / 16, 1 / 256, 2, 4, 32)
-MAX_FACTORINGS = 5  # The last has a ridge of 1e6 roundings.
+MAX_FACTORINGS = 5  # The last has a ridge of over 1e7 roundings.
 
 
 @dataclass(frozen=True)
