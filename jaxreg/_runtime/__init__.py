@@ -19,6 +19,7 @@ from jaxreg._runtime.arrays import (
     select,
     single_precision,
     spread_of,
+    sums,
     to_host,
     with_derivatives,
 )

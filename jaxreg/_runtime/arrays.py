@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -36,7 +36,8 @@ def namespace(*trees: Any) -> ModuleType:
 
 def to_host(tree: T) -> T:
     """Concrete leaves as NumPy arrays. Waiting first lets Ctrl-C through; copying does not."""
-    return jax.device_get(jax.block_until_ready(tree)) if is_concrete(tree) else tree
+    on_device = namespace(tree) is jnp and is_concrete(tree)
+    return jax.device_get(jax.block_until_ready(tree)) if on_device else tree
 
 
 def even_share(total: int, most: int) -> int:
@@ -74,6 +75,12 @@ def safe_divide(top: Array | float, bottom: Array, otherwise: Array | float = 0.
 def safe_sqrt(squares: Array) -> Array:
     """With a derivative of zero at zero."""
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
+def sums(*terms: Array) -> tuple[Array, ...]:
+    """Each over its last axis. As one reduction, no term is written out: several times faster."""
+    zeros = tuple(np.zeros((), term.dtype) for term in terms)
+    return jax.lax.reduce(terms, zeros, partial(jax.tree.map, jax.lax.add), (terms[0].ndim - 1,))
 
 
 def select(condition: Array, chosen: T, other: T) -> T:

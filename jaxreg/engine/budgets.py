@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreg._runtime import even_share, padded_rows
 from jaxreg.engine.plan import Plan
-from jaxreg.engine.route import choose_route, fuses_passes
+from jaxreg.engine.route import choose_route, fuses_passes, would_share_hessian
 
 # Copies that are held at once, as counted in the code.
 ROW_ARRAYS, WINDOW_ARRAYS = 6, 10  # In a round: of a fold's row weights, and of its window.
@@ -13,6 +13,7 @@ FACTOR_ARRAYS = 4  # Of a fold's matrix, while it is factored.
 PASS_ARRAYS = 8  # Of each lane, in a pass over the rows.
 SOLVER_ARRAYS = 48  # Of a lane's coefficients, in a given solver. L-BFGS has the most.
 MIN_PASS_LANES = 200  # By timing: fewer leave a matrix product short of its full speed.
+MAX_FOLDS = 128  # Of several targets. More would only wait for the slowest among them.
 
 
 def most_folds(plan: Plan) -> int:
@@ -23,16 +24,29 @@ def most_folds(plan: Plan) -> int:
     return plan.budget // (8 * numbers)
 
 
+def targets_at_once(plan: Plan, n_paths: int, n_targets: int) -> int:
+    """In a batch that goes through the rounds, each with all its paths."""
+    if plan.traced or plan.given_solver or plan.zeros_by_qr:
+        return 1
+    holds_hessian = fuses_passes(plan) or would_share_hessian(plan)
+    by_hessians = plan.budget // (8 * FACTOR_ARRAYS * plan.p**2) if holds_hessian else MAX_FOLDS
+    return even_share(n_targets, min(most_folds(plan), by_hessians, MAX_FOLDS) // n_paths)
+
+
 def most_shared_folds(plan: Plan) -> int:
     """In a batch whose targets share their work."""
     return plan.budget // (8 * (ROW_ARRAYS * plan.n + WINDOW_ARRAYS * plan.p))
 
 
-def lanes_per_pass(plan: Plan) -> int:
-    most = plan.budget // (8 * PASS_ARRAYS * (plan.etas + plan.p))
+def lanes_per_pass(plan: Plan, n_paths: int = 1) -> int:
+    """Of so many paths' lanes."""
+    n_lanes, width = n_paths * plan.n_alphas, plan.etas + plan.p
+    most = plan.budget // (8 * PASS_ARRAYS * width)
     if plan.costs.per_entry and most >= plan.tuning.sparse_lanes:
-        return min(plan.n_alphas, plan.tuning.sparse_lanes)
-    return even_share(plan.n_alphas, most)
+        return min(n_lanes, plan.tuning.sparse_lanes)
+    if plan.p > plan.etas:  # The work on each coefficient outweighs the products, unless cached.
+        most = min(most, max(plan.tuning.block_bytes // (4 * PASS_ARRAYS * width), plan.window))
+    return even_share(n_lanes, most)
 
 
 def alphas_per_solver(plan: Plan, n_folds: int) -> int:

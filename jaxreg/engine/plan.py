@@ -15,18 +15,23 @@ WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, TRACED_ALL_COLUMNS = 256, 512, 1024
 LARGEST_SPARSE_SET = 512  # By timing. Larger ones serve only lanes on which FISTA is slow.
 MAX_WINDOW = 128  # The default grid, whole.
+SLOW_AGE = 8  # Rounds at the front of the window, where Newton's method needs two or three.
 ROUND_FLOPS = 2e10  # In the inner steps of one round: about a second, so that Ctrl-C is heard.
 SPARSE_ENTRY_COST = 10  # In entries of a dense product, by timing.
-TYPICAL_STEPS = 30  # Of proximal CG in a round, as counted on weakly correlated columns.
 
 
 class Progress(NamedTuple):
     """What the rounds so far have shown."""
 
     support: int = 0  # The most columns that any fold's lanes have used between them.
-    slow: bool = False  # The lane at the front of the window is slow to converge.
+    entering: int = 0  # Further columns that violate the KKT conditions at the start.
+    age: int = 0  # Rounds that the lane at the front of the window has had there.
     was_slow: bool = False
-    steps: float = TYPICAL_STEPS  # That a first-order subsolver is expected to need in a round.
+    steps: float | None = None  # That a first-order subsolver needs in a round, once it has tried.
+
+    @property
+    def slow(self) -> bool:
+        return self.age >= SLOW_AGE
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,12 @@ class Plan:
 
     # The rest is read from the data, and so is never known under a trace.
     tall: bool = False  # There are more rows of positive weight than columns.
-    n_folds: int = 1  # In the batch.
+    n_folds: int = 1  # In the batch, counting each target's.
+    n_joined: int = 1  # The targets in the batch, whose folds lie end to end.
     collinear: bool = False  # A Gram matrix has lost directions that matter.
     stores_grams: bool = False
-    folds_alike: bool = False  # One Hessian can serve them all.
+    folds_alike: bool = False  # One Hessian can serve all of a target's.
+    stores_hessian: bool = False  # The round's source holds it whole, so a block is only a copy.
     suits_float32: bool = False
     robust: bool = False  # These two are as in `Baseline`.
     sharp: bool = False
@@ -68,6 +75,11 @@ class Plan:
     @property
     def etas(self) -> int:
         return self.n * (self.outputs or 1)
+
+    @property
+    def leads(self) -> np.ndarray:
+        """The first fold of each target in the batch."""
+        return np.arange(0, self.n_folds, self.n_folds // self.n_joined)
 
     @property
     def is_plain_ridge(self) -> bool:
@@ -93,6 +105,14 @@ class Plan:
         if self.costs.per_entry:
             return max(4 * self.tuning.lane_bytes, 32 * (self.entries or 0))
         return max(self.tuning.lane_bytes, 4 * self.n * self.columns)
+
+    def largest_support(self) -> int:
+        return min(self.etas, self.p) if self.penalty.is_lasso else self.p
+
+    def support_foreseen(self, progress: Progress) -> int:
+        if self.penalty.is_ridge:
+            return self.p
+        return min(progress.support + progress.entering, self.largest_support())
 
     def as_lasso(self) -> Self:
         """For alphas of zero, at which any penalty is one."""

@@ -6,13 +6,23 @@ Each table is read from the top, and its first row that serves the plan is taken
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
+
+import numpy as np
 
 from jaxreg.engine.hessian.base import ConstantHessian, OwnHessian, Source
 from jaxreg.engine.hessian.fused import FusedPass, SharedFusedPass
 from jaxreg.engine.hessian.grams import GramHessian, HeldOut
 from jaxreg.engine.hessian.kronecker import PreconditionedHessian
 from jaxreg.engine.hessian.shared import SharedHessian
-from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, WORKING_SETS, Plan, Progress
+from jaxreg.engine.plan import (
+    ALWAYS_ALL_COLUMNS,
+    MAX_WINDOW,
+    TALL_ALL_COLUMNS,
+    WORKING_SETS,
+    Plan,
+    Progress,
+)
 from jaxreg.engine.subproblem.active_newton import ActiveNewton
 from jaxreg.engine.subproblem.active_set import ActiveSet
 from jaxreg.engine.subproblem.base import Subsolver
@@ -21,12 +31,13 @@ from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
 from jaxreg.engine.subproblem.proximal_cg import ProximalCG
 from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
 from jaxreg.engine.subproblem.spectral import MAX_FACTORED, Spectral
-from jaxreg.engine.window import SLOW_AGE, RoundSummary
+from jaxreg.engine.window import RoundSummary
 
 # By timing, on 2 CPU cores.
 SHARED_HESSIAN_ROWS_PER_COLUMN, SHARED_HESSIAN_MIN_ENTRIES = 50, 500_000
 MIN_GRAM_ENTRIES, MIN_THREADED_ENTRIES = 100_000, 4096
 MIN_ADMM_TARGETS, MIN_ADMM_COEFFICIENTS = 8, 1024  # With fewer, pivoting on each is as fast.
+STUCK_AGE = 40  # Two rounds that change nothing count as many.
 REACH = 1 / 3  # One Hessian and one ridge term serve alphas down to this share of the largest.
 
 
@@ -45,14 +56,25 @@ class PathMethod(StrEnum):
     PROXIMAL_NEWTON = "proximal Newton"
 
 
+def _factors_ridge(plan: Plan) -> bool:
+    return plan.is_plain_ridge and plan.outputs is None
+
+
 def _iterates_ridge(plan: Plan) -> bool:
     return plan.is_plain_ridge and plan.outputs is not None and plan.p > ALWAYS_ALL_COLUMNS
 
 
-def _may_round(plan: Plan) -> bool:
-    """Float32 can neither land on a bound nor polish a lone fit."""
-    plain = plan.penalty.is_net and not (plan.bounded or plan.collinear) and plan.n_alphas > 1
-    return plain and plan.suits_float32
+def _may_round(plan: Plan, seen: Progress) -> bool:
+    """Float32 can stall short of `tol`. A robust loss that is slow needs exact steps."""
+    suits = (plan.penalty.is_net or plan.penalty.of_lengths) and not plan.costs.rows_apart
+    stuck = seen.slow if plan.robust else seen.age >= STUCK_AGE
+    return suits and plan.suits_float32 and not (plan.collinear or stuck or _in_one_round(plan))
+
+
+def _in_one_round(plan: Plan) -> bool:
+    """Whether one factorization serves a whole path."""
+    exact = _choices(replace(plan, suits_float32=False), Progress())[0]
+    return plan.n_alphas > 1 and exact.window(plan) == MAX_WINDOW
 
 
 def _shares_hessian(plan: Plan) -> bool:
@@ -79,15 +101,11 @@ def _screens(plan: Plan) -> bool:
 SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] = [
     (0, QRActiveSet, lambda plan, _: plan.collinear and plan.penalty.is_net),
     (1, KroneckerCG, lambda plan, _: _iterates_ridge(plan)),
-    (1, Spectral, lambda plan, _: plan.is_plain_ridge and plan.outputs is None),
-    (2, ActiveSet, lambda plan, _: plan.penalty.is_net),
+    (2, Spectral, lambda plan, _: _factors_ridge(plan)),
+    (2, ActiveSet, lambda plan, _: plan.penalty.is_net and not _factors_ridge(plan)),
     (2, ActiveNewton, lambda plan, _: plan.penalty.block is not None),
-    # With one output, too few lanes share a pass over a dense `X` for this to beat pivoting.
-    (2, ProximalCG, lambda plan, seen: _may_round(plan) and not seen.slow
-        and plan.costs.picks_rows and plan.outputs is not None),
-    (3, ProximalCG, lambda plan, seen: _may_round(plan) and not seen.slow
-        and plan.costs.per_entry and plan.p > WORKING_SETS[-1]),
-    (4, FISTA, lambda plan, _: True),
+    (2, ProximalCG, _may_round),
+    (3, FISTA, lambda plan, _: True),
 ]
 HESSIANS: list[tuple[type[Source], Callable[[Plan, Progress], bool]]] = [
     (GramHessian, lambda plan, _: plan.stores_grams),
@@ -115,6 +133,10 @@ def _sharing(plan: Plan, subsolver: Subsolver) -> Sharing | None:
     if not suits or plan.traced or plan.given_solver or plan.relaxed:
         return None
     tall = plan.tall and plan.p <= WORKING_SETS[-1]
+    if isinstance(subsolver, Spectral) and plan.positive:
+        each = _choices(hoped := replace(plan, suits_float32=True), Progress())[0]
+        if plan.n_targets * each.cost(hoped, Progress()) < subsolver.cost(plan, Progress()):
+            return None
     if subsolver == Spectral(None, by_rows=True):
         serves = plan.positive and not (plan.penalty.free or plan.stops)
         return Sharing.RIDGE_BY_ROWS if serves else None
@@ -134,6 +156,8 @@ class Route:
     window: int  # The alphas in progress.
     reach: float  # As in `Goal`. Zero where one model is exact for every alpha.
     threads: int  # That the folds are dealt to.
+    folds_at_once: int  # That each thread solves as one batch.
+    patience: int = field(compare=False)  # The most inner steps that a lane takes in the round.
     progress: Progress = field(compare=False)
 
     def __str__(self) -> str:
@@ -144,40 +168,46 @@ class Route:
         return path if self.targets is None else f"{self.targets} for all targets, or else {path}"
 
 
-def choose_route(plan: Plan) -> Route:
-    first = _subsolver(plan, Progress())
+def choose_route(plan: Plan, start: Progress = Progress()) -> Route:  # noqa: B008
+    first = _choices(plan, start)[0]
     exact = plan.least_squares and (first.exact_ridge or not plan.penalty.quadratic)
-    # Devices must all run their programs in one order.
-    spread = (first.serial or plan.costs.per_entry) and not (plan.traced or plan.costs.rows_apart)
     return Route(
         targets=_sharing(plan, first),
         path=next(path for path, serves in PATHS if serves(plan)),
-        hessian=_source(plan, Progress()),
-        subsolver=first,
         window=min(plan.n_alphas, first.window(plan)),
         reach=0.0 if exact else REACH,
-        threads=plan.tuning.threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
-        progress=Progress(),
+        **_for_round(plan, start),
     )
 
 
 def revise_route(plan: Plan, route: Route, summary: RoundSummary) -> Route:
-    """For the next round. A working set never shrinks, as each size compiles."""
-    seen, slow = route.progress, bool(summary.age >= SLOW_AGE)
-    support, steps = int(summary.support), route.subsolver.steps_foreseen(seen, summary)
-    progress = Progress(max(seen.support, support), slow, seen.was_slow or slow, steps)
-    parts = {"hessian": _source(plan, progress), "subsolver": _subsolver(plan, progress)}
-    return replace(route, **parts, progress=progress)
+    """For the next round."""
+    progress = route.subsolver.revised(plan, route.progress, summary, route.patience)
+    return replace(route, **_for_round(plan, progress))
 
 
-def _source(plan: Plan, progress: Progress) -> type[Source]:
-    return next(source for source, serves in HESSIANS if serves(plan, progress))
+def _for_round(plan: Plan, progress: Progress) -> dict[str, Any]:
+    source = next(source for source, serves in HESSIANS if serves(plan, progress))
+    plan = replace(plan, stores_hessian=source.stores_matrix)
+    best, *others = _choices(plan, progress)
+    # Devices must all run their programs in one order.
+    spread = (best.serial or plan.costs.per_entry) and not (plan.traced or plan.costs.rows_apart)
+    return {
+        "hessian": source,
+        "subsolver": best,
+        "threads": plan.tuning.threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
+        "folds_at_once": best.folds_at_once(plan),
+        "patience": best.patience(plan, others[0].cost(plan, progress) if others else np.inf),
+        "progress": progress,
+    }
 
 
-def _subsolver(plan: Plan, progress: Progress) -> Subsolver:
+def _choices(plan: Plan, progress: Progress) -> list[Subsolver]:
+    """From the best to the worst."""
     rows = ((rank, kind) for rank, kind, serves in SUBSOLVERS if serves(plan, progress))
     found = [(rank, own) for rank, kind in rows if (own := kind.sized(plan, progress))]
-    return min(found, key=lambda row: (row[0], row[1].cost(plan, progress)))[1]
+    found.sort(key=lambda row: (row[0], row[1].cost(plan, progress)))
+    return [own for _, own in found]
 
 
 def may_store_grams(plan: Plan, n_folds: int, held_out: HeldOut | None) -> bool:

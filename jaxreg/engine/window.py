@@ -21,7 +21,6 @@ from jaxreg.engine.objective.smooth import Point
 # estimate itself, and by trial keeps every test problem within `tol`.
 ESTIMATE_SHARE = 0.3
 MAX_BACKTRACK = 16  # Two refusals shorten the step. More than that lifts the Hessian instead.
-SLOW_AGE = 8  # Rounds at the front of the window, where Newton's method needs two or three.
 
 
 class Goal(NamedTuple):
@@ -33,6 +32,7 @@ class Goal(NamedTuple):
     tol: Float[Array, ""]
     max_iter: Int[Array, ""]
     reach: Float[Array, ""]  # Lanes wait until their alpha is at least this share of the front's.
+    polish: Bool[Array, ""]  # Whether the round's subsolver makes Newton's last steps cheap.
     spread: Float[Array, "folds p"] | None = None  # Only where columns may cancel in `eta`.
 
     @property
@@ -72,9 +72,9 @@ class Window(NamedTuple):
         return jnp.argmax(rank >= place[:, None], 1)
 
     def tolerance(self, goal: Goal) -> Float[Array, "folds lanes"]:
-        """A lone fit, or one with no penalty, is polished: Newton's last steps are cheap."""
+        """A lone fit, or one with no penalty, is polished where that is cheap."""
         polished = (self.alphas(goal) == 0) | (goal.n_alphas == 1)
-        return jnp.where(polished, goal.tol**2, goal.tol)
+        return jnp.where(polished & goal.polish, goal.tol**2, goal.tol)
 
 
 class Trial(NamedTuple):

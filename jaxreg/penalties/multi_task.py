@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, pytree, safe_divide, safe_sqrt
-from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.base import Penalty, Structure
 from jaxreg.penalties.elastic_net import ElasticNet
 
 
@@ -55,6 +55,9 @@ class MultiTask(Penalty):
 
     def _penalized(self, n_columns: int) -> AnyArray:
         return self._of_lengths._penalized(n_columns)
+
+    def _structure(self, n_columns: int) -> Structure:
+        return super()._structure(n_columns)._replace(of_lengths=True)
 
     def _even_out(self, spread: Array) -> Array:
         return jnp.broadcast_to(jnp.sqrt(jnp.mean(spread**2, 0, keepdims=True)), spread.shape)

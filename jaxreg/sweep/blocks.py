@@ -82,8 +82,7 @@ def sweep_blocks(group: PathGroup, report: Report) -> Generator[SolvedBlock, Non
 
 
 def _grid_ends(group: PathGroup, batch: Batch, hessian: Hessian, ys: list[Array]) -> Any:
-    request, plan = group.request, group.plan
-    wide = request.shape[1] > request.shape[0]
+    plan, wide = group.plan, group.request.is_wide
     if plan.penalty.is_ridge:  # Those depend on `X` alone.
         return to_host(grid_ends(batch, wide))
     H, free = fold_hessian(batch, hessian, 0), plan.penalty.free_columns

@@ -53,11 +53,12 @@ def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
 
 def _gather(request: Request, rows: Sequence[Rows], score: Score | None, report: Report) -> Any:
     groups = [PathGroup(replace(request, weight=weight), folds) for weight, folds in rows]
-    kept = {group: defaultdict(_Kept) for group in groups}
+    # Each target of a batch comes with a copy of its group.
+    kept = {id(group.request): defaultdict(_Kept) for group in groups}
     for solved in sweep(groups, report):
-        kept[solved.group][solved.blend].add(solved, score)
+        kept[id(solved.group.request)][solved.blend].add(solved, score)
         del solved  # Or two batches would be held at once.
-    return [[own.paths(request.plan.n_targets) for own in kept[group].values()] for group in groups]
+    return [[own.paths(request.plan.n_targets) for own in each.values()] for each in kept.values()]
 
 
 class _Kept:

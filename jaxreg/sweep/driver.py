@@ -1,26 +1,25 @@
 """The one driver: it takes groups of paths through the engine, and yields each solved batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from jaxreg._runtime import AnyArray, even_share, namespace, pick, to_host
+from jaxreg._runtime import AnyArray, even_share, namespace, padded_rows, pick, to_host
 from jaxreg.engine import budgets
-from jaxreg.engine.hessian.collinearity import doubt, lost_directions
-from jaxreg.engine.objective.batch import Lanes, set_up
-from jaxreg.engine.objective.grid import grid_ends
-from jaxreg.engine.objective.width import with_widths
+from jaxreg.engine.hessian.collinearity import doubt
+from jaxreg.engine.objective.batch import Lanes
+from jaxreg.engine.objective.certificate import Certificate
 from jaxreg.engine.paths.base import Job
-from jaxreg.engine.paths.solve import fit_free_columns, solve_path
-from jaxreg.engine.traced import traced_batch, traced_free_columns, traced_grid_ends, traced_lanes
+from jaxreg.engine.paths.solve import solve_path
+from jaxreg.engine.traced import traced_lanes
 from jaxreg.inputs.placement import to_device
 from jaxreg.sweep import reporting, rounded_data
 from jaxreg.sweep.blocks import SolvedBlock, sweep_blocks
-from jaxreg.sweep.fits import check_init, start_from_init
+from jaxreg.sweep.fits import certify_targets_together, start_from_init
 from jaxreg.sweep.groups import PathGroup, Posed, Solved
-from jaxreg.sweep.joining import joined_batch, parted
+from jaxreg.sweep.joining import parted
+from jaxreg.sweep.posing import Together, pose_paths, pose_targets
 from jaxreg.sweep.relaxation import relax
 from jaxreg.sweep.reporting import Report
 
@@ -28,32 +27,41 @@ from jaxreg.sweep.reporting import Report
 def sweep(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBlock]:
     """Every target of groups that differ only in their rows.
 
-    A target that sharing its work does not prove converged comes again, solved on its own.
+    A target that sharing its work does not prove converged comes again, through the rounds.
     """
     everyone = range(groups[0].plan.n_targets)
-    if not any(group.shares_targets for group in groups):
-        for index in everyone:
+    if len(groups) > 1 and not any(group.shares_targets for group in groups):
+        for index in everyone:  # The groups' folds fill the batches.
             yield from sweep_target(groups, index, report)
         return
     for group in groups:
         left = (yield from sweep_blocks(group, report)) if group.shares_targets else everyone
-        for index in left:
+        if left:
+            yield from sweep_targets(group, left, report)
+
+
+def sweep_targets(group: PathGroup, indices: Sequence[int], report: Report) -> Iterator[Solved]:
+    """As many at a time as fit. Each would need a start of its own from `init`."""
+    at_once = budgets.targets_at_once(group.plan, group.n_paths, len(indices))
+    if at_once == 1 or group.request.options.init:
+        for index in indices:
             yield from sweep_target([group], index, report)
+        return
+    for block in np.array(indices)[padded_rows(len(indices), at_once)].tolist():
+        yield from _solve(pose_targets(group, block), len(set(block)), report)
 
 
 def sweep_target(
     groups: list[PathGroup], index: int = 0, report: Report = lambda n_fits: None
 ) -> Iterator[Solved]:
     """Every path of one target, once for each gamma."""
-    check_init(groups[0].request)
+
+    def posed(wanted: list[tuple[PathGroup, range, int]], n_parts: int) -> Together:
+        parts = [pose_paths(group, index, paths, size) for group, paths, size in wanted]
+        return Together.of(parts + parts[-1:] * (n_parts - len(parts)))
+
     for wanted, n_parts in _schedule(groups):
-        parts = [_pose(group, index, paths, size) for group, paths, size in wanted]
-        on_progress = reporting.in_steps(report, sum(len(part.paths) for part in parts))
-        found = _solve(parts + parts[-1:] * (n_parts - len(parts)), on_progress)
-        on_progress(groups[0].plan.n_alphas)
-        while parts:
-            yield from relax(_finish(parts.pop(0), *found.pop(0)))
-        del found  # Or two batches would be held at once.
+        yield from _solve(posed(wanted, n_parts), len(wanted), report)
 
 
 def _schedule(groups: list[PathGroup]) -> list[tuple[list[tuple[PathGroup, range, int]], int]]:
@@ -66,54 +74,42 @@ def _schedule(groups: list[PathGroup]) -> list[tuple[list[tuple[PathGroup, range
     return [(parts[first : first + at_once], at_once) for first in range(0, len(parts), at_once)]
 
 
-def _pose(group: PathGroup, index: int, paths: range, size: int) -> Posed:
-    request, plan, weights = group.request, group.plan, group.weights(paths, size)
-    task = with_widths((target := request.targets[index]).task, weights)
-    batch = traced_batch(plan, task, weights) if plan.traced else set_up(task, weights)
-    if not plan.least_squares or request.grid.values is None:
-        with_free_columns = traced_free_columns if plan.traced else fit_free_columns
-        batch = with_free_columns(plan, batch, request.limits)
-
-    def ends() -> tuple[AnyArray, AnyArray]:
-        if plan.traced:
-            return traced_grid_ends(plan, task, weights, batch)
-        return to_host(grid_ends(batch, request.shape[1] > request.shape[0]))
-
-    if paths.start == 0:
-        group.width = pick(request.container.local(task.width), 0)
-        group.choose_grid(batch, ends)
-    lost = None
-    if not plan.traced:
-        alphas = group.alphas[group.alphas > 0] if plan.zeros_by_qr else group.alphas
-        lost = lost_directions(batch, batch.regularizer, alphas.min()) if alphas.size else None
-    moments = group.moments(batch) if lost is None else None
-    return Posed(group, index, target, paths, task, weights, batch, moments, lost)
-
-
-def _solve(parts: list[Posed], on_progress: Callable[[int], None]) -> list[tuple[Lanes, Any]]:
-    """Each part's lanes and, under a trace, the stand-in for their objectives."""
-    first, sizes = parts[0], [len(part.weights) for part in parts]
-    request, limits = first.group.request, first.group.limits
-    plan = replace(request.plan, collinear=any(part.lost is not None for part in parts))
-    grids = [part.group.alphas for part in parts]
-    alphas = namespace(grids).stack(grids)[np.repeat(np.arange(len(parts)), sizes)]
+def _solve(whole: Together, n_wanted: int, report: Report) -> Iterator[Solved]:
+    """The first `n_wanted` parts. The rest are padding."""
+    parts, sizes = whole.parts, [len(part.weights) for part in whole.parts]
+    first, request, limits = parts[0], parts[0].group.request, parts[0].group.limits
+    collinear = any(part.lost is not None for part in parts)
+    plan = replace(request.plan, collinear=collinear, n_joined=whole.n_targets)
+    grids = namespace(grids := [part.group.alphas for part in parts]).stack(grids)
+    leads = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
     if limits.stop is not None:
-        leads = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
         limits = limits._replace(stop=limits.stop._replace(leads=leads))
-    batch, start = joined_batch([part.batch for part in parts]), start_from_init(first)
-    job = Job(plan, batch, alphas, limits, start, first.moments, request.solver, on_progress)
+    on_progress = reporting.in_steps(report, sum(len(part.paths) for part in parts[:n_wanted]))
+    alphas, start = grids[np.repeat(np.arange(len(parts)), sizes)], start_from_init(first)
+    job = Job(plan, whole.batch, alphas, limits, start, whole.moments, request.solver, on_progress)
     found = traced_lanes(job, first.task, first.weights) if plan.traced else (solve_path(job), None)
-    return parted(found, sizes)
+    on_progress(plan.n_alphas)
+    certificates = None
+    if whole.n_targets > 1:  # Then the parts are many and small, and best cut on the host.
+        if not (collinear or plan.stops):
+            certificates = certify_targets_together(request, job, leads, found[0])
+        found = to_host(found)
+    for k, (part, own) in enumerate(zip(parts[:n_wanted], parted(found, sizes), strict=False)):
+        yield from relax(_finish(part, *own, pick(certificates, k)))
 
 
-def _finish(part: Posed, lanes: Lanes, objective: AnyArray | None) -> Solved:
+def _finish(
+    part: Posed, lanes: Lanes, objective: AnyArray | None, certificate: Certificate | None
+) -> Solved:
     group, request = part.group, part.group.request
     if part.lost is not None:
         alphas = np.broadcast_to(group.alphas, lanes.status.shape)
         lanes = doubt(part.batch, alphas, float(group.limits.tol), lanes, part.lost)
     if request.plan.traced:
         lanes = rounded_data.marked(request, part.target, part.batch, group.alphas, lanes)
-    solved = Solved(**vars(part), lanes=lanes, alphas=group.alphas, objective=objective)
+    solved = Solved(
+        **vars(part), lanes=lanes, alphas=group.alphas, objective=objective, certificate=certificate
+    )
     if (stop := group.limits.stop) is None:
         return solved
     if part.paths.start == 0:

@@ -16,8 +16,9 @@ from jaxreg._runtime import (
 from jaxreg.engine import budgets
 from jaxreg.engine.derivatives.rules import without_derivatives
 from jaxreg.engine.objective.batch import Batch, Lanes, Status
-from jaxreg.engine.objective.certificate import certify
-from jaxreg.engine.paths.base import Start
+from jaxreg.engine.objective.certificate import Certificate, certify, certify_each
+from jaxreg.engine.paths.base import Job, Start
+from jaxreg.engine.plan import Plan
 from jaxreg.engine.route import fuses_passes
 from jaxreg.inputs.placement import pad, to_device
 from jaxreg.losses import recorded
@@ -38,12 +39,15 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
         starts = np.arange(0, plan.p, plan.p // batch.problem.outputs)
         free = np.union1d(free, starts[:, None] + to_host(solved.lost.columns))
     tol = namespace(request.limits.tol).asarray(request.limits.tol, request.container.working_dtype)
-    at_once = plan.n_alphas if fuses_passes(plan) else budgets.lanes_per_pass(plan)
-    given = batch, path, solved.alphas, *lanes[:2], free, tol, at_once, solved.moments
-    if solved.objective is None:
-        objective, residual, gap, proven = to_host(certify(*given))
+    given = batch, path, solved.alphas, *lanes[:2], free, tol
+    if solved.certificate is not None and path == 0:
+        objective, residual, gap, proven = solved.certificate
+    elif solved.objective is None:
+        objective, residual, gap, proven = to_host(certify(*given, _at_once(plan), solved.moments))
     else:
-        objective, residual, gap, proven = without_derivatives(lambda: certify(*given))
+        objective, residual, gap, proven = without_derivatives(
+            lambda: certify(*given, _at_once(plan))
+        )
         objective = with_derivatives(objective, solved.objective[path])
     xp = namespace(objective)
     provable = (lanes.status != Status.NO_MINIMUM) & (lanes.status != Status.ROUNDED)
@@ -53,6 +57,21 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     found = solved.alphas, objective, residual, gap, pick(local(solved.task.width), path)
     fit, order = as_fit(request, batch, lanes, solved.target.level.T, *found), group.restore
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
+
+
+def certify_targets_together(
+    request: Request, job: Job, leads: np.ndarray, lanes: Lanes
+) -> Certificate:
+    """The fits to all rows of each target in the batch."""
+    given = job.batch, leads, job.alphas[leads], *lanes[:2], job.plan.penalty.free_columns
+    tol = np.asarray(job.limits.tol, request.container.working_dtype)
+    return to_host(certify_each(*given, tol, _at_once(job.plan), job.moments))
+
+
+def _at_once(plan: Plan) -> int:
+    if fuses_passes(plan):
+        return plan.n_alphas * plan.n_joined
+    return budgets.lanes_per_pass(plan, plan.n_joined)
 
 
 def as_fit(

@@ -12,6 +12,7 @@ from jaxreg._runtime import AnyArray, even_share, namespace
 from jaxreg.engine.hessian.collinearity import Lost
 from jaxreg.engine.hessian.grams import HeldOut, Moments, stored_moments
 from jaxreg.engine.objective.batch import Batch, Lanes, Task
+from jaxreg.engine.objective.certificate import Certificate
 from jaxreg.engine.paths.base import Limits
 from jaxreg.engine.route import choose_route, may_store_grams
 from jaxreg.inputs.placement import rows_to_device
@@ -108,6 +109,7 @@ class Solved(Posed):
     lanes: Lanes
     alphas: AnyArray  # The group's, with repeats beyond a stop.
     objective: AnyArray | None  # Under a trace, a stand-in with the objectives' derivatives.
+    certificate: Certificate | None  # Of path 0, if it came with those of other targets.
     stopped: AnyArray = np.False_  # By `max_features`.
     blend: int = 0  # The place of its gamma.
     relaxed: bool = False  # Then nearness to the penalized minimum proves nothing.

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from jaxreg._runtime import T, pick, program
+import numpy as np
+
+from jaxreg._runtime import T, namespace, pick, program
 from jaxreg.engine.objective.batch import Batch
 from jaxreg.sweep.axes import concatenate
 
@@ -19,12 +21,16 @@ def joined_batch(batches: list[Batch]) -> Batch:
 
 def parted(whole: T, sizes: list[int]) -> list[T]:
     """A pytree whose leaves have a leading axis of folds, in parts of these sizes."""
-    return [whole] if len(sizes) == 1 else _split(whole, tuple(sizes))
+    if len(sizes) == 1:
+        return [whole]
+    return (_split if namespace(whole) is np else _split_on_device)(whole, tuple(sizes))
 
 
 _concatenate = program()(concatenate)
 
 
-@program(static_argnames="sizes")
 def _split(whole: T, sizes: tuple[int, ...]) -> list[T]:
     return [pick(whole, slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+_split_on_device = program(static_argnames="sizes")(_split)

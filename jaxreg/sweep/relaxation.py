@@ -38,7 +38,8 @@ def relax(solved: Solved) -> list[Solved]:
         )
         n_iter = penalized.n_iter + refit.n_iter
         lanes = penalized._replace(coef=coef, intercept=intercept, n_iter=n_iter, status=status)
-        return replace(solved, lanes=to_device(lanes, request.container), relaxed=True)
+        lanes = to_device(lanes, request.container)
+        return replace(solved, lanes=lanes, certificate=None, relaxed=True)
 
     return [replace(blended(gamma), blend=place) for place, gamma in enumerate(gammas.ravel())]
 

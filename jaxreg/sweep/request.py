@@ -71,6 +71,10 @@ class Request:
         return self.matrix.shape
 
     @property
+    def is_wide(self) -> bool:
+        return self.shape[1] > self.shape[0]
+
+    @property
     def outputs(self) -> int | None:
         """The classes or tasks of a multi-output model; None for an ordinary one."""
         return self.plan.outputs
@@ -158,7 +162,10 @@ def prepare_each(
     design = matrix.design(Order(centre, weight, (rows, columns), block_bytes, names), container)
     by_target = y.T if has_targets else y.T[None]
     responses = Responses.of(by_target, offset, weight, least_squares, shifts)
-    own_y, own_offset = responses.for_task(0, rows, container)
+    own_y, own_offset = (
+        responses.for_task(0, rows, container),
+        responses.offset_for_tasks(rows, container),
+    )
 
     def targets(penalty: Penalty) -> Targets:
         if columns > p:

@@ -1,6 +1,6 @@
 """The responses of a call, each put in the engine's terms only when it is needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -54,11 +54,15 @@ class Responses(NamedTuple):
         offset = self.offset[None] + self.level.reshape(len(self.level), *self.level.shape[1:2], 1)
         return self.y - offset if self.least_squares else offset
 
-    def for_task(self, index: int, n_rows: int, container: Container) -> list[Array]:
-        """A target's `y` and offset as the engine sees them."""
-        y, level, offset = self.y[index], self.level[index], self.offset
-        by_row = (y - offset - level, 0 * offset) if self.least_squares else (y, offset + level)
-        return [rows_to_device(values, n_rows, container) for values in by_row]
+    def for_task(self, index: int, n_rows: int, container: Container) -> Array:
+        """A target's `y` as the engine sees it."""
+        y = self.y[index] - self.offset - self.level[index] if self.least_squares else self.y[index]
+        return rows_to_device(y, n_rows, container)
+
+    def offset_for_tasks(self, n_rows: int, container: Container) -> Array:
+        """Unless `y` is shifted, every target has the same level."""
+        offset = 0 * self.offset if self.least_squares else self.offset + self.level[0]
+        return rows_to_device(offset, n_rows, container)
 
     def for_block(self, targets: np.ndarray, n_rows: int) -> np.ndarray:
         """The `y` of `for_task` for many targets, under the squared loss."""
@@ -67,7 +71,7 @@ class Responses(NamedTuple):
 
 @dataclass(frozen=True)
 class Targets:
-    """A sequence of `Target`. They share all of the first one's task but its `y` and offset."""
+    """A sequence of `Target`. They share all of the first one's task but its `y`."""
 
     responses: Responses
     first_task: Task
@@ -82,18 +86,21 @@ class Targets:
     def __getitem__(self, index: int) -> Target:
         task, responses = self.first_task, self.responses
         if index:
-            y, offset = responses.for_task(index, task.X.shape[0], self.container)
-            task = replace(task, y=y, offset=offset)
+            task = replace(task, y=responses.for_task(index, task.X.shape[0], self.container))
         return Target(task, responses.y[index], responses.level[index])
+
+    def stacked_y(self, indices: Sequence[int]) -> Array:
+        """The `y` of those targets' tasks, which have one offset."""
+        responses, n_rows = self.responses, self.first_task.X.shape[0]
+        y = responses.y[chosen := np.array(indices)]
+        if responses.least_squares:
+            y = y - responses.offset[None] - responses.level[chosen, None]
+        return rows_to_device(y, n_rows, self.container)
 
     def by_target(self) -> tuple[AnyArray, ...]:
         """Arrays with a leading axis of targets. `only` takes a row of each."""
-        responses, n_rows = self.responses, self.first_task.X.shape[0]
-        y, level, offset = responses.y, responses.level[:, None], responses.offset[None]
-        own = (y - offset - level, 0 * y) if responses.least_squares else (y, offset + level)
-        return y, responses.level, *(rows_to_device(a, n_rows, self.container) for a in own)
+        return self.responses.y, self.responses.level, self.stacked_y(range(len(self)))
 
-    def only(self, y: Array, level: Array, task_y: Array, task_offset: Array) -> "Targets":
-        responses, task = self.responses._replace(y=y[None], level=level[None]), self.first_task
-        offset = task.offset if responses.least_squares else task_offset
-        return Targets(responses, replace(task, y=task_y, offset=offset), self.container)
+    def only(self, y: Array, level: Array, task_y: Array) -> "Targets":
+        responses = self.responses._replace(y=y[None], level=level[None])
+        return Targets(responses, replace(self.first_task, y=task_y), self.container)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ class Source(ABC):
     """Gives each round a Hessian for every fold. It may keep things from round to round."""
 
     evaluator: Evaluator  # Of the trial points.
+    stores_matrix: ClassVar[bool] = False
 
     def __init__(self, plan: Plan, batch: Batch, goal: Goal, moments: Any) -> None:
         self.plan, self.batch, self.goal, self.evaluator = plan, batch, goal, batch.problem

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._runtime import pick, program, safe_divide, to_host
+from jaxreg._runtime import AnyArray, pick, program, safe_divide, to_host
 from jaxreg.engine.hessian.base import Reference
 from jaxreg.engine.hessian.shared import KeptHessian, StoredHessian
 from jaxreg.engine.objective.baseline import robust_curvature
@@ -56,13 +56,14 @@ class FusedPass(KeptHessian):
         return tried
 
     def _pass(self, window: Window, coef: Array, intercept: Array, summary: RoundSummary) -> Point:
-        point, self.kept = _fused_pass(self.batch, self.goal, window, coef, intercept, self.shared)
+        leads = self.plan.leads if self.shared else np.arange(len(coef))
+        point, self.kept = _fused_pass(self.batch, self.goal, window, coef, intercept, leads)
         self.cursor = int(summary.cursor)
         return point
 
 
 class SharedFusedPass(FusedPass):
-    """The first fold's Hessian serves all, as in `shared.py`."""
+    """A target's first fold's Hessian serves all its folds, as in `shared.py`."""
 
     shared = True
 
@@ -73,18 +74,17 @@ def _trial_points(window: Window, trials: list[Trial]) -> tuple[Array, Array]:
     return put_columns(window.point.coef, trial.columns, trial.coef), trial.intercept
 
 
-@program(static_argnames="shared")
+@program()
 def _fused_pass(
-    batch: Batch, goal: Goal, window: Window, coef: Array, intercept: Array, shared: bool
+    batch: Batch, goal: Goal, window: Window, coef: Array, intercept: Array, leads: AnyArray
 ) -> tuple[Point, tuple[StoredHessian, Point]]:
-    problem, n_folds = batch.problem, len(coef)
-    folds = np.zeros(n_folds, int) if shared else np.arange(n_folds)
-    lanes, count = window.hessian_lane(goal)[folds], 1 if shared else n_folds
-    *where, damping = (leaf[folds, lanes][:count] for leaf in (coef, intercept, window.damping))
-    anchor = batch.mean[:count]
+    """The Hessian of each of `leads` serves the folds up to the next."""
+    problem, served = batch.problem, np.repeat(np.arange(len(leads)), len(coef) // len(leads))
+    lanes, anchor = window.hessian_lane(goal)[leads], batch.mean[leads]
+    *where, damping = (leaf[leads, lanes] for leaf in (coef, intercept, window.damping))
 
     def block(part: SingleOutput) -> tuple[Array, ...]:
-        point, own = part.evaluate(coef, intercept), part.only(0) if shared else part
+        point, own = part.evaluate(coef, intercept), part.among(leads)
         terms = own.terms(own.eta(*where))
         c = jnp.abs(terms.curvature)
         if goal.baseline.robust is not None:
@@ -96,7 +96,8 @@ def _fused_pass(
     point = Point(coef, intercept, *sums)
     mean = jnp.where(problem.fit_intercept, safe_divide(first, total[:, None]), 0)
     grams -= total[:, None, None] * jax.vmap(jnp.outer)(mean - anchor, mean - anchor)
-    return point, (StoredHessian(grams, mean[folds], total[folds]), pick(point, (folds, lanes)))
+    at = pick(point, (leads[served], lanes[served]))
+    return point, (StoredHessian(grams, mean[served], total[served]), at)
 
 
 @program()

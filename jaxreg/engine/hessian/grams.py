@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import dot, epsilon, pick, program, pytree, to_host
+from jaxreg._runtime import AnyArray, dot, epsilon, pick, program, pytree, to_host
 from jaxreg.design import Design
 from jaxreg.design.gram import transposed
 from jaxreg.engine.hessian.base import Source, submatrix
@@ -37,32 +37,39 @@ class HeldOut(NamedTuple):
 
 @pytree
 class FoldGrams(Hessian):
-    """`held_out` is kept as a matrix or as the rows themselves, whichever is smaller."""
+    """`held_out` is kept as a matrix or as the rows themselves, whichever is smaller.
+
+    It and `share` are for one target's folds, and serve every target's.
+    """
 
     whole: Float[Array, "p p"]
     held_out: Float[Array, "folds p p"] | Float[Array, "folds m p"]
     share: Float[Array, " folds"]  # Of the total weight that each fold trains on.
     mean: Float[Array, "folds p"]
-    total: Float[Array, " folds"]
+    total: Float[AnyArray, " folds"]
 
     @property
     def _keeps_rows(self) -> bool:
         return self.held_out.shape[1] < len(self.whole)
 
     def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
+        own = fold % len(self.share)
         if self._keeps_rows:
-            rows = take(self.held_out[fold], columns)
+            rows = take(self.held_out[own], columns)
             held_out = dot(transposed(rows), rows)
         else:
-            held_out = submatrix(self.held_out[fold], columns)
+            held_out = submatrix(self.held_out[own], columns)
         mean = take(self.mean[fold], columns)
         kept = submatrix(self.whole, columns) - held_out
-        return kept / self.share[fold] - jnp.outer(mean, mean)
+        return kept / self.share[own] - jnp.outer(mean, mean)
 
     def uncentred_times(self, coef: Float[Array, "folds lanes p"]) -> Array:
-        inner = dot(coef, self.held_out.mT) if self._keeps_rows else coef
-        whole = jnp.tensordot(coef, self.whole, 1, precision="highest")
-        return (whole - dot(inner, self.held_out)) / self.share[:, None, None]
+        by_target = coef.reshape(-1, len(self.share), *coef.shape[1:])
+        lanes = by_target.swapaxes(0, 1).reshape(len(self.share), -1, coef.shape[-1])
+        inner = dot(lanes, self.held_out.mT) if self._keeps_rows else lanes
+        whole = jnp.tensordot(lanes, self.whole, 1, precision="highest")
+        product = (whole - dot(inner, self.held_out)) / self.share[:, None, None]
+        return product.reshape(len(lanes), -1, *coef.shape[1:]).swapaxes(0, 1).reshape(coef.shape)
 
 
 class Moments(NamedTuple):
@@ -77,8 +84,17 @@ class Moments(NamedTuple):
         return epsilon(self.null.loss)
 
     def only(self, fold: Array | int) -> "Moments":
-        grams, null = pick(pick((replace(self.grams, whole=None), self.null), fold), None)
-        return Moments(replace(grams, whole=self.grams.whole), null, self.fit_intercept)
+        grams = self.grams
+        held_out, share = pick(pick((grams.held_out, grams.share), fold % len(grams.share)), None)
+        mean, total, null = pick(pick((grams.mean, grams.total, self.null), fold), None)
+        return Moments(
+            FoldGrams(grams.whole, held_out, share, mean, total), null, self.fit_intercept
+        )
+
+    def for_targets(self, batch: Batch) -> "Moments":
+        """For a batch of these same folds, once for each of some targets."""
+        grams = replace(self.grams, mean=batch.mean, total=np.ones(len(batch.mean)))
+        return Moments(grams, batch.null, self.fit_intercept)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         null, mean = self.null, self.grams.mean[:, None]
@@ -145,6 +161,8 @@ def _after_zeros(by_fold: Array) -> Array:
 
 
 class GramHessian(Source):
+    stores_matrix = True
+
     def __init__(self, plan: Plan, batch: Batch, goal: Goal, moments: Moments) -> None:
         self.evaluator, self._grams = moments, moments.grams
 

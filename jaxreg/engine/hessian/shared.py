@@ -9,10 +9,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import pick, program, pytree, single_precision
+from jaxreg._runtime import AnyArray, T, pick, program, pytree, single_precision
 from jaxreg.engine.hessian.base import OwnHessian, Reference, submatrix
 from jaxreg.engine.objective.batch import Batch
 from jaxreg.engine.objective.smooth import Hessian, Smooth
@@ -25,19 +25,20 @@ WINDOW_SERVED = 0.8
 
 @pytree
 class StoredHessian(Hessian):
-    """A matrix for each fold, or one that stands in for every fold's."""
+    """A matrix for each fold, or one for each target, which stands in for all its folds'."""
 
-    matrices: Float[Array, "#folds p p"]
+    matrices: Float[Array, "matrices p p"]
     mean: Float[Array, "folds p"]
     total: Float[Array, " folds"]
 
     def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
-        return submatrix(self.matrices[fold if len(self.matrices) > 1 else 0], columns)
+        return submatrix(self.matrices[fold // (len(self.mean) // len(self.matrices))], columns)
 
 
 class KeptHessian(OwnHessian):
     """One that may serve several rounds."""
 
+    stores_matrix = True
     kept: Any = None
     cursor = 0  # Where the window was when it was taken.
 
@@ -50,11 +51,12 @@ class SharedHessian(KeptHessian):
     def __init__(self, plan: Plan, batch: Batch, goal: Goal, moments: Any) -> None:
         super().__init__(plan, batch, goal, moments)
         if plan.suits_float32 and not (plan.costs.per_entry or plan.costs.rereads):
-            self.evaluator = _rounded(batch.problem)
+            self.evaluator = in_float32(batch.problem)
 
     def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, Reference]:
         if self.is_stale(summary):
-            self.kept, self.cursor = _shared_hessian(self.batch, window), int(summary.cursor)
+            self.kept = _shared_hessian(self.batch, window, self.plan.leads)
+            self.cursor = int(summary.cursor)
         return self.kept
 
     def leave(self, window: Window) -> Window:
@@ -62,19 +64,24 @@ class SharedHessian(KeptHessian):
 
 
 @program()
-def _shared_hessian(batch: Batch, window: Window) -> tuple[StoredHessian, Reference]:
-    """The first fold's, in the middle of the window."""
-    (n_folds, width), first = window.status.shape, batch.only(0)
-    point = pick(window.point, np.s_[:1, (width - 1) // 2])
-    own = first.problem.hessian(first.baseline, point, jnp.ones_like(point.loss), None)
-    mean, total, curvature = pick((own.mean, own.total, point.curvature), np.zeros(n_folds, int))
-    hessian = StoredHessian(own.block(0, None)[None], mean, total)
-    return hessian, Reference(jnp.zeros((n_folds, width), bool), curvature)
+def _shared_hessian(
+    batch: Batch, window: Window, leads: AnyArray
+) -> tuple[StoredHessian, Reference]:
+    """That of each target's first fold, in the middle of the window."""
+    n_folds, width = window.status.shape
+    point, baseline = pick(window.point, (leads, (width - 1) // 2)), pick(batch.baseline, leads)
+    own = batch.problem.among(leads).hessian(baseline, point, jnp.ones_like(point.loss), None)
+    targets = np.repeat(np.arange(len(leads)), n_folds // len(leads))
+    mean, total, curvature = pick((own.mean, own.total, point.curvature), targets)
+    matrices = lax.map(lambda target: own.block(target, None), jnp.arange(len(leads)))
+    return StoredHessian(matrices, mean, total), Reference(
+        jnp.zeros((n_folds, width), bool), curvature
+    )
 
 
 @program()
-def _rounded(problem: Smooth) -> Smooth:
-    return single_precision(problem)
+def in_float32(tree: T) -> T:
+    return single_precision(tree)
 
 
 @program()

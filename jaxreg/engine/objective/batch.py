@@ -133,6 +133,20 @@ def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
     return problem.by_fold, regularizer, mean, variance, *problem.null_model(rest)
 
 
+def for_targets(first: Batch, y: Float[Array, "targets n"], width: Array | None) -> Batch:
+    """The folds of `first` once for each target, end to end. `width` is for all of those."""
+    own, *rest = _for_targets(first, y, width)
+    return Batch(replace(first.problem, **own), *rest)
+
+
+@program()
+def _for_targets(first: Batch, y: Array, width: Array | None) -> tuple[Any, ...]:
+    common = first.problem.weights, first.null.coef[:, 0], *first[1:4]
+    weights, rest, *common = pick(common, np.tile(np.arange(len(first.mean)), len(y)))
+    own = {"weights": weights, "width": width, "y": jnp.repeat(y, len(first.mean), 0)}
+    return own, *common, *replace(first.problem, **own).null_model(rest)
+
+
 def constant_hessian(batch: Batch) -> RowHessian:
     """That of the squared loss, on the columns of `X`, whatever the loss is."""
     problem = batch.problem

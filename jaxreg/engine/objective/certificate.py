@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, epsilon, pick, program, safe_divide, spread_of
+from jaxreg._runtime import AnyArray, epsilon, even_share, pick, program, safe_divide, spread_of
 from jaxreg.engine.objective.batch import Batch
 from jaxreg.engine.objective.smooth import Evaluator, FoldScales
 
@@ -64,3 +64,28 @@ def certify(
     objective, residual, gap = lax.map(for_lane, lanes, batch_size=lanes_at_once)
     proven = gap <= tol * jnp.abs(objective - baseline.perfect)
     return Certificate(objective, residual, gap, proven & jnp.isfinite(objective))
+
+
+@program(static_argnames="lanes_at_once")
+def certify_each(
+    batch: Batch,
+    folds: Int[AnyArray, " paths"],
+    alphas: Float[Array, "paths lanes"],
+    coef: Float[Array, "folds lanes p"],
+    intercept: Array,
+    free_columns: Int[AnyArray, " f"],
+    tol: Array,
+    lanes_at_once: int,
+    expansion: Evaluator | None,
+) -> Certificate:
+    """For several of the folds, whose lanes share their passes."""
+    of_each = min(lanes_at_once, alphas.shape[1])
+
+    def for_path(path: tuple[Array, Array]) -> Certificate:
+        fold, own = path
+        fits = coef[fold], intercept[fold]
+        return certify(batch, fold, own, *fits, free_columns, tol, of_each, expansion)
+
+    return lax.map(
+        for_path, (folds, alphas), batch_size=even_share(len(folds), lanes_at_once // of_each)
+    )

@@ -6,15 +6,21 @@ shrinks each eigenvector of the Hessian `H` by its eigenvalue against alpha, so 
 `100 sum_j H_jj / l2_j`, which is above them all, to well under the least of those terms.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._runtime import epsilon, pick, program, safe_divide, spread_of
+from jaxreg._runtime import AnyArray, epsilon, pick, program, safe_divide, spread_of
 from jaxreg.engine.objective.batch import Batch
 
 # At the top of a ridge grid the coefficients are at most this share of their unpenalized size.
 # That, and the ratios below, are conventions: those of the lasso are scikit-learn's and glmnet's.
 RIDGE_TOP_SHRINKAGE = 1e-2
+
+
+@program()
+def each_grid_ends(batch: Batch, leads: AnyArray, wide: bool) -> tuple[Array, Array]:
+    return jax.vmap(lambda fold: grid_ends(batch.only(fold), wide))(leads)
 
 
 @program()

@@ -5,7 +5,6 @@ fold's centre. So with `x_i` for a centred row and a one, and `C_i` for the row'
 outputs, the whole Hessian is `sum_i kron(C_i, x_i x_i')`. In shapes, `q` is `p + 1`.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,7 +15,7 @@ from jaxtyping import Bool, Float
 from jaxreg._runtime import dot, pytree, static
 from jaxreg.design import Design
 from jaxreg.design.gram import symmetric, transposed, upper_panels
-from jaxreg.engine.objective.smooth import FromRows
+from jaxreg.engine.objective.smooth import FromRows, Operator
 
 MAX_GRAM_COLUMNS = 2048  # The side of the largest matrix that the memory promises allow.
 MAX_COPIED_ROWS = 256  # By timing: up to here, a copy of a wide `X` costs less than the lanes.
@@ -144,7 +143,8 @@ class MultiOutputHessian(FromRows):
     def times(self, fold: Array, move: Float[Array, " P"]) -> Array:
         return stacked_gradient(self.X, self.row_products(fold, move), self.centre[fold]).ravel()
 
-    def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
+    def operator(self, fold: Array, columns: Array | None) -> Operator:
+        assert columns is None
         diagonal = self.diagonal(fold).ravel()
         if not (self.constant and self.affords_gram):
             return partial(self.times, fold), diagonal

@@ -62,6 +62,14 @@ class Regularizer:
     def value(self, w: Array, alpha: Array) -> Array:
         return jnp.asarray(self.penalty.value(self.scale * w, alpha), w.dtype)
 
+    def curving(self, w: Array, move: Array, alpha: Array) -> Array:
+        """The Hessian's product with `move`, on the smooth piece where `w` lies."""
+        return jax.jvp(lambda w: jax.grad(self.value)(w, alpha), (w,), (move,))[1]
+
+    def rises(self, start: Array, end: Array, alpha: Array) -> Array:
+        """Terms that sum to about the change in `value`, and do not cancel as two values would."""
+        return jax.grad(self.value)((start + end) / 2, alpha) * (end - start)
+
     def metric(self, spread: Array) -> Array:
         """The scales nearest to `spread` whose inverse squares `prox` can take as its steps."""
         if self.penalty.separable:
@@ -148,6 +156,13 @@ class NetRegularizer(Regularizer):
         downhill = -gradient - alpha * self.l2 * w
         rates = descent_rates(w, downhill, alpha * self.l1, self.lower, self.upper)
         return jnp.maximum(jnp.maximum(*rates), 0)
+
+    def curving(self, w: Array, move: Array, alpha: Array) -> Array:
+        return alpha * self.l2 * move
+
+    def rises(self, start: Array, end: Array, alpha: Array) -> Array:
+        by_l2 = self.l2 * (end - start) * (end + start) / 2
+        return alpha * (self.l1 * (jnp.abs(end) - jnp.abs(start)) + by_l2)
 
     def entry_slope(self, gradient: Array) -> Array:
         """How fast the loss falls as each coefficient leaves zero, in a direction it may take."""

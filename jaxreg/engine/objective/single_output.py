@@ -1,7 +1,8 @@
 """The smooth part of a model with one linear predictor."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,15 @@ from jaxreg.design import Root
 from jaxreg.engine.objective import duality
 from jaxreg.engine.objective.baseline import Baseline, robust_curvature, robustness
 from jaxreg.engine.objective.intercept import best_intercept
-from jaxreg.engine.objective.smooth import Evidence, FoldScales, FromRows, Point, Smooth, take
+from jaxreg.engine.objective.smooth import (
+    Evidence,
+    FoldScales,
+    FromRows,
+    Operator,
+    Point,
+    Smooth,
+    take,
+)
 from jaxreg.losses.terms import RowTerms, row_terms
 
 
@@ -36,41 +45,57 @@ class RowHessian(FromRows):
         rows = self.weights[fold] * (self.X.times(move) - dot(self.mean[fold], move))
         return self.X.transposed_times(rows) - self.mean[fold] * rows.sum()
 
-    def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
-        return partial(self.times, fold), self.root(fold).column_squares()
+    def operator(self, fold: Array, columns: Array | None) -> Operator:
+        own = replace(self, X=self.X.take_columns(columns), mean=take(self.mean, columns))
+        return partial(own.times, fold), own.root(fold).column_squares()
 
 
 @pytree
 class SingleOutput(Smooth):
+    """`y` is `(n,)`, or `(folds, n)` where the folds belong to several targets."""
+
+    @property
+    def _by_fold(self) -> tuple[int | None, ...]:
+        """The axis of folds in `weights`, `width` and `y`."""
+        return 0, 0, 0 if self.y.ndim == 2 else None
+
+    def among(self, folds: AnyArray) -> Self:
+        return replace(super().among(folds), y=self.y[folds] if self.y.ndim == 2 else self.y)
+
+    def only(self, fold: Array | int) -> Self:
+        return replace(super().only(fold), y=self.y[fold] if self.y.ndim == 2 else self.y)
+
     def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
         product = self.X.times(coef)
         return product + intercept[..., None] + jnp.broadcast_to(self.offset, product.shape)
 
     def terms(self, eta: Float[Array, "folds n"]) -> RowTerms:
         """For one lane of each fold."""
-        return jax.vmap(self._terms)(eta, self.weights, self.width)
+        return jax.vmap(self._terms, (0, *self._by_fold))(eta, self.weights, self.width, self.y)
 
     def terms_in(self, fold: Array | int, eta: Float[Array, " n"]) -> RowTerms:
-        return row_terms(self.loss_in(fold), eta, self.y, self.weights[fold], self.every_row)
+        return row_terms(
+            self.loss_in(fold), eta, self.only(fold).y, self.weights[fold], self.every_row
+        )
 
-    def _terms(self, eta: Array, weights: Array, width: Array | None) -> RowTerms:
-        return row_terms(self.loss._at(width), eta, self.y, weights, self.every_row)
+    def _terms(self, eta: Array, weights: Array, width: Array | None, y: Array) -> RowTerms:
+        return row_terms(self.loss._at(width), eta, y, weights, self.every_row)
 
     def perfect_terms(self) -> Float[Array, "folds n"]:
         """Each row's weight times the loss of a perfect fit."""
 
-        def in_fold(weights: Array, width: Array | None) -> Array:
-            return weights * self.loss._at(width)._perfect(self.y)
+        def in_fold(weights: Array, width: Array | None, y: Array) -> Array:
+            return weights * self.loss._at(width)._perfect(y)
 
-        return jax.vmap(in_fold)(self.weights, self.width)
+        return jax.vmap(in_fold, self._by_fold)(self.weights, self.width, self.y)
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         """One pass for all lanes, in the data's precision, and summed in that of `coef`."""
         rounded = coef.astype(self.y.dtype), intercept.astype(self.y.dtype)
 
         def block(part: SingleOutput) -> list[Array]:
-            over_folds = jax.vmap(jax.vmap(part._terms, (0, None, None)))
-            value, slope, second = over_folds(part.eta(*rounded), part.weights, part.width)
+            over_folds = jax.vmap(jax.vmap(part._terms, (0, None, None, None)), (0, *self._by_fold))
+            value, slope, second = over_folds(part.eta(*rounded), part.weights, part.width, part.y)
             gradient = part.X.transposed_times(slope)
             sums = value.sum(-1), gradient, slope.sum(-1), jnp.abs(second).sum(-1)
             return [total.astype(coef.dtype) for total in sums]

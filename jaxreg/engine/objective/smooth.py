@@ -6,20 +6,22 @@ A fold is its row weights `v`, which sum to one. `Smooth` is all that the engine
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, T, dot, epsilon, pick, pytree, safe_divide, static
+from jaxreg._runtime import AnyArray, T, epsilon, pick, pytree, safe_divide, static
 from jaxreg.design import Design
 from jaxreg.engine.objective.baseline import Baseline
 from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.losses import Loss
 
 FULL_LIFT = 2.0**13  # The damping at which `flat_row_lift` is whole in float64: eps^(-1/4).
+
+
+Operator = tuple[Callable[[Array], Array], Array]  # The product with a vector, and the diagonal.
 
 
 class Point(NamedTuple):
@@ -57,11 +59,6 @@ class Hessian(ABC):
     def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
         """None takes all columns."""
 
-    def operator(self, fold: Array) -> tuple[Callable[[Array], Array], Array]:
-        """The product with a vector, and the diagonal."""
-        H = self.block(fold, None)
-        return partial(dot, H), jnp.diagonal(H)
-
 
 @pytree
 class FromRows(Hessian):
@@ -72,6 +69,10 @@ class FromRows(Hessian):
 
     @abstractmethod
     def times(self, fold: Array, move: Float[Array, " p"]) -> Array: ...
+
+    @abstractmethod
+    def operator(self, fold: Array, columns: Array | None) -> Operator:
+        """Of a block that is not formed."""
 
 
 class FoldScales(NamedTuple):
@@ -150,6 +151,9 @@ class Smooth(ABC):
     def by_fold(self) -> dict[str, Any]:
         """The fields that have a leading axis of folds."""
         return {"weights": self.weights, "width": self.width, "centre": self.centre}
+
+    def among(self, folds: AnyArray) -> Self:
+        return replace(self, **pick(self.by_fold, folds))
 
     def only(self, fold: Array | int) -> Self:
         return replace(self, **pick(pick(self.by_fold, fold), None))

@@ -20,19 +20,19 @@ class Stop(NamedTuple):
     length: Int[AnyArray, ""]  # The most alphas to solve in any case.
     leads: Int[AnyArray, " grids"] = np.zeros(1, np.int32)  # The folds whose fits are counted.
 
-    def exceeded(self, coef: Float[AnyArray, "lanes p"]) -> Bool[AnyArray, " lanes"]:
-        in_use = (coef.reshape(len(coef), *self.penalized.shape) != 0) & self.penalized[None]
-        return in_use.any(1).sum(1) > self.max_features
+    def exceeded(self, coef: Float[AnyArray, "*lanes p"]) -> Bool[AnyArray, "*lanes"]:
+        in_use = coef.reshape(-1, *self.penalized.shape) != 0
+        count = (in_use & self.penalized[None]).any(1).sum(1)
+        return count.reshape(coef.shape[:-1]) > self.max_features
 
-    def n_within(self, coef: Float[AnyArray, "lanes p"]) -> AnyArray:
+    def n_within(self, coef: Float[AnyArray, "*paths lanes p"]) -> AnyArray:
         """How many lanes come before the first that exceeds the limit."""
         xp = namespace(self, coef)
-        return xp.sum(xp.cumsum(self.exceeded(coef)) == 0)
+        return xp.sum(xp.cumsum(self.exceeded(coef), -1) == 0, -1)
 
     def reached(self, coef: Float[AnyArray, "folds lanes p"], done: AnyArray) -> AnyArray:
         """Whether every path ends within the first `done` lanes, which are the finished ones."""
-        ended = [self.n_within(own) < done for own in coef[self.leads]]
-        return namespace(ended).stack(ended).all() | (self.length <= done)
+        return (self.n_within(coef[self.leads]) < done).all() | (self.length <= done)
 
 
 class Limits(NamedTuple):

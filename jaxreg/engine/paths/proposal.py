@@ -26,6 +26,7 @@ def propose(
     goal: Goal,
     window: Window,
     folds: AnyArray,
+    patience: AnyArray,
     folds_at_once: int,
 ) -> Trial:
     """For some of the `folds`. `reference` is None for a Hessian that is the same everywhere."""
@@ -59,7 +60,7 @@ def propose(
             stiffness=stiffness[fold],
             alphas=alphas,
             active=active[fold],
-            max_steps=goal.max_iter - window.n_iter[fold],
+            max_steps=jnp.minimum(goal.max_iter - window.n_iter[fold], patience),
             target=target[fold],
             height=goal.baseline.height[fold],
             regularizer=regularizer.take(columns),

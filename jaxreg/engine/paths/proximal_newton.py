@@ -10,6 +10,7 @@ the rounds from the host, and revises the route after each. A trace runs its fir
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import jax
@@ -18,17 +19,19 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, namespace, padded_rows, program, to_host
+from jaxreg._runtime import AnyArray, namespace, padded_rows, pick, program, to_host
 from jaxreg._runtime.threads import side_by_side
+from jaxreg.design import Design
 from jaxreg.engine.hessian.base import Source
 from jaxreg.engine.hessian.grams import Moments
+from jaxreg.engine.hessian.shared import in_float32
 from jaxreg.engine.objective.batch import Batch, Lanes
 from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.engine.objective.smooth import Point
 from jaxreg.engine.paths.acceptance import advance
 from jaxreg.engine.paths.base import Job, Stop
 from jaxreg.engine.paths.proposal import propose
-from jaxreg.engine.plan import Plan
+from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.route import Route, choose_route, revise_route
 from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, open_window
 
@@ -54,10 +57,15 @@ class Rounds:
         xp, reach = namespace(job.alphas, tol, max_iter), choose_route(plan).reach
         alphas, tol, reach = (xp.asarray(a, batch.mean.dtype) for a in (job.alphas, tol, reach))
         spread = np.sqrt(to_host(batch.variance)) if plan.collinear else None
-        numbers = jax.device_put((alphas, tol, xp.asarray(max_iter, np.int32), reach, spread))
+        numbers = alphas, tol, xp.asarray(max_iter, np.int32), reach, np.True_, spread
+        numbers = jax.device_put(numbers)
         return cls(
             plan, batch, Goal(batch.regularizer, batch.baseline, *numbers), job.moments, stop
         )
+
+    @cached_property
+    def _rounded_X(self) -> Design:
+        return in_float32(self.batch.problem.X)
 
     def within(self, regularizer: Regularizer) -> Self:
         return replace(self, goal=self.goal._replace(regularizer=regularizer))
@@ -66,8 +74,8 @@ class Rounds:
         self, start: Point, has_minimum: Array, on_progress: Callable[[int], None] = lambda _: None
     ) -> tuple[Window, Lanes]:
         plan, given = self.plan, (self.plan, self.batch, self.goal, self.moments)
-        support = 0 if plan.traced else int(np.count_nonzero(to_host(start.coef), -1).max())
-        route = revise_route(plan, choose_route(plan), summary := RoundSummary(0, support, 0))
+        route = choose_route(plan, Progress() if plan.traced else _at_start(self.goal, start))
+        summary = RoundSummary(0, route.progress.support, 0)
         source = route.hessian(*given)
         window, results = open_window(start, has_minimum, route.window, plan.n_alphas)
         if plan.traced:
@@ -92,17 +100,23 @@ class Rounds:
         plan, (hessian, reference) = self.plan, source.hessian(window, summary)
         # Folds that are solved as one batch share their passes.
         share = plan.costs.rereads and hessian.reads_rows
-        at_once = plan.n_folds if share else plan.tuning.folds_at_once
+        at_once = plan.n_folds if share else route.folds_at_once
+        goal, patience = self.goal, np.int32(route.patience)
+        if route.subsolver.rounds_data:
+            goal = goal._replace(polish=jax.device_put(np.False_))
+            hessian = replace(hessian, X=self._rounded_X) if hessian.reads_rows else hessian
 
         def for_folds(folds: np.ndarray) -> Trial:
-            return propose(route.subsolver, hessian, reference, self.goal, window, folds, at_once)
+            return propose(
+                route.subsolver, hessian, reference, goal, window, folds, patience, at_once
+            )
 
         size = -(-plan.n_folds // route.threads)
         trials = side_by_side(for_folds, list(padded_rows(plan.n_folds, size)))
         tried = source.evaluated(window, trials, summary)
         kind = plan.least_squares, plan.least_squares and route.subsolver.certifies
         window, results, summary = advance(
-            source.evaluator, self.goal, window, trials, results, tried, *kind
+            source.evaluator, goal, window, trials, results, tried, *kind
         )
         if self.stop is None:
             return window, results, summary
@@ -113,6 +127,18 @@ class Rounds:
 @program()
 def _skip_to_end(stop: Stop, coef: Float[Array, "folds lanes p"], cursor: Array) -> Array:
     return jnp.where(stop.reached(coef, cursor), coef.shape[1], cursor)
+
+
+def _at_start(goal: Goal, start: Point) -> Progress:
+    """On the host, where it compiles nothing. Only the weights of an elastic net foretell."""
+    regularizer, alphas, coef, gradient = to_host(
+        (goal.regularizer, goal.alphas, start.coef, start.gradient)
+    )
+    support = int(np.count_nonzero(coef, -1).max())
+    if not regularizer.has_weights:
+        return Progress(support)
+    violates = np.abs(gradient[:, 0]) > alphas[:, :1] * pick(regularizer, 0).l1
+    return Progress(support, int(np.sum(violates & (coef[:, 0] == 0), -1).max()))
 
 
 def _measured(plan: Plan, job: Job) -> Plan:

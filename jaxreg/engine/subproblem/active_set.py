@@ -24,12 +24,14 @@ from jax import Array, lax
 from jaxreg._runtime import dot, epsilon, safe_divide
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import MAX_WINDOW, Plan, Progress
+from jaxreg.engine.subproblem import costs
 from jaxreg.engine.subproblem.active_set_steps import Basis, Lane, least_pivot, take_steps
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 from jaxreg.engine.subproblem.tableau import Pending, at, sweep_in
 
 MAX_REFINEMENTS = 40  # With ridge terms within `route.REACH`, each at least halves the error.
-SWEEP_FLOP_COST = 3  # Of the Hessian and the tableau, in flops of a float32 product, by timing.
+PIVOTS_PER_COLUMN = 1.5  # In use: one to sweep it in, and the changes of a typical round.
+ROUNDS_PER_GRID = 10
 STEPS_PER_COLUMN = 20  # In one lane and round. More than this means cycling on rounding error.
 
 
@@ -40,17 +42,24 @@ class ActiveSet(Subsolver):
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self | None:
         """Under a trace the support is unknown, so there is room for the largest."""
-        most = min(plan.etas, plan.p) if plan.penalty.is_lasso else plan.p
         known = not (plan.traced or plan.penalty.is_ridge)
-        return cls.holding(plan, progress.support if known else most, progress.slow)
+        support = progress.support if known else plan.largest_support()
+        return cls.holding(plan, support, progress.slow)
 
     def cost(self, plan: Plan, progress: Progress) -> float:
-        k = self.working_set or plan.p
-        return SWEEP_FLOP_COST * k**2 * (plan.n + 2 * k)
+        support = plan.support_foreseen(progress)
+        k = max(self.working_set or plan.p, support)
+        pivot = costs.LOOP_STEP + 4 * k**2
+        return costs.hessian_block(plan, k) + PIVOTS_PER_COLUMN * support * pivot
 
     def window(self, plan: Plan) -> int:
-        whole_path = plan.least_squares and plan.penalty.is_lasso and self.working_set is None
-        return MAX_WINDOW if whole_path and not plan.stops else plan.window
+        """A lane costs it little beside a round, so a fine grid takes no more rounds."""
+        if not plan.least_squares or plan.stops or plan.costs.per_entry:
+            return plan.window
+        if plan.penalty.is_lasso and self.working_set is None:
+            return MAX_WINDOW
+        affordable = plan.tuning.block_bytes // (8 * plan.p)
+        return max(plan.window, min(plan.n_alphas // ROUNDS_PER_GRID, affordable, MAX_WINDOW))
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None

@@ -19,6 +19,8 @@ from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.window import RoundSummary
 
+ENDLESS = 2**30  # Steps.
+
 
 class Models(NamedTuple):
     """Only the `active` lanes are to be solved."""
@@ -53,6 +55,7 @@ class Subsolver(ABC):
     serial: ClassVar[bool] = False  # It keeps one core busy, so folds should go side by side.
     exact_ridge: ClassVar[bool] = False  # Lanes may differ in their ridge terms by any factor.
     certifies: ClassVar[bool] = False  # Under the squared loss, no round need confirm its estimate.
+    rounds_data: ClassVar[bool] = False  # It multiplies in float32, and so cannot polish cheaply.
 
     @classmethod
     @abstractmethod
@@ -65,16 +68,26 @@ class Subsolver(ABC):
     ) -> Minimizers: ...
 
     def cost(self, plan: Plan, progress: Progress) -> float:
-        """Of a fold's round, in the flops of a float32 product. It decides between equal ranks."""
+        """Of a fold's round, in the units of `costs.py`. It decides between equal ranks."""
         return np.inf
 
     def window(self, plan: Plan) -> int:
         """The most lanes that it should be given."""
         return plan.window
 
-    def steps_foreseen(self, progress: Progress, summary: RoundSummary) -> float:
-        """`Progress.steps`, after a round of this subsolver."""
-        return progress.steps
+    def folds_at_once(self, plan: Plan) -> int:
+        """That it should solve as one batch."""
+        return plan.tuning.folds_at_once
+
+    def patience(self, plan: Plan, alternative: float) -> int:
+        """The steps that it may take in a round, where the next best subsolver has that cost."""
+        return ENDLESS
+
+    def revised(self, plan: Plan, seen: Progress, summary: RoundSummary, patience: int) -> Progress:
+        """After a round of it. A working set never shrinks, as each size compiles."""
+        seen = seen._replace(age=int(summary.age), entering=0)
+        support = max(seen.support, int(summary.support))
+        return seen._replace(support=support, was_slow=seen.was_slow or seen.slow)
 
     @classmethod
     def holding(cls, plan: Plan, support: int, slow: bool) -> Self | None:

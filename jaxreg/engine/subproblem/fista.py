@@ -14,8 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._runtime import safe_divide, spread_of
-from jaxreg.engine.objective.smooth import Hessian
+from jaxreg._runtime import dot, safe_divide, single_precision, spread_of
+from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.smooth import FromRows, Hessian, Operator
 from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 from jaxreg.solvers import ProximalGradient
@@ -47,15 +48,16 @@ def excess_estimate(params: Array, subgradient: Array, metric: Array, height: Ar
 class LaneModel(NamedTuple):
     problem: Composite
     start: Sloped
-    l1: Array  # These two include alpha.
-    l2: Array
+    regularizer: Regularizer
+    alpha: Array
     height: Array
     target: Array
     limit: Array
 
     def suboptimality(self, params: Array, subgradient: Array) -> Array:
         estimate = excess_estimate(params, subgradient, self.problem.metric, self.height)
-        return jnp.fmin(estimate, jnp.sum(safe_divide(subgradient**2, 2 * self.l2, jnp.inf)))
+        l2 = self.alpha * self.regularizer.l2
+        return jnp.fmin(estimate, jnp.sum(safe_divide(subgradient**2, 2 * l2, jnp.inf)))
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,7 @@ class FISTA(Subsolver):
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        operator = type(hessian).operator if self.matrix_free else Hessian.operator
-        (times, diagonal), regularizer = operator(hessian, fold), models.regularizer
+        (times, diagonal), regularizer = self.operator(hessian, fold, columns), models.regularizer
         spread = spread_of(diagonal).astype(models.coef.dtype)
 
         def for_lane(i: Array, alpha: Array, stiffness: Array, limit: Array) -> Minimizers:
@@ -94,8 +95,8 @@ class FISTA(Subsolver):
             start = Sloped(models.coef[i], models.gradient[i])
             prox, value = (partial(f, alpha=alpha) for f in (regularizer.prox, regularizer.value))
             problem = Composite(smooth, prox, regularizer.metric(spread * stiffness**0.5), value)
-            weights = alpha * regularizer.l1, alpha * regularizer.l2
-            model = LaneModel(problem, start, *weights, models.height, models.target[i] / 2, limit)
+            stopping = models.height, models.target[i] / 2, limit
+            model = LaneModel(problem, start, regularizer, alpha, *stopping)
             found, n_steps, left = self.descend(model)
             move = found.plus(start, -1)
             curvature = jnp.maximum(jnp.sum(move.params * move.gradient) / stiffness, 0)
@@ -103,6 +104,13 @@ class FISTA(Subsolver):
 
         limits = models.limits(self.steps_per_round)
         return jax.vmap(for_lane)(jnp.arange(len(limits)), models.alphas, models.stiffness, limits)
+
+    def operator(self, hessian: Hessian, fold: Array, columns: Array | None) -> Operator:
+        rounded = single_precision if self.rounds_data else lambda same: same
+        if self.matrix_free and isinstance(hessian, FromRows):
+            return rounded(hessian).operator(fold, columns)
+        H = rounded(hessian.block(fold, columns))
+        return lambda move: dot(move, H), jnp.diagonal(H)
 
     def descend(self, model: LaneModel) -> tuple[Sloped, Array, Array]:
         """Where it ends, its steps, and how far above the minimum that may be."""

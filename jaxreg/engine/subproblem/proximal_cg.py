@@ -1,38 +1,33 @@
-"""Proximal gradient steps on an elastic net, in float32, with the momentum of conjugate gradients.
+"""Minimize models by the steps of `conjugate_steps.py`, with products in float32.
 
-    w = prox(z - rate gradient(z))
-    z <- the least point in the plane of `w - z` and the last move
-
-Gradients of a quadratic are linear, so that point costs no product. Once the signs have settled
-this is the conjugate gradient method, which takes about half of FISTA's steps. Until then, a step
-that leads uphill is undone. With `s` for a subgradient at `w`, and `c` for the least curvature
-along any move, it stops as FISTA does, or once the greater of
-
-    |s|^2 / (2 c / 1000),        0.3 sum(|s w|)
-
-is half the target. The second is what shifting weight between twin columns could gain. Where the
-model only approximates the loss, 0.3 of the gain so far will do, as the next round's is better.
+They stop at half the target. Where the model only approximates the loss, 0.3 of the gain so far
+will do, as the next round's is better. Only trying shows how many steps the columns need, so the
+count of each round sets the `cost` of the next.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxreg._runtime import epsilon, safe_divide, select, single_precision
+from jaxreg._runtime import epsilon, spread_of, sums
 from jaxreg.engine.objective.smooth import Hessian
-from jaxreg.engine.plan import Plan, Progress
-from jaxreg.engine.subproblem.base import Minimizers, Models
-from jaxreg.engine.subproblem.fista import FISTA, LaneModel, Sloped
-from jaxreg.engine.window import ESTIMATE_SHARE, SLOW_AGE, RoundSummary
-from jaxreg.solvers.base import Composite, iterate
+from jaxreg.engine.plan import WORKING_SETS, Plan, Progress
+from jaxreg.engine.subproblem import costs
+from jaxreg.engine.subproblem.base import ENDLESS, Minimizers, Models
+from jaxreg.engine.subproblem.conjugate_steps import Descent, conjugate_step
+from jaxreg.engine.subproblem.fista import FISTA, Sloped
+from jaxreg.engine.window import RoundSummary
 
-PARALLEL = 1e-5  # The squared sine of an angle that float32 cannot tell from none.
-FLATTEST = 1e-3  # No direction curves by less than this share of the flattest seen. By trial.
-PROXIMAL_FORCING = 0.3  # By timing.
+PROXIMAL_FORCING = 0.3  # By timing, as are those that follow.
+PROXIMAL_SETS = 512, 1024, 2048
+GROWTH = 1.3  # Of the support, within a round.
+FULL_PRODUCT_LANES = 32
+TYPICAL_STEPS = 30  # In a round, on weakly correlated columns.
+NEWTON_ROUNDS = 2  # That a lane would wait under an exact subsolver too.
+LEAST_SAVING = 2e8  # Small problems stay with exact subsolvers, which polish their fits.
 
 
 @dataclass(frozen=True)
@@ -40,112 +35,97 @@ class ProximalCG(FISTA):
     forcing: float = 0
     serial: ClassVar[bool] = True
     certifies: ClassVar[bool] = True
+    rounds_data: ClassVar[bool] = True
 
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self:
+        """On a working set or on all columns, with their block or without: the cheapest."""
         # A squared loss is its own model, and a robust one's is searched along.
         forcing = 0 if plan.least_squares or plan.robust else PROXIMAL_FORCING
-        return cls(None, True, plan.steps_per_round(plan.n), plan.tuning.steps_per_check, forcing)
+        sets: list[int | None] = [None]
+        if plan.penalty.is_net and plan.outputs is None and not plan.costs.per_entry:
+            least = GROWTH * plan.support_foreseen(progress)
+            sets += [k for k in PROXIMAL_SETS if least <= k and 1.5 * k <= plan.p][:1]
+        forms = [(k, True) for k in sets if not plan.stores_hessian]
+        if (plan.outputs is None and not plan.costs.per_entry) or not forms:
+            forms += [(k, False) for k in sets if (k or plan.p) <= WORKING_SETS[-1] or not forms]
+        steps = plan.steps_per_round(plan.n), plan.tuning.steps_per_check
+        found = (cls(k, matrix_free, *steps, forcing) for k, matrix_free in forms)
+        return min(found, key=lambda own: own.cost(plan, progress))
 
     def cost(self, plan: Plan, progress: Progress) -> float:
-        return progress.steps * 4 * plan.n * plan.p * plan.window
+        k, steps = self.working_set or plan.p, progress.steps or _steps_guessed(plan, progress)
+        # It sums a block in float32, at twice the speed.
+        block = costs.hessian_block(plan, k) / (1 if plan.stores_hessian else 2)
+        copy = costs.COPY * plan.n * (self.working_set or 0)
+        once = LEAST_SAVING / plan.n_joined + (copy if self.matrix_free else block)
+        return once + steps * self._step_cost(plan)
 
-    def steps_foreseen(self, progress: Progress, summary: RoundSummary) -> float:
+    def _step_cost(self, plan: Plan) -> float:
+        k, lanes, folds = self.working_set or plan.p, self.window(plan), self.folds_at_once(plan)
+        by_rows, by_block = costs.pass_over(plan, k, lanes, folds), costs.product(k, k, lanes)
+        rest = 2 * costs.LOOP_STEP / folds + costs.ELEMENTWISE * k * lanes
+        return rest + (by_rows if self.matrix_free else by_block)
+
+    def folds_at_once(self, plan: Plan) -> int:
+        """Folds of few lanes share their products with `X`."""
+        lanes = self.window(plan) * (plan.outputs or 1)
+        full = plan.tuning.sparse_lanes if plan.costs.per_entry else FULL_PRODUCT_LANES
+        shares = self.matrix_free and self.working_set is None and 2 * lanes < costs.READ_LANES
+        return max(min(full // lanes, plan.n_folds) if shares else 1, plan.tuning.folds_at_once)
+
+    def patience(self, plan: Plan, alternative: float) -> int:
+        """So a wrong guess costs at most one more round of the alternative."""
+        return int(min(max(alternative / self._step_cost(plan), 1), ENDLESS))
+
+    def revised(self, plan: Plan, seen: Progress, summary: RoundSummary, patience: int) -> Progress:
         """Only trying shows how alike the columns are. While a lane waits, rounds add up."""
-        steps = int(summary.n_steps) * max(int(summary.age), 1)
-        return np.inf if summary.age >= SLOW_AGE else steps or progress.steps
+        seen, steps = super().revised(plan, seen, summary, patience), int(summary.n_steps)
+        rounds = max(seen.age / (1 if plan.least_squares else NEWTON_ROUNDS), 1)
+        steps *= rounds * (2 if steps >= patience else 1)
+        # Its unfinished points may use far more columns than any fit does.
+        support = min(seen.support, max(int(summary.support), plan.largest_support()))
+        return seen._replace(steps=steps or seen.steps, support=support)
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        # Rounded coefficients can stall short of `tol`. Where many rounds are due, only the
-        # products are rounded, and their error shrinks with each round's move.
-        stepped = models if self.forcing else single_precision(models)
-        found = super().minimize(stepped, single_precision(hessian), fold, columns)
-        widened = jax.tree.map(lambda leaf: leaf.astype(models.coef.dtype), found)
-        return widened._replace(n_steps=found.n_steps)
+        (times, diagonal), regularizer = self.operator(hessian, fold, columns), models.regularizer
+        scales = regularizer.metric(spread_of(diagonal).astype(models.coef.dtype)) ** 2
+        # Divided by its stiffness, each lane's model has the same Hessian.
+        stiffness, limits = models.stiffness, models.limits(self.steps_per_round)
+        start = Sloped(models.coef, models.gradient / stiffness[:, None])
+        alphas, height = models.alphas / stiffness, models.height / stiffness
 
-    def descend(self, model: LaneModel) -> tuple[Sloped, Array, Array]:
-        problem, start, metric = model.problem, model.start, model.problem.metric
-
-        def left(state: State) -> Array:
-            s, least = state.optimality, FLATTEST * jnp.maximum(state.flattest, 0)
-            curved = safe_divide(jnp.sum((s / metric) ** 2), 2 * least, jnp.inf)
-            by_twins = ESTIMATE_SHARE * jnp.sum(jnp.abs(s * state.best.params))  # Needs no margin.
-            return jnp.fmin(
-                model.suboptimality(state.best.params, s), jnp.maximum(curved, by_twins)
+        def step(_: Array, carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
+            state, n_steps, running = carry
+            state = jax.vmap(conjugate_step, (None, None, 0, None, 0, 0, 0))(
+                times, regularizer, alphas, scales, height, state, running
+            )
+            enough = jnp.fmax(models.target / (2 * stiffness), self.forcing * state.gain)
+            n_steps += running
+            return (
+                state,
+                n_steps,
+                running & (state.left > enough) & ~state.settled & (n_steps < limits),
             )
 
-        def finished(state: State) -> Array:
-            (w, gradient), enough = state.best, model.target
-            if self.forcing:
-                rise = jnp.sum((w - start.params) * (gradient + start.gradient)) / 2
-                rise += problem.penalty(w) - problem.penalty(start.params)
-                enough = jnp.fmax(enough, -self.forcing * rise)
-            rounding = 2 * epsilon(w) * jnp.linalg.norm(w * metric)
-            return (left(state) <= enough) | (jnp.linalg.norm(state.optimality / metric) < rounding)
-
-        solver = ConjugateSteps(model.l1, model.l2)
-        stopping = finished, model.limit, self.steps_per_check
-        end, n_steps = iterate(solver, problem, solver.init(start), *stopping)
-        return end.best, n_steps, left(end)
-
-
-class State(NamedTuple):
-    best: Sloped
-    optimality: Array  # A subgradient of the whole objective at `best`.
-    ahead: Sloped  # Where the next step starts.
-    move: Sloped  # That led there.
-    curving: Array  # The objective's second derivative along `move`.
-    rate: Array
-    flattest: Array  # The least curvature along any move so far, in the metric.
-
-
-@dataclass(frozen=True)
-class ConjugateSteps:
-    """For the penalty `l1 * |w| + l2 * w^2 / 2`, without bounds."""
-
-    l1: Array
-    l2: Array
-
-    def init(self, start: Sloped) -> State:
-        rest, one = jax.tree.map(jnp.zeros_like, start), jnp.ones((), start.params.dtype)
-        return State(start, jnp.full_like(start.params, jnp.inf), start, rest, 0 * one, one, one)
-
-    def step(self, problem: Composite, state: State) -> State:
-        ahead, last, scales = state.ahead, state.move, problem.metric**2
-        steps = state.rate / scales
-        params = problem.prox(ahead.params - steps * ahead.gradient, steps)
-        reached = Sloped(params, jax.grad(problem.smooth)(params))
-        step = reached.plus(ahead, -1)
-        optimality = step.gradient - step.params / steps
-
-        # The least point in their plane, if no sign were to change. First the part of the last
-        # move that is conjugate to the step is split off, as a determinant could underflow.
-        product = step.gradient + self.l2 * step.params
-        curving, across = jnp.sum(step.params * product), jnp.sum(last.params * product)
-        share = safe_divide(across, curving)
-        apart = state.curving - share * across
-        onward = safe_divide(-jnp.sum(optimality * step.params), curving)
-        momentum = (-jnp.sum(optimality * last.params) - onward * across) / apart
-        momentum = jnp.where((apart > PARALLEL * state.curving) & (momentum > 0), momentum, 0)
-        move = step.plus(step, onward - share * momentum).plus(last, momentum)
-
-        move_curving = (1 + onward) ** 2 * curving + momentum**2 * apart
-        curvature = safe_divide(move_curving, jnp.sum(move.params**2 * scales), state.flattest)
-        flattest = jnp.minimum(state.flattest, curvature)
-        # The step length of Barzilai and Borwein (1988), which knows no limit between twin columns.
-        # Beyond 1, each column would overshoot its own minimum.
-        rate = jnp.minimum(safe_divide(jnp.sum(step.params**2 * scales), curving, state.rate), 1)
-        moved = State(reached, optimality, ahead.plus(move), move, move_curving, rate, flattest)
-        undone = self.init(state.best)._replace(
-            optimality=state.optimality, rate=jnp.minimum(rate, state.rate / 2), flattest=flattest
+        first = jax.vmap(lambda own: Descent.at(own, diagonal.dtype))(start)
+        end, n_steps, _ = lax.while_loop(
+            lambda carry: carry[2].any(),
+            lambda carry: lax.fori_loop(0, self.steps_per_check, step, carry),
+            (first, jnp.zeros_like(limits), limits > 0),
         )
-        return select(self._is_no_higher(reached, state.best), moved, undone)
+        move = end.best.plus(start, -1)
+        curvature, change = sums(move.params * move.gradient, move.gradient**2 / scales[None])
+        # The gradient that the steps saw is off by the rounding of all their products.
+        left = end.left + end.gain_along(epsilon(diagonal) ** 2 * change)
+        return Minimizers(end.best.params, jnp.maximum(curvature, 0), n_steps, left * stiffness)
 
-    def _is_no_higher(self, new: Sloped, old: Sloped) -> Array:
-        """Column by column, since the difference of two objectives is lost to rounding."""
-        change = new.params - old.params
-        by_smooth = change * (new.gradient + old.gradient + self.l2 * (new.params + old.params)) / 2
-        by_l1 = self.l1 * (jnp.abs(new.params) - jnp.abs(old.params))
-        return jnp.sum(by_smooth + by_l1 - 8 * epsilon(change) * jnp.abs(by_smooth)) <= 0
+
+def _steps_guessed(plan: Plan, progress: Progress) -> float:
+    """The root of the condition number of so many random columns (Marchenko and Pastur, 1967)."""
+    if not plan.penalty.is_lasso:
+        return TYPICAL_STEPS
+    root = min(plan.support_foreseen(progress) / plan.etas, 0.8) ** 0.5
+    return TYPICAL_STEPS * max((1 + root) / (1 - root) / 2, 1)

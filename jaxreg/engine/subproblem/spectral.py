@@ -18,10 +18,12 @@ from jaxreg.design import Root
 from jaxreg.engine.objective.single_output import RowHessian
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, MAX_WINDOW, WORKING_SETS, Plan, Progress
+from jaxreg.engine.subproblem import costs
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 
 # Unpenalized columns get a ridge term this much too weak to matter; the next round removes it.
 FREE_COLUMN_DOMINANCE = 1e3
+TRIANGLE_COST, EIGENVECTOR_COST = 5, 25  # For each cube of the side, by timing.
 MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized, at 288 MB a copy.
 
 
@@ -38,6 +40,12 @@ class Spectral(Subsolver):
         if side > (WORKING_SETS[-1] if plan.costs.per_entry else MAX_FACTORED):
             return None
         return cls(None, plan.p > max(side, ALWAYS_ALL_COLUMNS))
+
+    def cost(self, plan: Plan, progress: Progress) -> float:
+        side, other = (plan.n, plan.p) if self.by_rows else (plan.p, plan.n)
+        matrix = costs.GRAM * other * side**2 if self.by_rows else costs.hessian_block(plan, side)
+        one_alpha = plan.n_alphas == 1 and not self.by_rows
+        return matrix + (TRIANGLE_COST if one_alpha else EIGENVECTOR_COST) * side**3
 
     def window(self, plan: Plan) -> int:
         return MAX_WINDOW if plan.least_squares and not plan.stops else plan.window

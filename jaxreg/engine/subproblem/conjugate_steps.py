@@ -1,0 +1,116 @@
+"""Proximal gradient steps with the momentum of conjugate gradients, on one lane's model.
+
+    w = prox(z - rate gradient(z))
+    z <- the least point in the plane of `w - z` and the last move
+
+Gradients of a quadratic are linear, so that point costs no product. Once the zeros have settled
+this is the conjugate gradient method, which takes about half of FISTA's steps. Until then, a step
+that leads uphill is undone. Only moves are rounded, so their error shrinks as they do.
+
+With `s` for a subgradient at `w`, and `c` for the least curvature along any move, what is left to
+gain is taken to be no more than `fista.py`'s bounds, or than the greater of
+
+    |s|^2 / (2 c / 1000),        0.3 sum(|s w|).
+
+The second is what shifting weight between twin columns could gain.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._runtime import epsilon, safe_divide, select, sums
+from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.subproblem.fista import Sloped
+from jaxreg.engine.window import ESTIMATE_SHARE
+
+PARALLEL = 1e-5  # The squared sine of an angle that float32 cannot tell from none.
+FLATTEST = 1e-3  # No direction curves by less than this share of the flattest seen. By trial.
+
+
+class Descent(NamedTuple):
+    best: Sloped
+    lead: Sloped  # From there to where the next step starts.
+    move: Sloped  # That led to that start.
+    curving: Array  # The objective's second derivative along `move`.
+    rate: Array
+    flattest: Array  # The least curvature along any move so far, in the metric.
+    gain: Array  # Of `best` over the first point.
+    left: Array  # How far above the minimum `best` may be.
+    settled: Array  # Its subgradient is rounding error.
+
+    @classmethod
+    def at(cls, start: Sloped, rounded: Any) -> "Descent":
+        """Moves are held in the `rounded` type."""
+        rest, one = jnp.zeros_like(start.params, rounded), jnp.ones((), start.params.dtype)
+        moves = Sloped(rest, rest), Sloped(rest, rest)
+        return cls(start, *moves, 0 * one, one, one, 0 * one, jnp.inf * one, one < 0)
+
+    def gain_along(self, squared_slope: Array) -> Array:
+        """Of a gradient with that squared length, at worst."""
+        return safe_divide(squared_slope, 2 * FLATTEST * self.flattest, jnp.inf)
+
+
+def conjugate_step(
+    times: Callable[[Array], Array],
+    regularizer: Regularizer,
+    alpha: Array,
+    scales: Array,
+    height: Array,
+    state: Descent,
+    running: Array,
+) -> Descent:
+    """For a penalty that is smooth but where coefficients are zero or on a bound.
+
+    `scales` is the square of the metric. A lane that is not `running` keeps its best point.
+    """
+    best, lead, last = state[:3]
+    wide, rounded, softness = best.params.dtype, lead.params.dtype, 1 / scales
+    ahead, steps = best.plus(lead), state.rate * softness
+    params = regularizer.prox(ahead.params - steps * ahead.gradient, steps, alpha)
+    stride = (params - ahead.params).astype(rounded)
+    step = Sloped(stride, times(stride))
+    reached = Sloped(params, ahead.gradient + step.gradient)
+
+    d, m = stride.astype(wide), last.params.astype(wide)
+    s = step.gradient - d * scales * (1 / state.rate)
+    product = step.gradient + regularizer.curving(params, d, alpha)
+    # Column by column, since the difference of two objectives is lost to rounding.
+    by_smooth = (params - best.params) * (reached.gradient + best.gradient) / 2
+    rises = by_smooth + regularizer.rises(best.params, params, alpha)
+    by_ridge = jnp.where(s == 0, 0, s**2 * safe_divide(0.5, regularizer.l2, jnp.inf))
+    curving, across, s_d, s_m, d_d, d_m, m_m, s_s, w_w, twins, by_ridge, rise, size = sums(
+        *(d * product, m * product, s * d, s * m),
+        *(d * d * scales, d * m * scales, m * m * scales, s * s * softness, params**2 * scales),
+        *(jnp.abs(s * params), by_ridge, rises, jnp.abs(by_smooth)),
+    )
+
+    # The least point in their plane, if no zero were to change. First the part of the last
+    # move that is conjugate to the step is split off, as a determinant could underflow.
+    share = safe_divide(across, curving)
+    apart, onward = state.curving - share * across, safe_divide(-s_d, curving)
+    momentum = (-s_m - onward * across) / apart
+    momentum = jnp.where((apart > PARALLEL * state.curving) & (momentum > 0), momentum, 0)
+    further = onward - share * momentum
+    move_curving = (1 + onward) ** 2 * curving + momentum**2 * apart
+    length = (1 + further) * ((1 + further) * d_d + 2 * momentum * d_m) + momentum**2 * m_m
+    flattest = jnp.minimum(state.flattest, safe_divide(move_curving, length, state.flattest))
+    # The step length of Barzilai and Borwein (1988), which knows no limit between twin columns.
+    # Beyond 1, each column would overshoot its own minimum. A change would spoil the conjugacy.
+    rate = jnp.minimum(safe_divide(d_d, curving, state.rate), 1)
+    rate = jnp.where(momentum > 0, state.rate, rate)
+    state = state._replace(flattest=jnp.where(running, flattest, state.flattest))
+
+    bound = jnp.fmin(jnp.sqrt(s_s) * (jnp.sqrt(w_w) + jnp.sqrt(2 * height)), by_ridge / alpha)
+    left = jnp.fmin(bound, jnp.maximum(state.gain_along(s_s), ESTIMATE_SHARE * twins))
+    further, momentum = further.astype(rounded), momentum.astype(rounded)
+    lead = Sloped(*(further * a + momentum * b for a, b in zip(step, last, strict=True)))
+    settled = s_s <= (2 * epsilon(params)) ** 2 * w_w
+    scalars = move_curving, rate, state.flattest, state.gain - rise, left, settled
+    rest = Descent.at(best, rounded)
+    undone = state._replace(lead=rest.lead, move=rest.move, curving=rest.curving)
+    undone = undone._replace(rate=jnp.where(running, jnp.minimum(rate, state.rate / 2), 1))
+    kept = running & (rise <= 8 * epsilon(params) * size)
+    return select(kept, Descent(reached, lead, step.plus(lead), *scalars), undone)
