@@ -21,7 +21,7 @@ LAYERS = """
     inputs
     engine.traced
     engine.paths
-    engine.budgets
+    engine.budgets engine.stages
     engine.route
     engine.subproblem
     engine.hessian engine.derivatives

@@ -35,4 +35,4 @@ def symmetric(panels: list[Array]) -> Float[Array, "k k"]:
         return panels[0]
     k = panels[0].shape[1]
     upper = jnp.vstack([jnp.pad(panel, ((0, 0), (k - panel.shape[1], 0))) for panel in panels])
-    return jnp.where(jnp.tri(k, dtype=bool), upper.T, upper)
+    return jnp.triu(upper) + jnp.triu(upper, 1).T  # As one `where`, it can compile for minutes.

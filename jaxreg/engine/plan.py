@@ -55,7 +55,8 @@ class Plan:
     n_targets: int = 1
     zero_is_free: bool = False  # Zero is within the bounds, and unpenalized columns have none.
 
-    # The rest is read from the data, and so is never known under a trace.
+    # The rest is read from the data. A trace can only hope for it, as in `stages.py`.
+    hopeful: bool = False
     tall: bool = False  # There are more rows of positive weight than columns.
     n_folds: int = 1  # In the batch, counting each target's.
     n_joined: int = 1  # The targets in the batch, whose folds lie end to end.
@@ -75,6 +76,11 @@ class Plan:
     @property
     def etas(self) -> int:
         return self.n * (self.outputs or 1)
+
+    @property
+    def blind(self) -> bool:
+        """Whether one route must serve whatever the rounds may meet."""
+        return self.traced and not self.hopeful
 
     @property
     def leads(self) -> np.ndarray:
@@ -125,7 +131,7 @@ class Plan:
         if self.costs.per_entry:  # Its Hessians are dear, and its products cheap.
             whole, ample = WORKING_SETS[0], 0
             sizes = [size for size in sizes if size <= LARGEST_SPARSE_SET or slow]
-        if self.p <= (TRACED_ALL_COLUMNS if self.traced else whole):
+        if self.p <= (TRACED_ALL_COLUMNS if self.blind else whole):
             return self.p
         needed = min(1.2 * max(support, ample) + 20, self.p)
         return next((min(size, self.p) for size in sizes if size >= needed), None)

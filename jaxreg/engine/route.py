@@ -37,6 +37,7 @@ from jaxreg.engine.window import RoundSummary
 SHARED_HESSIAN_ROWS_PER_COLUMN, SHARED_HESSIAN_MIN_ENTRIES = 50, 500_000
 MIN_GRAM_ENTRIES, MIN_THREADED_ENTRIES = 100_000, 4096
 MIN_ADMM_TARGETS, MIN_ADMM_COEFFICIENTS = 8, 1024  # With fewer, pivoting on each is as fast.
+TRACED_THREADS = 2  # Each is one more copy of the subsolver to compile.
 STUCK_AGE = 40  # Two rounds that change nothing count as many.
 REACH = 1 / 3  # One Hessian and one ridge term serve alphas down to this share of the largest.
 
@@ -191,11 +192,12 @@ def _for_round(plan: Plan, progress: Progress) -> dict[str, Any]:
     plan = replace(plan, stores_hessian=source.stores_matrix)
     best, *others = _choices(plan, progress)
     # Devices must all run their programs in one order.
-    spread = (best.serial or plan.costs.per_entry) and not (plan.traced or plan.costs.rows_apart)
+    spread = (best.serial or plan.costs.per_entry) and not (plan.blind or plan.costs.rows_apart)
+    threads = min(plan.tuning.threads, TRACED_THREADS) if plan.traced else plan.tuning.threads
     return {
         "hessian": source,
         "subsolver": best,
-        "threads": plan.tuning.threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
+        "threads": threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
         "folds_at_once": best.folds_at_once(plan),
         "patience": best.patience(plan, others[0].cost(plan, progress) if others else np.inf),
         "progress": progress,
@@ -218,7 +220,10 @@ def may_store_grams(plan: Plan, n_folds: int, held_out: HeldOut | None) -> bool:
     fits = 8 * plan.p * (plan.p + n_folds * min(rows, plan.p)) <= plan.budget
     tall = plan.p <= min(plan.n, MAX_FACTORED if plan.costs.rereads else WORKING_SETS[-1])
     large = plan.costs.rows_apart or plan.n * plan.p >= MIN_GRAM_ENTRIES
-    return plan.least_squares and fits and tall and large and not (plan.traced or plan.given_solver)
+    suits = (
+        plan.least_squares and not plan.given_solver and (plan.costs.picks_rows or not plan.traced)
+    )
+    return suits and fits and tall and large
 
 
 def would_share_hessian(plan: Plan) -> bool:

@@ -49,8 +49,6 @@ class Window(NamedTuple):
     age: Int[Array, " folds"]
 
     def alphas(self, goal: Goal) -> Float[Array, "folds lanes"]:
-        if goal.n_alphas == 1:  # Then under `vmap`, targets can share a factorization.
-            return goal.alphas
         places = self.cursor + jnp.arange(self.status.shape[1])
         return goal.alphas[:, jnp.minimum(places, goal.n_alphas - 1)]
 
@@ -113,6 +111,11 @@ def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tupl
     window = Window(zeros[0, 0], point, jnp.ones_like(point.loss), zeros, status, zeros[:, 0])
     results = Lanes(point.coef, point.intercept, zeros, status)
     return window, jax.tree.map(lambda a: jnp.zeros((len(a), grid, *a.shape[2:]), a.dtype), results)
+
+
+def summarize(window: Window, n_steps: Array) -> RoundSummary:
+    support = jnp.any(window.point.coef != 0, 1).sum(-1).max()
+    return RoundSummary(window.cursor, support, window.age.max(), n_steps.astype(jnp.int32))
 
 
 def slide(goal: Goal, window: Window) -> Window:

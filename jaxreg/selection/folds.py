@@ -35,6 +35,7 @@ class Splits:
     fold_of: AnyArray | None = None  # If no row is held out twice, and all others train.
     train_rows: list[np.ndarray] | None = None  # If not.
     n_rows: int = 0
+    keeps_some_in: bool = False  # Rows of positive weight may have no fold.
     leaves_one_out: bool = False  # Each fold is one row, refitted only where it must be.
 
     def __len__(self) -> int:
@@ -54,12 +55,10 @@ class Splits:
         return namespace(weight, self.test_rows).asarray(weight)[self.test_rows] * self.is_test
 
     def held_out(self, weight: AnyArray) -> HeldOut | None:
-        if self.fold_of is None or not is_concrete(weight, self.fold_of):
-            return None
-        if np.any(weight * (self.fold_of < 0)):
+        if self.fold_of is None or self.keeps_some_in:
             return None
         parts = HeldOut(self.test_rows, self.test_weights(weight) / weight.sum())
-        return jax.tree.map(lambda part: np.pad(part, ((1, 0), (0, 0))), parts)
+        return jax.tree.map(lambda part: namespace(part).pad(part, ((1, 0), (0, 0))), parts)
 
 
 @dataclass(frozen=True)
@@ -170,7 +169,7 @@ def check_seed(seed: Any) -> None:
 def holding_out(rows: AnyArray, n_rows: int) -> Splits:
     """A fold for each of `rows`, which trains on all other rows."""
     fold_of = placed(np.full(n_rows, -1), rows, np.arange(len(rows)))
-    return Splits(rows[:, None], np.ones((len(rows), 1), bool), fold_of)
+    return Splits(rows[:, None], np.ones((len(rows), 1), bool), fold_of, keeps_some_in=True)
 
 
 def placed(whole: AnyArray, rows: AnyArray, part: AnyArray) -> AnyArray:
@@ -186,7 +185,7 @@ def _each_row(weight: AnyArray) -> Splits:
     rows = np.flatnonzero(weight) if is_concrete(weight) else np.arange(len(weight))
     if len(rows) < 2:
         raise ValueError("Leaving one row out needs at least two rows of positive weight.")
-    return replace(holding_out(rows, len(weight)), leaves_one_out=True)
+    return replace(holding_out(rows, len(weight)), keeps_some_in=False, leaves_one_out=True)
 
 
 def _is_collection(value: Any) -> bool:

@@ -67,9 +67,9 @@ def sweep_blocks(group: PathGroup, report: Report) -> Generator[SolvedBlock, Non
             solutions = found = None  # Or two blocks would be held at once.
 
     for paths, size in group.batches(budgets.most_shared_folds(plan)):
-        batch = set_up(request.task, group.weights(paths, size))
-        moments = group.moments(batch)
-        hessian = constant_hessian(batch) if moments is None else moments.grams
+        batch = set_up(request.task, weights := group.weights(paths, size))
+        sums = group.fold_sums(batch, weights)
+        hessian = constant_hessian(batch) if sums is None else sums.moments(batch).grams
         if paths.start == 0:
             group.choose_grid(batch, partial(_grid_ends, group, batch, hessian, ys))
             group.alphas = np.broadcast_to(group.alphas, (plan.n_targets, plan.n_alphas)).copy()

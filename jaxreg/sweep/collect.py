@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg._runtime import AnyArray
+from jaxreg._runtime import AnyArray, even_share, padded_rows, pick
+from jaxreg.engine import budgets
 from jaxreg.sweep import reporting
 from jaxreg.sweep.axes import concatenate, place, stack, stack_fits
 from jaxreg.sweep.blocks import SolvedBlock
@@ -39,7 +40,8 @@ def collect(
         for index, request in enumerate(requests):
             request = _with_own_init(request, index, len(requests))
             request = request.without_warnings() if index else request
-            for so_far, paths in zip(found, gather(request, rows, score, report), strict=True):
+            groups = [PathGroup(replace(request, weight=weight), folds) for weight, folds in rows]
+            for so_far, paths in zip(found, gather(groups, score, report), strict=True):
                 so_far.extend(paths)
     return found
 
@@ -51,8 +53,8 @@ def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
     return replace(request, options=replace(request.options, init=init[index]))
 
 
-def _gather(request: Request, rows: Sequence[Rows], score: Score | None, report: Report) -> Any:
-    groups = [PathGroup(replace(request, weight=weight), folds) for weight, folds in rows]
+def _gather(groups: list[PathGroup], score: Score | None, report: Report) -> Any:
+    request = groups[0].request
     # Each target of a batch comes with a copy of its group.
     kept = {id(group.request): defaultdict(_Kept) for group in groups}
     for solved in sweep(groups, report):
@@ -103,10 +105,9 @@ class _Kept:
         return self.shared
 
 
-def _in_one_program(
-    request: Request, rows: Sequence[Rows], score: Score | None, report: Report
-) -> Any:
+def _in_one_program(groups: list[PathGroup], score: Score | None, report: Report) -> Any:
     """Under a trace. Side by side where targets can share a factorization, or else in a loop."""
+    request = groups[0].request
     plan, init, n_targets = request.plan, request.options.init, request.plan.n_targets
     has_own = init is not None and init._has_targets and init.alpha.shape[-1] == n_targets
 
@@ -114,12 +115,21 @@ def _in_one_program(
         index, *arrays = given
         options = replace(request.options, init=init[..., index] if init and has_own else init)
         own = replace(request, targets=request.targets.only(*arrays), options=options)
-        return _gather(replace(own, plan=replace(plan, n_targets=1)), rows, score, report)
+        own = replace(own, plan=replace(plan, n_targets=1))
+        copies = [each.for_request(replace(own, weight=each.request.weight)) for each in groups]
+        return _gather(copies, score, report)
 
     def in_place(axis: int, part: Any) -> Any:
         return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, axis + 1)[0], part)
 
     by_target = jax.tree.map(jnp.asarray, (np.arange(n_targets), *request.targets.by_target()))
-    shares = plan.least_squares and plan.penalty.is_ridge and plan.n_alphas == 1
-    found = jax.vmap(for_target)(by_target) if shares else lax.map(for_target, by_target)
+    for group in groups:
+        group.keep_sums()
+    if plan.least_squares and plan.penalty.is_ridge and request.grid.values is not None:
+        at_once = even_share(n_targets, budgets.most_folds(plan) // sum(g.n_paths for g in groups))
+        blocks = pick(by_target, padded_rows(n_targets, at_once))
+        found = lax.map(jax.vmap(for_target), blocks)
+        found = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n_targets], found)
+    else:
+        found = lax.map(for_target, by_target)
     return [[Paths(*map(in_place, TARGET_AXES, paths)) for paths in own] for own in found]

@@ -1,6 +1,7 @@
 """A group of paths on one grid, and a batch of its paths before and after it is solved."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -10,11 +11,12 @@ from jax import Array
 
 from jaxreg._runtime import AnyArray, even_share, namespace
 from jaxreg.engine.hessian.collinearity import Lost
-from jaxreg.engine.hessian.grams import HeldOut, Moments, stored_moments
+from jaxreg.engine.hessian.grams import FoldSums, HeldOut, Moments, fold_sums, keeps_digits
 from jaxreg.engine.objective.batch import Batch, Lanes, Task
 from jaxreg.engine.objective.certificate import Certificate
 from jaxreg.engine.paths.base import Limits
 from jaxreg.engine.route import choose_route, may_store_grams
+from jaxreg.engine.traced import traced_fold_sums
 from jaxreg.inputs.placement import rows_to_device
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
@@ -43,6 +45,7 @@ class PathGroup:
     restore: AnyArray  # Indexes that order into the user's.
     width: AnyArray | None  # Of a loss that lacks one, on all rows. Every fold is scored by it.
     limits: Limits
+    _kept_sums: FoldSums | None = None
 
     def __init__(self, request: Request, folds: Any = None) -> None:
         """`folds` are `Folds`, or None."""
@@ -70,10 +73,28 @@ class PathGroup:
     def stores_grams(self, size: int) -> bool:
         return may_store_grams(self.plan, size, self._held_out if size == self.n_paths else None)
 
-    def moments(self, batch: Batch) -> Moments | None:
-        if not self.stores_grams(size := len(batch.mean)):
+    def fold_sums(self, batch: Batch, weights: Array) -> FoldSums | None:
+        """None where they would not pay, or are known to lose accuracy."""
+        if not (self.stores_grams(len(weights)) and (self.plan.traced or keeps_digits(batch))):
             return None
-        return stored_moments(batch, self._held_out if size == self.n_paths else None)
+        return self._kept_sums or self._sums(weights)
+
+    def keep_sums(self) -> None:
+        """Under a trace, ahead of a loop over the targets, which all share them."""
+        if self.stores_grams(self.n_paths):
+            self._kept_sums = self._sums(self.weights())
+
+    def _sums(self, weights: Array) -> FoldSums:
+        X, held_out = self.request.task.X, self._held_out if len(weights) == self.n_paths else None
+        if self.plan.traced:
+            return traced_fold_sums(self.plan, X, weights, held_out)
+        return fold_sums(X, weights, held_out)
+
+    def for_request(self, request: Request) -> "PathGroup":
+        """A copy, for another target."""
+        own = copy(self)
+        own.request, own.plan = request, replace(self.plan, n_targets=request.plan.n_targets)
+        return own
 
     @cached_property
     def _held_out(self) -> HeldOut | None:

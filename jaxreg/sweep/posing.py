@@ -51,7 +51,8 @@ def pose_paths(group: PathGroup, index: int, paths: range, size: int) -> Posed:
         group.width = pick(request.container.local(task.width), 0)
         group.choose_grid(batch, ends)
     lost = None if plan.traced else _lost(group, batch)
-    moments = group.moments(batch) if lost is None else None
+    sums = group.fold_sums(batch, weights) if lost is None else None
+    moments = sums.moments(batch) if sums else None
     return Posed(group, index, target, paths, task, weights, batch, moments, lost)
 
 
@@ -71,21 +72,19 @@ def pose_targets(group: PathGroup, indices: Sequence[int]) -> Together:
     if request.grid.values is None:
         ends = to_host(each_grid_ends(batch, plan.leads, request.is_wide))
     common, by_fold = to_host((first[1:4], batch[4:]))
-    moments, parts = group.moments(first), []
+    sums, parts = group.fold_sums(first, weights), []
     for k, (index, target, task) in enumerate(zip(indices, targets, tasks, strict=True)):
         problem = replace(first.problem, y=task.y, width=task.width)
         own = Batch(problem, *common, *pick(by_fold, np.s_[k * size : (k + 1) * size]))
         group.width = pick(widths[k], 0)
         group.choose_grid(own, lambda k=k: pick(ends or (), k))
         lost = _lost(group, own)
-        expansion = moments.for_targets(own) if moments and lost is None else None
+        expansion = sums.moments(own) if sums and lost is None else None
         parts.append(
             Posed(copy(group), index, target, range(size), task, weights, own, expansion, lost)
         )
     exact = all(part.lost is None for part in parts)
-    return Together(
-        parts, batch, moments.for_targets(batch) if moments and exact else None, len(indices)
-    )
+    return Together(parts, batch, sums.moments(batch) if sums and exact else None, len(indices))
 
 
 def _needs_free_columns(group: PathGroup) -> bool:

@@ -32,9 +32,10 @@ from jaxreg._runtime import (
     spread_of,
     to_host,
 )
+from jaxreg.engine.hessian.grams import Moments, keeps_digits
 from jaxreg.engine.objective.batch import Batch, Lanes, Status, constant_hessian
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.smooth import FromRows
+from jaxreg.engine.objective.smooth import FromRows, Hessian
 
 LOST_POWER = 0.6  # Of eps: 4e-10 in float64, where `H` still gives six digits, and 7e-5 in float32.
 EXACT_IN_EPSILONS = 256  # A shorter `X v` is rounding: the columns are exactly dependent.
@@ -91,7 +92,7 @@ def accurate_factors(
 
 
 def _scaled_block(
-    hessian: FromRows, fold: Array, columns: Array, used: Array
+    hessian: Hessian, fold: Array, columns: Array, used: Array
 ) -> tuple[Array, Array]:
     H = hessian.block(fold, columns)
     spread, used = spread_of(jnp.diagonal(H)), used & (jnp.diagonal(H) > 0)
@@ -106,14 +107,16 @@ def lost_directions(batch: Batch, regularizer: Regularizer, alpha: float) -> Los
     if count < 2:
         return None
     size = min(max(2 ** int(count - 1).bit_length(), 16), len(hold))  # Each size compiles once.
-    given = batch, np.argsort(hold, kind="stable")[:size], np.arange(size) < count
-    if not to_host(_may_have_lost(*given)):
+    weak = np.argsort(hold, kind="stable")[:size], np.arange(size) < count
+    if not to_host(_may_have_lost(batch, constant_hessian(batch), *weak)):
         return None
-    lost = _examine(*given)
+    lost = _examine(batch, *weak)
     return lost if to_host(lost.curvature).any() else None
 
 
-def doubt_under_trace(batch: Batch, alphas: Array, tol: Array, lanes: Lanes) -> Lanes:
+def doubt_under_trace(
+    batch: Batch, alphas: Array, tol: Array, lanes: Lanes, moments: Moments | None
+) -> Lanes:
     """As `doubt`, where the lost directions cannot be known beforehand."""
     n, p = batch.problem.X.shape
     size = min(p, MAX_EXAMINED) if p <= n else min(n // 2, MAX_EXAMINED_IF_WIDE_AND_TRACED)
@@ -123,7 +126,13 @@ def doubt_under_trace(batch: Batch, alphas: Array, tol: Array, lanes: Lanes) -> 
     columns = jnp.argsort(hold)[:size]
     # Factorizations that could run side by side can deadlock, so these wait for the solver's.
     used = (hold[columns] < 1) & jnp.any(lanes.status == Status.CONVERGED)
-    suspect = run_if(used.sum() > 1, lambda: _may_have_lost(batch, columns, used), jnp.array(False))
+    hessian = constant_hessian(batch) if moments is None else moments.grams
+    blurred = False if moments is None else ~keeps_digits(batch)
+    suspect = run_if(
+        used.sum() > 1,
+        lambda: _may_have_lost(batch, hessian, columns, used) | blurred,
+        jnp.array(False),
+    )
     status = run_if(
         suspect,
         lambda: doubt(batch, alphas, tol, lanes, _examine(batch, columns, used)).status,
@@ -149,15 +158,13 @@ def _hold(fold: tuple[Regularizer, AnyArray, AnyArray, AnyArray], alpha: AnyArra
 
 
 @program()
-def _may_have_lost(batch: Batch, columns: AnyArray, used: AnyArray) -> Array:
-    hessian, folds = constant_hessian(batch), jnp.arange(len(batch.mean))
-
+def _may_have_lost(batch: Batch, hessian: Hessian, columns: AnyArray, used: AnyArray) -> Array:
     def for_fold(fold: Array) -> Array:
         H, _ = _scaled_block(hessian, fold, columns, used)
         shift = epsilon(H) ** LOST_POWER * jnp.eye(len(H), dtype=H.dtype)
         return jnp.isnan(linalg.cholesky(H - shift)[-1, -1])
 
-    return hessian.X.map(for_fold, folds).any()
+    return batch.problem.X.map(for_fold, jnp.arange(len(batch.mean))).any()
 
 
 @program()

@@ -6,7 +6,6 @@ own expansion about the null model. For a move `d` from there, with `G` bordered
     gradient = gradient_0 + G d,        f = f_0 + (gradient_0 + gradient)'d / 2.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ from jaxreg.engine.objective.smooth import Hessian, Point, take
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.window import Goal, RoundSummary, Window
 
-MAX_CANCELLATION = 1e4  # Of a column's variance, by that subtraction. It leaves 12 of 16 digits.
+CANCELLED_DIGITS = 1 / 4  # The share that a column's variance may lose by that subtraction.
 
 
 class HeldOut(NamedTuple):
@@ -33,6 +32,19 @@ class HeldOut(NamedTuple):
 
     rows: Int[Array, "folds m"]
     weights: Float[Array, "folds m"]  # As shares of the weight of all rows.
+
+
+class FoldSums(NamedTuple):
+    """The first fields of `FoldGrams`, which depend on `X` and the folds alone."""
+
+    whole: Array
+    held_out: Array
+    share: Array
+
+    def moments(self, batch: Batch) -> "Moments":
+        """For a batch of these folds, once for each of some targets."""
+        grams = FoldGrams(*self, batch.mean, np.ones(len(batch.mean), batch.mean.dtype))
+        return Moments(grams, batch.null, batch.problem.fit_intercept)
 
 
 @pytree
@@ -91,11 +103,6 @@ class Moments(NamedTuple):
             FoldGrams(grams.whole, held_out, share, mean, total), null, self.fit_intercept
         )
 
-    def for_targets(self, batch: Batch) -> "Moments":
-        """For a batch of these same folds, once for each of some targets."""
-        grams = replace(self.grams, mean=batch.mean, total=np.ones(len(batch.mean)))
-        return Moments(grams, batch.null, self.fit_intercept)
-
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         null, mean = self.null, self.grams.mean[:, None]
         move, shift = coef - null.coef, intercept - null.intercept
@@ -107,53 +114,49 @@ class Moments(NamedTuple):
         return Point(coef, intercept, loss, gradient, by_intercept, jnp.ones_like(loss))
 
 
-def stored_moments(batch: Batch, held_out: HeldOut | None) -> Moments | None:
-    """None where they would lose accuracy."""
+def keeps_digits(batch: Batch) -> AnyArray:
+    """Whether no fold's Gram matrix would cancel."""
     mean, variance = to_host((batch.mean, batch.variance))
-    if np.any((variance > 0) & (variance[0] + mean[0] ** 2 > MAX_CANCELLATION * variance)):
-        return None
-    if held_out is None or not batch.problem.X.costs.picks_rows:
-        return _in_one_pass(batch, held_out is not None)
-    return _from_held_out(batch, *held_out)
+    most = epsilon(mean) ** -CANCELLED_DIGITS * variance
+    return ~((variance > 0) & (variance[:1] + mean[:1] ** 2 > most)).any()
+
+
+def fold_sums(X: Design, weights: Float[Array, "folds n"], held_out: HeldOut | None) -> FoldSums:
+    if held_out is None or not X.costs.picks_rows:
+        return _in_one_pass(X, weights, held_out is not None)
+    return _from_held_out(X, weights, *held_out)
 
 
 @program()
 def _from_held_out(
-    batch: Batch, rows: Int[Array, "folds m"], weights: Float[Array, "folds m"]
-) -> Moments:
-    X, p = batch.problem.X, batch.mean.shape[1]
-    origin = jnp.zeros(p, weights.dtype)
-    if rows.shape[1] < p:
-        held_out = jax.vmap(lambda r, v: X.take_rows(r).weighted(v, origin))(rows, weights)
-        whole = X.gram(batch.problem.weights[0], origin)
-        return _without(batch, whole, held_out, weights.sum(-1))
-    parts = lax.map(lambda f: X.take_rows(f[0]).gram(f[1], origin), (rows[1:], weights[1:]))
-    return _without(batch, parts.sum(0), _after_zeros(parts), weights.sum(-1))
+    X: Design, weights: Array, rows: Int[Array, "folds m"], shares: Float[Array, "folds m"]
+) -> FoldSums:
+    origin, kept = jnp.zeros(X.shape[1], weights.dtype), 1 - shares.sum(-1)
+    if rows.shape[1] < len(origin):
+        held_out = jax.vmap(lambda r, v: X.take_rows(r).weighted(v, origin))(rows, shares)
+        return FoldSums(X.gram(weights[0] / weights[0].sum(), origin), held_out, kept)
+    parts = lax.map(lambda f: X.take_rows(f[0]).gram(f[1], origin), (rows[1:], shares[1:]))
+    return FoldSums(parts.sum(0), _after_zeros(parts), kept)
 
 
 @program(static_argnames="partition")
-def _in_one_pass(batch: Batch, partition: bool) -> Moments:
+def _in_one_pass(X: Design, weights: Array, partition: bool) -> FoldSums:
     """In a `partition`, the folds after the first hold out each row once, so it is used once."""
-    origin = jnp.zeros_like(batch.mean[0])
+    origin = jnp.zeros(X.shape[1], weights.dtype)
 
-    def sums(X: Design, weights: Array) -> tuple[Array, Array]:
+    def of_rows(X: Design, weights: Array) -> tuple[Array, Array]:
         return X.gram(weights, origin), weights.sum()
 
     def by_fold(X: Design, weights: Array) -> tuple[Array, Array]:
         if not partition:
-            return lax.map(partial(sums, X), weights)
+            return lax.map(partial(of_rows, X), weights)
         held_out = jnp.where(weights[1:] > 0, 0, weights[:1])
-        return lax.map(partial(X.sum_over_live_rows, sums), held_out)
+        return lax.map(partial(X.sum_over_live_rows, of_rows), held_out)
 
-    grams, shares = batch.problem.X.sum_over_rows(by_fold, batch.problem.weights, width=1)
+    grams, shares = X.sum_over_rows(by_fold, weights / weights.sum(-1, keepdims=True), width=1)
     if partition:
-        return _without(batch, grams.sum(0), _after_zeros(grams), _after_zeros(shares))
-    return _without(batch, grams[0], grams[:1] - grams, 0 * shares)
-
-
-def _without(batch: Batch, whole: Array, held_out: Array, their_share: Array) -> Moments:
-    grams = FoldGrams(whole, held_out, 1 - their_share, batch.mean, jnp.ones_like(their_share))
-    return Moments(grams, batch.null, batch.problem.fit_intercept)
+        return FoldSums(grams.sum(0), _after_zeros(grams), 1 - _after_zeros(shares))
+    return FoldSums(grams[0], grams[:1] - grams, jnp.ones_like(shares))
 
 
 def _after_zeros(by_fold: Array) -> Array:
@@ -164,7 +167,9 @@ class GramHessian(Source):
     stores_matrix = True
 
     def __init__(self, plan: Plan, batch: Batch, goal: Goal, moments: Moments) -> None:
-        self.evaluator, self._grams = moments, moments.grams
+        # In float32, the expansion would lose the loss of a close fit.
+        self.evaluator = moments if batch.mean.dtype == np.float64 else batch.problem
+        self._grams = moments.grams
 
     def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, None]:
         return self._grams, None

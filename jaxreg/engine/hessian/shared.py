@@ -40,11 +40,11 @@ class KeptHessian(OwnHessian):
 
     stores_matrix = True
     kept: Any = None
-    cursor = 0  # Where the window was when it was taken.
+    cursor: AnyArray = 0  # Where the window was when it was taken.
 
-    def is_stale(self, summary: RoundSummary) -> bool:
+    def is_stale(self, summary: RoundSummary) -> AnyArray:
         moved_on = summary.cursor >= self.cursor + WINDOW_SERVED * self.plan.window
-        return bool(self.kept is None or moved_on or summary.age >= SHARED_REFRESH_AGE)
+        return (self.kept is None) | moved_on | (summary.age >= SHARED_REFRESH_AGE)
 
 
 class SharedHessian(KeptHessian):
@@ -54,10 +54,15 @@ class SharedHessian(KeptHessian):
             self.evaluator = in_float32(batch.problem)
 
     def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, Reference]:
-        if self.is_stale(summary):
-            self.kept = _shared_hessian(self.batch, window, self.plan.leads)
-            self.cursor = int(summary.cursor)
+        if not self.plan.traced and self.is_stale(summary):  # A trace has a loop that renews it.
+            self.renew(window, summary)
         return self.kept
+
+    def renew(self, window: Window, summary: RoundSummary) -> None:
+        self.kept, self.cursor = (
+            _shared_hessian(self.batch, window, self.plan.leads),
+            summary.cursor,
+        )
 
     def leave(self, window: Window) -> Window:
         return _reevaluated(self.batch.problem, window)

@@ -45,6 +45,7 @@ from jaxreg.engine.window import (
     joined_trial,
     put_columns,
     slide,
+    summarize,
 )
 
 # By trial, on quantile fits. A round that changes nothing counts twenty.
@@ -97,8 +98,7 @@ def advance(
     found = Lanes(window.point.coef, window.point.intercept, window.n_iter, window.status)
     results = jax.tree.map(lambda a, new: a.at[:, places].set(new, mode="drop"), results, found)
     window = slide(goal, window)
-    seen = jnp.any(window.point.coef != 0, 1).sum(-1).max(), window.age.max(), trial.n_steps.max()
-    return window, results, RoundSummary(window.cursor, *seen)
+    return window, results, summarize(window, trial.n_steps.max())
 
 
 def _take(by_column: Array, columns: Array | None) -> Array:

@@ -31,6 +31,7 @@ def propose(
 ) -> Trial:
     """For some of the `folds`. `reference` is None for a Hessian that is the same everywhere."""
     point, all_alphas, active = window.point, window.alphas(goal), window.active(goal)
+    whole_grid = reference is None and active.shape[1] == goal.n_alphas
     if reference is None:
         stiffness = jnp.ones(active.shape, point.loss.dtype)
         reference = Reference(jnp.ones_like(active), stiffness[:, 0])
@@ -64,6 +65,7 @@ def propose(
             target=target[fold],
             height=goal.baseline.height[fold],
             regularizer=regularizer.take(columns),
+            served=goal.alphas[fold] if whole_grid else alphas / stiffness[fold],
         )
         found = subsolver.minimize(models, hessian, fold, columns)
         stride = jnp.where(models.active, 1 / backtrack[fold], 0)

@@ -4,14 +4,14 @@
 
 A round takes `H` from the route's source, finds each lane's `d` by its subsolver (`proposal.py`),
 and judges them all in one pass (`acceptance.py`, which has the stopping rule). A plain call runs
-the rounds from the host, and revises the route after each. A trace runs its first route in a loop.
+the rounds from the host, and revises the route after each. A trace runs those of `stages.py`.
 """
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, namespace, padded_rows, pick, program, to_host
+from jaxreg._runtime import AnyArray, namespace, padded_rows, pick, program, run_if, to_host
 from jaxreg._runtime.threads import side_by_side
 from jaxreg.design import Design
 from jaxreg.engine.hessian.base import Source
-from jaxreg.engine.hessian.grams import Moments
-from jaxreg.engine.hessian.shared import in_float32
+from jaxreg.engine.hessian.grams import Moments, keeps_digits
+from jaxreg.engine.hessian.shared import SharedHessian, in_float32
 from jaxreg.engine.objective.batch import Batch, Lanes
 from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.engine.objective.smooth import Point
@@ -33,9 +33,11 @@ from jaxreg.engine.paths.base import Job, Stop
 from jaxreg.engine.paths.proposal import propose
 from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.route import Route, choose_route, revise_route
-from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, open_window
+from jaxreg.engine.stages import Stage, stages
+from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, open_window, summarize
 
 log = logging.getLogger("jaxreg")
+_State = tuple[Window, Lanes, RoundSummary]
 
 # Float32 needs a tolerance no finer than its own, and numbers whose squares are within its range.
 LEAST_FLOAT32_TOL, FLOAT32_RANGE, LARGEST_LOSS_OVER_HEIGHT = 1e-7, 1e12, 4
@@ -53,15 +55,19 @@ class Rounds:
     def of(cls, job: Job) -> Self:
         batch, (tol, max_iter, stop) = job.batch, job.limits
         plan = replace(job.plan, n_folds=len(batch.mean), stores_grams=job.moments is not None)
-        plan = plan if plan.traced else _measured(plan, job)
-        xp, reach = namespace(job.alphas, tol, max_iter), choose_route(plan).reach
+        plan = replace(plan, robust=batch.baseline.robust is not None)
+        if plan.traced:
+            reach = stages(plan)[0].route.reach
+        else:
+            facts = _measured(batch, job.alphas, tol)._asdict()
+            plan = replace(plan, **{name: bool(fact) for name, fact in facts.items()})
+            reach = choose_route(plan).reach
+        xp = namespace(job.alphas, tol, max_iter)
         alphas, tol, reach = (xp.asarray(a, batch.mean.dtype) for a in (job.alphas, tol, reach))
         spread = np.sqrt(to_host(batch.variance)) if plan.collinear else None
         numbers = alphas, tol, xp.asarray(max_iter, np.int32), reach, np.True_, spread
-        numbers = jax.device_put(numbers)
-        return cls(
-            plan, batch, Goal(batch.regularizer, batch.baseline, *numbers), job.moments, stop
-        )
+        goal = Goal(batch.regularizer, batch.baseline, *jax.device_put(numbers))
+        return cls(plan, batch, goal, job.moments, stop)
 
     @cached_property
     def _rounded_X(self) -> Design:
@@ -73,17 +79,13 @@ class Rounds:
     def run(
         self, start: Point, has_minimum: Array, on_progress: Callable[[int], None] = lambda _: None
     ) -> tuple[Window, Lanes]:
+        if self.plan.traced:
+            return self._run_traced(start, has_minimum)
         plan, given = self.plan, (self.plan, self.batch, self.goal, self.moments)
-        route = choose_route(plan, Progress() if plan.traced else _at_start(self.goal, start))
+        route = choose_route(plan, _at_start(self.goal, start))
         summary = RoundSummary(0, route.progress.support, 0)
         source = route.hessian(*given)
         window, results = open_window(start, has_minimum, route.window, plan.n_alphas)
-        if plan.traced:
-            return lax.while_loop(
-                lambda state: state[0].cursor < plan.n_alphas,
-                lambda state: self._round(route, source, summary, *state)[:2],
-                (window, results),
-            )
         while summary.cursor < plan.n_alphas:
             if type(source) is not route.hessian:
                 window, source = source.leave(window), route.hessian(*given)
@@ -92,6 +94,49 @@ class Rounds:
             route = revise_route(plan, route, summary)
             on_progress(int(summary.cursor))
         return window, results
+
+    def _run_traced(self, start: Point, has_minimum: Array) -> tuple[Window, Lanes]:
+        every = stages(self.plan)
+        state = open_window(start, has_minimum, every[0].route.window, self.plan.n_alphas)
+        facts = _measured(self.batch, self.goal.alphas, self.goal.tol)
+        for stage in every:
+            own, route = replace(self, plan=stage.plan), stage.route
+            as_hoped = keeps_digits(self.batch) if stage.plan.stores_grams else jnp.array(True)
+            if route.hessian is SharedHessian:
+                as_hoped &= facts.folds_alike & facts.suits_float32
+            if route.subsolver.rounds_data:
+                as_hoped &= facts.suits_float32
+            state = own._run_stage(stage, as_hoped, *state)
+        return state
+
+    def _run_stage(self, stage: Stage, as_hoped: Array, *start: Any) -> tuple[Window, Lanes]:
+        route, n_alphas = stage.route, self.plan.n_alphas
+        source = route.hessian(self.plan, self.batch, self.goal, self.moments)
+        if route.subsolver.rounds_data:
+            _ = self._rounded_X  # Once, ahead of the loop.
+
+        def goes_on(state: _State) -> Array:
+            cursor, support, age, n_steps = state[2]
+            in_time = (age <= stage.most_age) & (n_steps < route.patience)
+            return as_hoped & (cursor < n_alphas) & (support <= stage.most_support) & in_time
+
+        def one_round(state: _State) -> _State:
+            return self._round(route, source, state[2], *state[:2])
+
+        def on_one_hessian(state: _State) -> _State:
+            assert isinstance(source, SharedHessian)
+            source.renew(state[0], state[2])
+            return lax.while_loop(
+                lambda own: own[0] | (goes_on(own[1]) & ~source.is_stale(own[1][2])),
+                lambda own: (jnp.array(False), one_round(own[1])),
+                (jnp.array(True), state),
+            )[1]
+
+        first = *start, summarize(start[0], jnp.zeros((), jnp.int32))
+        if not isinstance(source, SharedHessian):
+            return lax.while_loop(goes_on, one_round, first)[:2]
+        window, results, _ = lax.while_loop(goes_on, on_one_hessian, first)
+        return run_if(window.cursor < n_alphas, lambda: source.leave(window), window), results
 
     def _round(
         self, route: Route, source: Source, summary: RoundSummary, window: Window, results: Lanes
@@ -112,7 +157,9 @@ class Rounds:
             )
 
         size = -(-plan.n_folds // route.threads)
-        trials = side_by_side(for_folds, list(padded_rows(plan.n_folds, size)))
+        shares = list(padded_rows(plan.n_folds, size))
+        # The compiler runs parts of one program side by side where they are independent.
+        trials = list(map(for_folds, shares)) if plan.traced else side_by_side(for_folds, shares)
         tried = source.evaluated(window, trials, summary)
         kind = plan.least_squares, plan.least_squares and route.subsolver.certifies
         window, results, summary = advance(
@@ -141,23 +188,28 @@ def _at_start(goal: Goal, start: Point) -> Progress:
     return Progress(support, int(np.sum(violates & (coef[:, 0] == 0), -1).max()))
 
 
-def _measured(plan: Plan, job: Job) -> Plan:
+class _Facts(NamedTuple):
+    """As in `Plan`."""
+
+    folds_alike: AnyArray
+    suits_float32: AnyArray
+    sharp: AnyArray
+
+
+def _measured(batch: Batch, alphas: AnyArray, tol: AnyArray) -> _Facts:
     """Only a lane's own Hessian, in float64, can show that an unpenalized loss has no minimum."""
-    batch, penalized = job.batch, bool(job.alphas.all())
     variance, loss, baseline = to_host((batch.variance, batch.null.loss, batch.baseline))
-    sizes = np.append(variance[variance > 0], baseline.height)
-    in_range = np.all((sizes > 1 / FLOAT32_RANGE) & (sizes < FLOAT32_RANGE))
-    resolved = np.all(np.abs(loss[:, 0]) <= LARGEST_LOSS_OVER_HEIGHT * baseline.height)
-    resolved &= job.limits.tol >= LEAST_FLOAT32_TOL
-    return replace(
-        plan,
-        folds_alike=penalized and spreads_are_alike(variance),
-        suits_float32=penalized and bool(in_range and resolved),
-        robust=baseline.robust is not None,
-        sharp=baseline.robust is not None and bool(baseline.robust.sharp.any()),
+    xp, penalized = namespace(variance, loss, baseline), (alphas != 0).all()
+    sizes = xp.append(xp.where(variance > 0, variance, 1), baseline.height)
+    in_range = xp.all((sizes > 1 / FLOAT32_RANGE) & (sizes < FLOAT32_RANGE))
+    resolved = xp.all(xp.abs(loss[:, 0]) <= LARGEST_LOSS_OVER_HEIGHT * baseline.height)
+    return _Facts(
+        penalized & spreads_are_alike(variance),
+        penalized & in_range & resolved & (tol >= LEAST_FLOAT32_TOL),
+        baseline.robust is not None and baseline.robust.sharp.any(),
     )
 
 
-def spreads_are_alike(variance: Float[AnyArray, "folds p"]) -> bool:
+def spreads_are_alike(variance: Float[AnyArray, "folds p"]) -> AnyArray:
     """Not if a column owes its spread to a few rows, which one of the folds lacks."""
-    return bool(np.all((variance <= 4 * variance[0]) & (4 * variance >= variance[0])))
+    return ((variance <= 4 * variance[:1]) & (4 * variance >= variance[:1])).all()

@@ -45,7 +45,7 @@ class ActiveNewton(Subsolver):
     def sized(cls, plan: Plan, progress: Progress) -> Self | None:
         """With room for a whole block to come into use."""
         block = plan.penalty.block or 1
-        support = min(plan.n * block, plan.p) if plan.traced else progress.support
+        support = min(plan.n * block, plan.p) if plan.blind else progress.support
         return cls.holding(plan, support + block - 1, progress.slow)
 
     def minimize(

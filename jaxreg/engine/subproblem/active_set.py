@@ -41,8 +41,8 @@ class ActiveSet(Subsolver):
 
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self | None:
-        """Under a trace the support is unknown, so there is room for the largest."""
-        known = not (plan.traced or plan.penalty.is_ridge)
+        """Where the support is unknown, there is room for the largest."""
+        known = not (plan.blind or plan.penalty.is_ridge)
         support = progress.support if known else plan.largest_support()
         return cls.holding(plan, support, progress.slow)
 

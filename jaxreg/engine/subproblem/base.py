@@ -34,6 +34,9 @@ class Models(NamedTuple):
     target: Float[Array, " lanes"]  # How near the minimum, in the objective, is near enough.
     height: Float[Array, ""]  # Of the fold's null model: the scale of the objective.
     regularizer: Regularizer
+    # Those alphas, over their stiffness, that one factorization must serve. If it is the whole
+    # grid, it depends on no lane's progress, and so under `vmap` targets can share it.
+    served: Float[Array, " m"]
 
     def limits(self, most: int) -> Int[Array, " lanes"]:
         """On each lane's steps in this round."""

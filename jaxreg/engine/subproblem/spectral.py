@@ -66,11 +66,13 @@ class Spectral(Subsolver):
         if self.by_rows:
             assert isinstance(hessian, RowHessian)
             move, step_curvature, suboptimality = _by_rows(
-                hessian.root(fold), movable, l2, strength, gradient
+                hessian.root(fold), movable, l2, strength, gradient, models.served
             )
         else:
             H = jnp.where(movable[None] & movable[:, None], hessian.block(fold, None), 0)
-            move, step_curvature, suboptimality = _by_columns(H, l2, strength, gradient)
+            move, step_curvature, suboptimality = _by_columns(
+                H, l2, strength, gradient, models.served
+            )
         coef = models.coef + jnp.where(movable[None], move, 0)
         return Minimizers(
             coef,
@@ -121,10 +123,10 @@ def _jitter(H: Array, spread: Array) -> Array:
 
 
 def _by_columns(
-    H: Array, l2: Array, strength: Array, gradient: Array
+    H: Array, l2: Array, strength: Array, gradient: Array, served: Array
 ) -> tuple[Array, Array, Array]:
-    eps, top = epsilon(H), jnp.max(strength)
-    middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(strength, where=strength > 0, initial=top))
+    eps, top = epsilon(H), jnp.max(served)
+    middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(served, where=served > 0, initial=top))
     spread = _spread(H, middle * l2)
     jitter = _jitter(H, spread)
     basis, share = common_basis(H, middle * l2, len(strength) > 1, jitter)
@@ -136,10 +138,10 @@ def _by_columns(
 
 
 def _by_rows(
-    root: Root, movable: Array, l2: Array, strength: Array, gradient: Array
+    root: Root, movable: Array, l2: Array, strength: Array, gradient: Array, served: Array
 ) -> tuple[Array, Array, Array]:
     diagonal = jnp.where(movable, root.column_squares(), 0)
-    largest = jnp.sum(safe_divide(diagonal, l2)) + jnp.max(strength)
+    largest = jnp.sum(safe_divide(diagonal, l2)) + jnp.max(served)
     softness = jnp.where(
         l2 > 0, safe_divide(1, l2), safe_divide(FREE_COLUMN_DOMINANCE * largest, diagonal)
     )
