@@ -13,6 +13,7 @@ FACTOR_ARRAYS = 4  # Of a fold's matrix, while it is factored.
 PASS_ARRAYS = 8  # Of each lane, in a pass over the rows.
 SOLVER_ARRAYS = 48  # Of a lane's coefficients, in a given solver. L-BFGS has the most.
 MIN_PASS_LANES = 200  # By timing: fewer leave a matrix product short of its full speed.
+THIN_SIDE = 256  # Up to here, a pass's other work outweighs its products unless it is cached.
 MAX_FOLDS = 128  # Of several targets. More would only wait for the slowest among them.
 
 
@@ -44,8 +45,9 @@ def lanes_per_pass(plan: Plan, n_paths: int = 1) -> int:
     most = plan.budget // (8 * PASS_ARRAYS * width)
     if plan.costs.per_entry and most >= plan.tuning.sparse_lanes:
         return min(n_lanes, plan.tuning.sparse_lanes)
-    if plan.p > plan.etas:  # The work on each coefficient outweighs the products, unless cached.
-        most = min(most, max(plan.tuning.block_bytes // (4 * PASS_ARRAYS * width), plan.window))
+    if min(plan.n, plan.columns) <= THIN_SIDE and not plan.costs.rows_apart:
+        cached = plan.tuning.block_bytes // (4 * PASS_ARRAYS * width)
+        most = min(most, max(cached, 2 * plan.tuning.window))
     return even_share(n_lanes, most)
 
 

@@ -16,6 +16,7 @@ ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, TRACED_ALL_COLUMNS = 256, 512, 1024
 LARGEST_SPARSE_SET = 512  # By timing. Larger ones serve only lanes on which FISTA is slow.
 MAX_WINDOW = 128  # The default grid, whole.
 SLOW_AGE = 8  # Rounds at the front of the window, where Newton's method needs two or three.
+LEAST_GAIN = 1.25  # For another size of subsolver. Its square is for another kind.
 ROUND_FLOPS = 2e10  # In the inner steps of one round: about a second, so that Ctrl-C is heard.
 SPARSE_ENTRY_COST = 10  # In entries of a dense product, by timing.
 
@@ -28,10 +29,19 @@ class Progress(NamedTuple):
     age: int = 0  # Rounds that the lane at the front of the window has had there.
     was_slow: bool = False
     steps: float | None = None  # That a first-order subsolver needs in a round, once it has tried.
+    last: object = None  # The last round's subsolver.
 
     @property
     def slow(self) -> bool:
         return self.age >= SLOW_AGE
+
+    def bias(self, subsolver: object) -> float:
+        """On its cost. A change of subsolver compiles, so it must promise a clear gain."""
+        return (
+            1
+            if subsolver == self.last
+            else LEAST_GAIN ** (1 + (type(subsolver) is not type(self.last)))
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Plan:
     costs: Costs = Costs()  # noqa: RUF009
     entries: int | None = None  # The stored ones of a sparse `X`.
     outputs: int | None = None  # Of a multi-output model.
+    tasks_alike: bool = False  # They all have one Hessian, which is constant.
     positive: bool = False  # Every alpha is known to be above zero.
     unpenalized: bool = False  # Every alpha is known to be zero.
     stops: bool = False  # The path may end early.
@@ -76,6 +87,11 @@ class Plan:
     @property
     def etas(self) -> int:
         return self.n * (self.outputs or 1)
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the loss is its own model."""
+        return self.least_squares or self.tasks_alike
 
     @property
     def blind(self) -> bool:

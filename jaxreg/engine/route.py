@@ -30,6 +30,7 @@ from jaxreg.engine.subproblem.fista import FISTA
 from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
 from jaxreg.engine.subproblem.proximal_cg import ProximalCG
 from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
+from jaxreg.engine.subproblem.reweighted import Reweighted
 from jaxreg.engine.subproblem.spectral import MAX_FACTORED, Spectral
 from jaxreg.engine.window import RoundSummary
 
@@ -72,6 +73,11 @@ def _may_round(plan: Plan, seen: Progress) -> bool:
     return suits and plan.suits_float32 and not (plan.collinear or stuck or _in_one_round(plan))
 
 
+def _reweights(plan: Plan, seen: Progress) -> bool:
+    suits = plan.tasks_alike and plan.penalty.kinked and plan.penalty.free == () and plan.positive
+    return suits and plan.costs.picks_rows and not (plan.bounded or plan.blind or seen.was_slow)
+
+
 def _in_one_round(plan: Plan) -> bool:
     """Whether one factorization serves a whole path."""
     exact = _choices(replace(plan, suits_float32=False), Progress())[0]
@@ -105,6 +111,7 @@ SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] 
     (2, Spectral, lambda plan, _: _factors_ridge(plan)),
     (2, ActiveSet, lambda plan, _: plan.penalty.is_net and not _factors_ridge(plan)),
     (2, ActiveNewton, lambda plan, _: plan.penalty.block is not None),
+    (2, Reweighted, _reweights),
     (2, ProximalCG, _may_round),
     (3, FISTA, lambda plan, _: True),
 ]
@@ -208,7 +215,7 @@ def _choices(plan: Plan, progress: Progress) -> list[Subsolver]:
     """From the best to the worst."""
     rows = ((rank, kind) for rank, kind, serves in SUBSOLVERS if serves(plan, progress))
     found = [(rank, own) for rank, kind in rows if (own := kind.sized(plan, progress))]
-    found.sort(key=lambda row: (row[0], row[1].cost(plan, progress)))
+    found.sort(key=lambda row: (row[0], progress.bias(row[1]) * row[1].cost(plan, progress)))
     return [own for _, own in found]
 
 

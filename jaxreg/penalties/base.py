@@ -19,6 +19,7 @@ class Structure(NamedTuple):
     quadratic: bool = False  # It is an elastic net, and may have weights on `w^2`.
     block: int | None = None  # It is `Selective`, and its largest block has this many columns.
     of_lengths: bool = False  # It is an elastic net of the lengths of blocks.
+    kinked: bool = False  # That net is known to have an L1 part.
     free: tuple[int, ...] | None = ()  # The unpenalized columns; None if the factors are traced.
 
     @property

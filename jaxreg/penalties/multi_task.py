@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray, pytree, safe_divide, safe_sqrt
+from jaxreg._runtime import AnyArray, is_concrete, pytree, safe_divide, safe_sqrt
 from jaxreg.penalties.base import Penalty, Structure
 from jaxreg.penalties.elastic_net import ElasticNet
 
@@ -57,7 +57,8 @@ class MultiTask(Penalty):
         return self._of_lengths._penalized(n_columns)
 
     def _structure(self, n_columns: int) -> Structure:
-        return super()._structure(n_columns)._replace(of_lengths=True)
+        kinked = is_concrete(self.l1_ratio) and bool(self.l1_ratio > 0)
+        return super()._structure(n_columns)._replace(of_lengths=True, kinked=kinked)
 
     def _even_out(self, spread: Array) -> Array:
         return jnp.broadcast_to(jnp.sqrt(jnp.mean(spread**2, 0, keepdims=True)), spread.shape)

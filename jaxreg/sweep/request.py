@@ -223,7 +223,8 @@ def _for_outputs(plan: Plan, outputs: int) -> Plan:
     free, width = plan.penalty.free, plan.p + 1
     free = free and tuple(width * output + column for output in range(outputs) for column in free)
     penalty = plan.penalty._replace(block=None, free=free)
-    return replace(plan, p=outputs * width, outputs=outputs, least_squares=False, penalty=penalty)
+    plan = replace(plan, least_squares=False, tasks_alike=plan.least_squares)
+    return replace(plan, p=outputs * width, outputs=outputs, penalty=penalty)
 
 
 def _flattened(

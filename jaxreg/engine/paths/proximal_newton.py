@@ -161,7 +161,7 @@ class Rounds:
         # The compiler runs parts of one program side by side where they are independent.
         trials = list(map(for_folds, shares)) if plan.traced else side_by_side(for_folds, shares)
         tried = source.evaluated(window, trials, summary)
-        kind = plan.least_squares, plan.least_squares and route.subsolver.certifies
+        kind = plan.quadratic, plan.quadratic and route.subsolver.certifies
         window, results, summary = advance(
             source.evaluator, goal, window, trials, results, tried, *kind
         )

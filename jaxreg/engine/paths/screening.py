@@ -29,9 +29,7 @@ from jaxreg.engine.paths.proximal_newton import Rounds
 from jaxreg.engine.plan import WORKING_SETS
 from jaxreg.engine.window import open_window
 
-SCREENING_MARGIN = (
-    0.8  # By timing: a wider one keeps more columns, and a narrower one repeats more.
-)
+SCREENING_MARGIN = 0.8  # By timing: less keeps more columns, and more repeats more stretches.
 # Each width compiles its own rounds, so widths double only once products are what costs.
 DOUBLING_FROM = 8192  # By timing.
 
@@ -44,12 +42,8 @@ class Narrowed(NamedTuple):
 def screen(
     rounds: Rounds, start: Point, has_minimum: Array, on_progress: Callable[[int], None]
 ) -> Lanes:
-    plan, batch, stop, alphas = (
-        rounds.plan,
-        rounds.batch,
-        rounds.stop,
-        np.asarray(rounds.goal.alphas),
-    )
+    plan, batch, stop = rounds.plan, rounds.batch, rounds.stop
+    alphas = np.asarray(rounds.goal.alphas)
     stretch = min(plan.n_alphas, plan.window * (1 if plan.least_squares else 2))
     _, results = open_window(start, has_minimum, 1, plan.n_alphas)
     thresholds = to_host(_thresholds_at(batch.regularizer, start))

@@ -88,7 +88,7 @@ class Subsolver(ABC):
 
     def revised(self, plan: Plan, seen: Progress, summary: RoundSummary, patience: int) -> Progress:
         """After a round of it. A working set never shrinks, as each size compiles."""
-        seen = seen._replace(age=int(summary.age), entering=0)
+        seen = seen._replace(age=int(summary.age), entering=0, last=self)
         support = max(seen.support, int(summary.support))
         return seen._replace(support=support, was_slow=seen.was_slow or seen.slow)
 

@@ -1,4 +1,4 @@
-"""Proximal gradient steps with the momentum of conjugate gradients, on one lane's model.
+"""Proximal gradient steps with the momentum of conjugate gradients.
 
     w = prox(z - rate gradient(z))
     z <- the least point in the plane of `w - z` and the last move
@@ -12,22 +12,30 @@ gain is taken to be no more than `fista.py`'s bounds, or than the greater of
 
     |s|^2 / (2 c / 1000),        0.3 sum(|s w|).
 
-The second is what shifting weight between twin columns could gain.
+The second is what shifting weight between twin columns could gain. A lane stops once that is half
+its target. Where the model only approximates the loss, the next round's is better. So there it also
+stops at a `forcing` share of the gain so far, or once a step gains under half of what the average
+one has (Nash and Sofer, 1990).
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxreg._runtime import epsilon, safe_divide, select, sums
+from jaxreg._runtime import epsilon, safe_divide, select, spread_of, sums
 from jaxreg.engine.objective.regularizer import Regularizer
+from jaxreg.engine.objective.smooth import Operator
+from jaxreg.engine.subproblem.base import Minimizers, Models
 from jaxreg.engine.subproblem.fista import Sloped
 from jaxreg.engine.window import ESTIMATE_SHARE
 
 PARALLEL = 1e-5  # The squared sine of an angle that float32 cannot tell from none.
 FLATTEST = 1e-3  # No direction curves by less than this share of the flattest seen. By trial.
+STEPS_AVERAGED = 5
 
 
 class Descent(NamedTuple):
@@ -53,11 +61,54 @@ class Descent(NamedTuple):
         return safe_divide(squared_slope, 2 * FLATTEST * self.flattest, jnp.inf)
 
 
+class _Loop(NamedTuple):
+    state: Descent
+    lately: Array  # The gain of a step, averaged over the last few.
+    n_steps: Array
+    running: Array
+
+
+def descend(
+    operator: Operator, models: Models, limits: Array, forcing: float, steps_per_check: int = 1
+) -> Minimizers:
+    """All lanes in one loop, with moves in the precision of the `operator`."""
+    (times, diagonal), regularizer, stiffness = operator, models.regularizer, models.stiffness
+    scales = regularizer.metric(spread_of(diagonal).astype(models.coef.dtype)) ** 2
+    # Divided by its stiffness, each lane's model has the same Hessian.
+    start = Sloped(models.coef, models.gradient / stiffness[:, None])
+    alphas, height, target = (
+        a / stiffness for a in (models.alphas, models.height, models.target / 2)
+    )
+    in_each_lane = jax.vmap(partial(conjugate_step, times, regularizer, scales))
+
+    def step(_: Array, loop: _Loop) -> _Loop:
+        state = in_each_lane(alphas, height, loop.state, loop.running)
+        n_steps, enough = loop.n_steps + loop.running, forcing * state.gain
+        lately = loop.lately + (state.gain - loop.state.gain - loop.lately) / STEPS_AVERAGED
+        tiring = (2 * n_steps * lately < state.gain) & (n_steps > 2 * STEPS_AVERAGED)
+        done = (state.left <= jnp.fmax(target, enough)) | (tiring & (enough > target))
+        return _Loop(
+            state, lately, n_steps, loop.running & ~(done | state.settled) & (n_steps < limits)
+        )
+
+    first = jax.vmap(lambda own: Descent.at(own, diagonal.dtype))(start)
+    end, _, n_steps, _ = lax.while_loop(
+        lambda loop: loop.running.any(),
+        lambda loop: lax.fori_loop(0, steps_per_check, step, loop),
+        _Loop(first, first.gain, jnp.zeros_like(limits), limits > 0),
+    )
+    move = end.best.plus(start, -1)
+    curvature, change = sums(move.params * move.gradient, move.gradient**2 / scales[None])
+    # The gradient that the steps saw is off by the rounding of all their products.
+    left = end.left + end.gain_along(epsilon(diagonal) ** 2 * change)
+    return Minimizers(end.best.params, jnp.maximum(curvature, 0), n_steps, left * stiffness)
+
+
 def conjugate_step(
     times: Callable[[Array], Array],
     regularizer: Regularizer,
-    alpha: Array,
     scales: Array,
+    alpha: Array,
     height: Array,
     state: Descent,
     running: Array,

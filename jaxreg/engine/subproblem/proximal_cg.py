@@ -1,28 +1,25 @@
 """Minimize models by the steps of `conjugate_steps.py`, with products in float32.
 
-They stop at half the target. Where the model only approximates the loss, 0.3 of the gain so far
-will do, as the next round's is better. Only trying shows how many steps the columns need, so the
-count of each round sets the `cost` of the next.
+Only trying shows how many steps the columns need, so the count in each round sets the `cost` of
+the next.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._runtime import epsilon, spread_of, sums
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem import costs
 from jaxreg.engine.subproblem.base import ENDLESS, Minimizers, Models
-from jaxreg.engine.subproblem.conjugate_steps import Descent, conjugate_step
-from jaxreg.engine.subproblem.fista import FISTA, Sloped
+from jaxreg.engine.subproblem.conjugate_steps import descend
+from jaxreg.engine.subproblem.fista import FISTA
 from jaxreg.engine.window import RoundSummary
 
-PROXIMAL_FORCING = 0.3  # By timing, as are those that follow.
-PROXIMAL_SETS = 512, 1024, 2048
+PROXIMAL_FORCING = 0.05  # By timing, as are those that follow.
+PROXIMAL_SETS = 512, 1024, 2048  # Where no block is formed, and a larger set costs little.
 GROWTH = 1.3  # Of the support, within a round.
 FULL_PRODUCT_LANES = 32
 TYPICAL_STEPS = 30  # In a round, on weakly correlated columns.
@@ -41,17 +38,22 @@ class ProximalCG(FISTA):
     def sized(cls, plan: Plan, progress: Progress) -> Self:
         """On a working set or on all columns, with their block or without: the cheapest."""
         # A squared loss is its own model, and a robust one's is searched along.
-        forcing = 0 if plan.least_squares or plan.robust else PROXIMAL_FORCING
-        sets: list[int | None] = [None]
-        if plan.penalty.is_net and plan.outputs is None and not plan.costs.per_entry:
-            least = GROWTH * plan.support_foreseen(progress)
-            sets += [k for k in PROXIMAL_SETS if least <= k and 1.5 * k <= plan.p][:1]
-        forms = [(k, True) for k in sets if not plan.stores_hessian]
-        if (plan.outputs is None and not plan.costs.per_entry) or not forms:
-            forms += [(k, False) for k in sets if (k or plan.p) <= WORKING_SETS[-1] or not forms]
+        forcing = 0 if plan.quadratic or plan.robust else PROXIMAL_FORCING
+        dense, least = not plan.costs.per_entry, GROWTH * plan.support_foreseen(progress)
+        selects = plan.penalty.is_net and plan.outputs is None and dense
+
+        def sets(sizes: Sequence[int]) -> list[int | None]:
+            fitting = [k for k in sizes if max(least, PROXIMAL_SETS[0]) <= k <= plan.p / 1.5]
+            return [None, *fitting[:1]] if selects else [None]
+
+        forms = [(k, True) for k in sets(PROXIMAL_SETS)]
+        if plan.stores_hessian:
+            forms = [(k, False) for k in sets(WORKING_SETS)]
+        elif plan.outputs is None and dense:
+            forms += [(k, False) for k in sets(WORKING_SETS) if (k or plan.p) <= WORKING_SETS[-1]]
         steps = plan.steps_per_round(plan.n), plan.tuning.steps_per_check
         found = (cls(k, matrix_free, *steps, forcing) for k, matrix_free in forms)
-        return min(found, key=lambda own: own.cost(plan, progress))
+        return min(found, key=lambda own: progress.bias(own) * own.cost(plan, progress))
 
     def cost(self, plan: Plan, progress: Progress) -> float:
         k, steps = self.working_set or plan.p, progress.steps or _steps_guessed(plan, progress)
@@ -81,7 +83,7 @@ class ProximalCG(FISTA):
     def revised(self, plan: Plan, seen: Progress, summary: RoundSummary, patience: int) -> Progress:
         """Only trying shows how alike the columns are. While a lane waits, rounds add up."""
         seen, steps = super().revised(plan, seen, summary, patience), int(summary.n_steps)
-        rounds = max(seen.age / (1 if plan.least_squares else NEWTON_ROUNDS), 1)
+        rounds = max(seen.age / (1 if plan.quadratic else NEWTON_ROUNDS), 1)
         steps *= rounds * (2 if steps >= patience else 1)
         # Its unfinished points may use far more columns than any fit does.
         support = min(seen.support, max(int(summary.support), plan.largest_support()))
@@ -90,37 +92,9 @@ class ProximalCG(FISTA):
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        (times, diagonal), regularizer = self.operator(hessian, fold, columns), models.regularizer
-        scales = regularizer.metric(spread_of(diagonal).astype(models.coef.dtype)) ** 2
-        # Divided by its stiffness, each lane's model has the same Hessian.
-        stiffness, limits = models.stiffness, models.limits(self.steps_per_round)
-        start = Sloped(models.coef, models.gradient / stiffness[:, None])
-        alphas, height = models.alphas / stiffness, models.height / stiffness
-
-        def step(_: Array, carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
-            state, n_steps, running = carry
-            state = jax.vmap(conjugate_step, (None, None, 0, None, 0, 0, 0))(
-                times, regularizer, alphas, scales, height, state, running
-            )
-            enough = jnp.fmax(models.target / (2 * stiffness), self.forcing * state.gain)
-            n_steps += running
-            return (
-                state,
-                n_steps,
-                running & (state.left > enough) & ~state.settled & (n_steps < limits),
-            )
-
-        first = jax.vmap(lambda own: Descent.at(own, diagonal.dtype))(start)
-        end, n_steps, _ = lax.while_loop(
-            lambda carry: carry[2].any(),
-            lambda carry: lax.fori_loop(0, self.steps_per_check, step, carry),
-            (first, jnp.zeros_like(limits), limits > 0),
-        )
-        move = end.best.plus(start, -1)
-        curvature, change = sums(move.params * move.gradient, move.gradient**2 / scales[None])
-        # The gradient that the steps saw is off by the rounding of all their products.
-        left = end.left + end.gain_along(epsilon(diagonal) ** 2 * change)
-        return Minimizers(end.best.params, jnp.maximum(curvature, 0), n_steps, left * stiffness)
+        limits = models.limits(self.steps_per_round)
+        operator = self.operator(hessian, fold, columns)
+        return descend(operator, models, limits, self.forcing, self.steps_per_check)
 
 
 def _steps_guessed(plan: Plan, progress: Progress) -> float:

@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray, is_concrete, program, to_host
+from jaxreg._runtime import AnyArray, even_share, is_concrete, program, to_host
+from jaxreg._runtime.limits import cores
+from jaxreg._runtime.threads import side_by_side
 from jaxreg.design import Dense
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.centring import anchors_of, centre_of, check_magnitudes
@@ -13,6 +15,7 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.matrices.base import Matrix, Order
 
 ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary without a copy.
+THREAD_ENTRIES = 2**21  # Fewer do not pay for a thread.
 
 
 class InMemory(Matrix):
@@ -30,9 +33,7 @@ class InMemory(Matrix):
         X, dtype, (n, p) = self.given, container.working_dtype, self.shape
         if isinstance(X, np.ndarray) and is_concrete(order.centre):
             padded = _aligned_zeros(order.shape)
-            with np.errstate(all="ignore"):
-                shifted = np.subtract(X, order.centre, out=padded[:n, :p], dtype=np.float64)
-                squares = np.einsum("ij,ij->j", shifted, shifted)
+            squares = _shift_into(shifted := padded[:n, :p], X, order.centre)
             check_magnitudes("X", X, shifted, squares, order.weight, order.names)
             shifted = padded.astype(dtype, copy=False)
         else:
@@ -60,6 +61,20 @@ def _shift(X: AnyArray, centre: Array, shape: tuple[int, int]) -> tuple[Array, A
     shifted = X.astype(centre.dtype) - centre[None]
     padding = [(0, wanted - size) for wanted, size in zip(shape, X.shape, strict=True)]
     return jnp.pad(shifted, padding), jnp.sum(shifted**2, 0)
+
+
+def _shift_into(shifted: np.ndarray, X: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Returns each column's sum of squares. The cores share the copy's page faults."""
+
+    def of_rows(rows: slice) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            own = np.subtract(X[rows], centre, out=shifted[rows], dtype=np.float64)
+            return np.einsum("ij,ij->j", own, own)
+
+    size = even_share(len(X), max(-(-len(X) // cores()), THREAD_ENTRIES // X.shape[1]))
+    parts = [slice(first, first + size) for first in range(0, len(X), size)]
+    with np.errstate(all="ignore"):
+        return np.sum(side_by_side(of_rows, parts), 0)
 
 
 def _aligned_zeros(shape: tuple[int, int]) -> np.ndarray:
