@@ -38,6 +38,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="none named: jaxreg alone")
     add("--data", type=Path, default=Path(), help="the folder of the real sets")
     add("--size", type=float, default=1.0, help="scales generated data, except the pinned")
+    add("--seed", type=int, default=0, help="for the generated data of the everyday jobs")
     add("--rounds", type=int, default=5, help="how often each solver is timed")
     add("--limit", type=float, help="seconds that a peer may take on a job")
     add("--seconds", type=int, help=f"when to stop; {GPU_SECONDS} for the group gpu")
@@ -79,7 +80,8 @@ def run(options: argparse.Namespace) -> Record:
         raise OutOfTime
 
     settings = options.cache, options.rounds, options.limit, options.against
-    runner = Runner(Source(options.size, options.data), programs, versions, *settings)
+    source = Source(options.size, options.data, seed=options.seed)
+    runner = Runner(source, programs, versions, *settings)
     usual = signal.signal(signal.SIGALRM, stop)
     signal.alarm(options.seconds or (GPU_SECONDS if "gpu" in options.names else 0))
     try:

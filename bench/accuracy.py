@@ -52,7 +52,7 @@ def grade(problem: Problem, references: list[Reference], answer: Answer, first: 
     """The worst of each measure that the answer allows. Its paths begin with number `first`."""
     found = defaultdict(list)
     for k, (own, reference) in enumerate(zip(problem.targets(), references, strict=False)):
-        part = answer.target(k) if problem.y.ndim == 2 else answer
+        part = answer.target(k) if problem.has_targets else answer
         if answer.least_error.size:  # Its one fit is at an alpha of its own.
             least = reference.fits.fold_errors.mean(0).min()
             found["fold_error_deviation"].append(abs(answer.least_error[k] / least - 1))

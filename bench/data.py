@@ -26,6 +26,7 @@ class Source:
     size: float = 1.0  # Scales generated data.
     real_sets: Path = Path()
     scratch: Path = Path()  # Where a memory-mapped `X` is written.
+    seed: int = 0  # Of the everyday jobs.
 
     def scaled(self, count: int, least: int = 20) -> int:
         return max(round(self.size * count), min(count, least))

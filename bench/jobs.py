@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import data, judges, pins
+from bench import data, everyday, judges, pins
 from bench.data import Source
 from bench.judges import Judge
 from bench.problem import Problem, Record
@@ -66,7 +66,10 @@ HIMALAYA = Solver("himalaya", "himalaya_ridge", limit=300)
 CV_GLMNET = replace(GLMNET, variant="cv", role="usual", limit=300, ladder=1)
 DEFAULT_GLMNET = replace(CV_GLMNET, role="default", tolerance=1e-7, ladder=0)
 
-USUAL = [JAXREG, *each(GLMNET, "cv", role="usual", limit=60)]
+ONE_FIT = Solver("scikit-learn", "sklearn_fits", role="usual", tolerance=1e-2, ladder=1)
+ONE_PATH = replace(GLMNET, role="usual", ladder=1)
+
+USUAL = [JAXREG, *each(JAXREG, "jit"), *each(GLMNET, "cv", role="usual", limit=60)]
 USUAL += each(SKLEARN, "cv", role="usual", limit=60)
 ON_COLUMNS = [*each(SKLEARN, "columns"), *each(ADELIE, "columns"), *each(SKGLM, "columns")]
 ON_GRAM = [*each(GLMNET, "covariance"), *each(SKLEARN, "fold-gram", "shared-gram")]
@@ -114,6 +117,20 @@ def classes(name: str, source: Data | None = None) -> Job:
     return unaudited("classes", name, source, ON_CLASSES, LASSO_BOUND)
 
 
+def normal(shape: tuple[int, int], **settings: Any) -> Data:
+    return partial(everyday.gaussian, shape=shape, **settings)
+
+
+def one_fit(name: str, source: Data, alpha: float, **model: Any) -> Job:
+    source = partial(everyday.one_fit, whole=source, alpha=alpha, **model)
+    return unaudited("everyday", name, source, [JAXREG, ONE_FIT], LASSO_BOUND)
+
+
+def one_path(name: str, source: Data, alphas: int = 100, peer: Solver = ONE_PATH) -> Job:
+    group = "everyday" if peer is ONE_PATH else "grouped"
+    return unaudited(group, name, source, [JAXREG, peer], LASSO_BOUND, {"alphas": alphas})
+
+
 def gpu(name: str, source: Data, variant: str, judge: Judge = SPOT, limit: float = 10) -> Job:
     """There is no time for a ladder, so scikit-learn starts at its default tolerance."""
     peer = each(SKLEARN, variant, tolerance=1e-4, limit=limit, ladder=0)
@@ -130,6 +147,25 @@ def pin(name: str, source: Data, variant: str = "", **options: Any) -> Job:
 
 # fmt: off
 ROWS = [
+    one_fit("logistic-ridge", normal((3_000, 3_000), loss="logistic"), 0.01, penalty="ridge"),
+    one_fit("large-support", normal((3_000, 2_100), true_columns=1_000, noise=5), 0.05),
+    one_fit("poisson-ridge", normal((50_000, 100), signal=1 / 6, loss="poisson"), 1e-3,
+            penalty="ridge"),
+    one_fit("positive-ridge", normal((100, 2_000)), 0.1, penalty="ridge", positive=True),
+    one_fit("text-lasso", data.messages, 2e-5, fit_intercept=False),
+    one_fit("text-ridge", data.messages, 2e-5, penalty="ridge"),
+    one_fit("wide-targets", normal((100, 2_000), true_columns=10, outputs=30), 0.3),
+    one_fit("logistic-targets", normal((1_000, 50), true_columns=5, outputs=100, loss="logistic"),
+            1e-3, penalty="ridge"),
+    one_path("wide-net", normal((100, 5_000), penalty="net", l1_ratio=0.01)),
+    one_path("genes-net", given(everyday.genes, "leukemia", 0.02)),
+    one_path("long-path", normal((200, 2_000)), 1_000),
+    one_path("multi-task", normal((100, 1_000), true_columns=10, outputs=10, correlation=0.5,
+                                  penalty="multi-task"), 20),
+    one_path("twenty-classes", normal((3_000, 50), true_columns=40, outputs=20, signal=0.3,
+                                      loss="multinomial"), 30),
+    one_path("group-lasso", normal((500, 2_000), true_columns=50, correlation=0.2, penalty="group",
+                                   group_size=5), peer=replace(ADELIE, role="usual", ladder=1)),
     Job("workloads", "tall", TALL, ON_TALL),
     Job("workloads", "logistic", LOGISTIC, ON_LOGISTIC + ON_COLUMNS),
     Job("workloads", "wide", WIDE, ON_WIDE),
@@ -141,6 +177,8 @@ ROWS = [
     real("ames", "squared"),
     real("california_housing", "squared"),
     real("leukemia", "logistic"),
+    real("colon", "logistic"),
+    real("saheart", "logistic"),
     real("arcene", "logistic"),
     real("spam", "logistic"),
     real("car_claims", "poisson"),

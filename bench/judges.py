@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,8 @@ import jaxreg
 from bench.accuracy import MAX_EXCESS, Reference, grade, reference_from
 from bench.data import blocks
 from bench.exact import solve_path
-from bench.objective import mean_and_variance, multinomial_floor, objectives
+from bench.model import jaxreg_model
+from bench.objective import floor, mean_and_variance, objectives
 from bench.problem import Answer, Array, Problem, Record
 from bench.process import Solver, Stage, Worker
 
@@ -60,22 +60,23 @@ def tight_peer(stage: Stage, ours: Answer, peer: Solver, path: int | None = None
 
 
 def dual_bound(stage: Stage, ours: Answer, tol: float, last_only: bool = False) -> Grader:
-    """Multinomial fits to all rows. Any fit gives a valid bound, and a tight one a close bound."""
-    problem = stage.problem
-    penalty = jaxreg.penalties.L2() if problem.penalty == "ridge" else jaxreg.penalties.L1()
-    model: Any = {"loss": problem.loss, "penalty": penalty, "standardize": problem.standardize}
-    data, first = (problem.X, problem.y), len(problem.alphas) - 1 if last_only else 0
-    tight = jaxreg.fit_path(*data, problem.alphas[first:], **model, tol=tol)
-    floors = np.full(len(problem.alphas), np.nan)
-    for i, fit in enumerate(tight, first):
-        floors[i] = multinomial_floor(problem, fit.coef, fit.intercept, fit.alpha)
-        own = replace(problem, alphas=fit.alpha)
-        # A bound is only as close as the root of its fit's error, and a lone fit is polished.
-        if objectives(own, 0, fit.coef[None], fit.intercept[None]) / floors[i] > 1 + 1e-7:
-            fit = jaxreg.fit(*data, fit.alpha, **model, tol=tol, init=tight)
-            floor = multinomial_floor(problem, fit.coef, fit.intercept, fit.alpha)
-            floors[i] = max(floors[i], floor)
-    return partial(grade, problem, [Reference(floors[None], Answer())])
+    """Fits to all rows. Any fit gives a valid bound, and a tight one a close bound."""
+
+    def floors(problem: Problem) -> Array:
+        model, first = jaxreg_model(problem), len(problem.alphas) - 1 if last_only else 0
+        tight = jaxreg.fit_path(problem.X, problem.y, problem.alphas[first:], **model, tol=tol)
+        found = np.full(len(problem.alphas), np.nan)
+        for i, fit in enumerate(tight, first):
+            found[i] = floor(problem, fit.coef, fit.intercept, fit.alpha)
+            own = replace(problem, alphas=fit.alpha)
+            # A bound is only as close as the root of its fit's error, and a lone fit is polished.
+            if objectives(own, 0, fit.coef[None], fit.intercept[None]) / found[i] > 1 + 1e-8:
+                fit = jaxreg.fit(problem.X, problem.y, fit.alpha, **model, tol=tol, init=tight)
+                found[i] = max(found[i], floor(problem, fit.coef, fit.intercept, fit.alpha))
+        return found
+
+    references = [Reference(floors(own)[None], Answer()) for own in stage.problem.targets()]
+    return partial(grade, stage.problem, references)
 
 
 def optimality(stage: Stage, ours: Answer) -> Grader:

@@ -42,14 +42,21 @@ def predict(problem: Problem, rows: Mask | slice, coef: Array, intercept: Array)
     return eta.reshape(-1, *intercept.shape) + intercept
 
 
+def block_sizes(problem: Problem, coef: Array) -> Array:
+    """What the penalty takes the absolute value of, for each fit along the first axis."""
+    if problem.penalty == "multi-task":
+        return np.linalg.norm(coef, axis=1)
+    return np.linalg.norm(coef.reshape(len(coef), -1, problem.group_size), axis=2)
+
+
 def objectives(problem: Problem, path: int, coef: Array, intercept: Array) -> Array:
     """The training objective of one target's path at each alpha."""
-    rows = problem.training_rows(path)
-    scaled = (coef * penalty_scale(problem, rows)).reshape(len(coef), -1)
-    penalty = np.abs(scaled) if problem.penalty == "lasso" else scaled**2 / 2
+    rows, l1 = problem.training_rows(path), problem.l1_share
+    sizes = block_sizes(problem, coef * penalty_scale(problem, rows))
+    penalty = l1 * problem.group_size**0.5 * sizes + (1 - l1) * sizes**2 / 2
     eta = predict(problem, slice(None), coef, intercept)  # Taking rows first would copy X.
-    losses = row_loss(problem.loss, eta, problem.y[:, None])[rows]
-    return losses.mean(axis=0) + problem.alphas * penalty.sum(axis=1)
+    losses = row_loss(problem.loss, eta, problem.y[:, None])[rows].mean(axis=0)
+    return losses.reshape(len(coef), -1).sum(axis=1) + problem.alphas * penalty.sum(axis=1)
 
 
 def held_out_errors(problem: Problem, path: int, coef: Array, intercept: Array) -> Array:
@@ -59,20 +66,39 @@ def held_out_errors(problem: Problem, path: int, coef: Array, intercept: Array) 
     return 2 * row_loss(problem.loss, eta, problem.y[rows, None]).mean(axis=0)
 
 
-def multinomial_floor(problem: Problem, coef: Array, intercept: Array, alpha: float) -> float:
-    """A lower bound on the minimum on all rows, from the dual point that any fit gives."""
-    n, y = len(problem.y), problem.y.astype(int)
-    eta = problem.X @ coef.T + intercept
-    chance, counts = softmax(eta, 1), np.bincount(y)
-    for _ in range(5):  # A dual point must predict each class as often as it occurs.
-        hessian = np.diag(chance.sum(0)) - chance.T @ chance
-        eta += np.linalg.lstsq(hessian, counts - chance.sum(0), rcond=1e-12)[0]
-        chance = softmax(eta, 1)
-    slope = chance.copy()
-    slope[np.arange(n), y] -= 1
-    gradient = slope.T @ problem.X / n / penalty_scale(problem, problem.training_rows(0))
-    if problem.penalty == "ridge":
-        return -xlogy(chance, chance).sum() / n - np.sum(gradient**2) / (2 * alpha)
-    chance = min(1, alpha / np.abs(gradient).max()) * slope
-    chance[np.arange(n), y] += 1
-    return -xlogy(chance, chance).sum() / n
+def floor(problem: Problem, coef: Array, intercept: Array, alpha: float) -> float:
+    """A lower bound on one target's minimum on all rows, from the dual point that any fit gives."""
+    n, eta = len(problem.y), predict(problem, slice(None), coef[None], intercept[None])[:, 0]
+    y = np.eye(eta.shape[1])[problem.y.astype(int)] if problem.loss == "multinomial" else problem.y
+    slope = _balanced_mean(problem, eta, y) - y
+    pull = -(problem.X.T @ slope).T / n / penalty_scale(problem, problem.training_rows(0))
+    sizes = block_sizes(problem, np.maximum(pull, 0)[None] if problem.positive else pull[None])
+    l1, l2 = alpha * problem.l1_share * problem.group_size**0.5, alpha * (1 - problem.l1_share)
+    if l2:
+        by_penalty = np.sum(np.maximum(sizes - l1, 0) ** 2) / (2 * l2)
+        return -_loss_conjugate(problem.loss, slope, y).sum() / n - by_penalty
+    return -_loss_conjugate(problem.loss, slope * l1 / max(sizes.max(), l1), y).sum() / n
+
+
+def _balanced_mean(problem: Problem, eta: Array, y: Array) -> Array:
+    """With an intercept, a dual point must predict the total of `y`. Newton's method finds it."""
+    many_classes = problem.loss == "multinomial"
+    for _ in range(5 * problem.fit_intercept):
+        if many_classes:
+            chance = softmax(eta, 1)
+            hessian = np.diag(chance.sum(0)) - chance.T @ chance
+            eta = eta + np.linalg.lstsq(hessian, (y - chance).sum(0), rcond=1e-12)[0]
+        else:
+            mean, variance = mean_and_variance(problem.loss, eta)
+            eta = eta + (y - mean).sum(0) / variance.sum(0)
+    return softmax(eta, 1) if many_classes else mean_and_variance(problem.loss, eta)[0]
+
+
+def _loss_conjugate(loss: str, slope: Array, y: Array) -> Array:
+    """Of `row_loss`."""
+    mean = y + slope
+    if loss == "squared":
+        return slope * (slope / 2 + y)
+    if loss == "poisson":
+        return xlogy(mean, mean) - xlogy(y, y) - slope
+    return xlogy(mean, mean) + (xlogy(1 - mean, 1 - mean) if loss == "logistic" else 0)

@@ -5,7 +5,7 @@ Arrays travel as float64 `.npy` files, which R and every NumPy version read alik
 
 import hashlib
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -32,13 +32,26 @@ class Problem:
     folds: Array = field(default_factory=NOTHING)
     offset: Array = field(default_factory=NOTHING)
     loss: str = "squared"
-    penalty: str = "lasso"
+    penalty: str = "lasso"  # Or ridge, net, multi-task or group.
+    l1_ratio: float = 1.0  # Of a net.
+    group_size: int = 1  # Neighbouring columns make a group.
+    positive: bool = False
+    fit_intercept: bool = True
     standardize: bool = False
     job: str = ""  # Its row of the table, which has jaxreg's further options.
 
     @property
     def n_paths(self) -> int:
         return int(self.folds.max(initial=-1)) + 2
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether the columns of `y` are fitted each on its own."""
+        return self.y.ndim == 2 and self.penalty != "multi-task"
+
+    @property
+    def l1_share(self) -> float:
+        return 0.0 if self.penalty == "ridge" else self.l1_ratio
 
     @cached_property
     def column_major(self) -> Array:
@@ -49,7 +62,7 @@ class Problem:
 
     def targets(self) -> list[Self]:
         """The problem of each target on its own."""
-        if self.y.ndim == 1:
+        if not self.has_targets:
             return [self]
         grids = np.broadcast_to(self.alphas.T, (self.y.shape[1], len(self.alphas)))
         return [
@@ -85,7 +98,8 @@ class Problem:
         return cls(X, **arrays | {"folds": arrays["folds"].astype(int)}, **settings)
 
     def _settings(self) -> Record:
-        model = {name: getattr(self, name) for name in ("loss", "penalty", "standardize", "job")}
+        model = {own.name: getattr(self, own.name) for own in fields(self)}
+        model = {name: value for name, value in model.items() if np.isscalar(value)}
         return {"shape": self.X.shape, "mapped": isinstance(self.X, np.memmap), **model}
 
     def _arrays(self) -> dict[str, Array]:

@@ -92,7 +92,7 @@ class Runner:
                     run |= self._call_peer(job, solver, stage, grade)
                 elif solver.role == "against":
                     run |= grade(answers[solver]) | _differences(ours, answers[solver])
-                elif job.audit:
+                elif job.audit and solver.variant != "jit":  # That program gives only one answer.
                     run |= grade(_audited(self._workers[solver], stage, answers[solver]))
                 else:
                     run |= grade(answers[solver])

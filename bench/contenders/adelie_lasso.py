@@ -3,6 +3,7 @@
 from functools import partial
 
 import adelie
+import numpy as np
 
 from bench.contenders.folds import PathFit, prepared, run_paths, shared_gram, training_data
 from bench.problem import Answer, Array, Problem
@@ -17,13 +18,15 @@ def solve(problem: Problem, variant: str, tolerance: float, path: int | None) ->
         return adelie.gaussian_cov(gram.T / len(y), Xy / len(y), **settings).betas.toarray()
 
     def from_rows(path: int) -> PathFit:
-        X, y = training_data(problem, path)
+        whole = problem.column_major, problem.y
+        X, y = training_data(problem, path) if problem.folds.size else whole
+        firsts = np.arange(0, X.shape[1], problem.group_size)
         family = adelie.glm.gaussian if problem.loss == "squared" else adelie.glm.binomial
-        state = adelie.grpnet(X, family(y), irls_tol=tolerance, **settings)
+        state = adelie.grpnet(X, family(y), groups=firsts, irls_tol=tolerance, **settings)
         return state.betas.toarray(), state.intercepts
 
     fit = shared_gram(problem, from_gram) if variant == "shared-gram" else from_rows
-    return run_paths(problem, path, fit)
+    return run_paths(problem, path if problem.folds.size else 0, fit)
 
 
 prepare = partial(prepared, solve)

@@ -1,6 +1,6 @@
 # Serve timed runs of glmnet, by the protocol described in __main__.py.
 suppressMessages(library(glmnet))
-folder <- x <- y <- alphas <- offset <- held_out_by <- family <- standardize <- NULL
+folder <- x <- y <- alphas <- offset <- held_out_by <- family <- standardize <- l1_ratio <- NULL
 cores <- as.integer(commandArgs(trailingOnly = TRUE)[1])
 
 # A .npy file is 8 fixed bytes, the length of its header, that header, and the numbers.
@@ -29,13 +29,16 @@ read_problem <- function() {
   standardize <<- setting('"standardize": (\\w+)') == "true"
   loss <- setting('"loss": "(\\w+)"')
   family <<- switch(loss, squared = "gaussian", logistic = "binomial", loss)
-  y <<- read_array("y")
+  l1_ratio <<- as.double(setting('"l1_ratio": ([^,]+)'))
+  rows <- as.integer(setting('"shape": .(\\d+)'))
+  y <<- drop(matrix(read_array("y"), nrow = rows, byrow = TRUE))
+  if (is.matrix(y)) family <<- "mgaussian"
   x <<- if (file.exists(file.path(folder, "X.npy"))) {
-    matrix(read_array("X"), nrow = length(y), byrow = TRUE)
+    matrix(read_array("X"), nrow = rows, byrow = TRUE)
   } else {
     sparseMatrix(
       j = read_array("indices"), p = read_array("indptr"), x = read_array("data"),
-      dims = c(length(y), as.integer(setting('"shape": .\\d+, (\\d+)'))), index1 = FALSE
+      dims = c(rows, as.integer(setting('"shape": .\\d+, (\\d+)'))), index1 = FALSE
     )
   }
   alphas <<- read_array("alphas")
@@ -57,7 +60,7 @@ call_glmnet <- function(fit, x, y, offset, variant, thresh, ...) {
     covariance = , naive = list(type.gaussian = variant),
     Newton = , modified.Newton = list(type.logistic = variant)
   )
-  model <- list(family = family, standardize = standardize, ...)
+  model <- list(family = family, standardize = standardize, alpha = l1_ratio, ...)
   do.call(fit, c(data, model, algorithm, stopping(thresh)))
 }
 
@@ -80,6 +83,7 @@ fit_path <- function(path, variant, thresh) {
 }
 
 run <- function(variant, thresh, path) {
+  if (!length(held_out_by)) return(list(call_glmnet("glmnet", x, y, offset, variant, thresh)))
   if (path != "all") return(list(fit_path(as.integer(path), variant, thresh)))
   if (variant == "cv") {
     cv <- call_glmnet("cv.glmnet", x, y, offset, variant, thresh, foldid = held_out_by)
@@ -97,7 +101,7 @@ write_padded <- function(fits, name, pick, per_alpha = NULL) {
 }
 
 write_answer <- function(fits) {
-  classes <- if (family == "multinomial") length(fits[[1]]$beta)
+  classes <- if (is.list(fits[[1]]$beta)) length(fits[[1]]$beta)
   stacked <- function(fit) as.matrix(if (is.null(classes)) fit$beta else do.call(rbind, fit$beta))
   write_padded(fits, "coef", stacked, c(classes, ncol(x)))
   write_padded(fits, "intercept", function(fit) fit$a0, classes)

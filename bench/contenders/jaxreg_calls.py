@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxreg
 from bench.jobs import JOBS
+from bench.model import jaxreg_model
 from bench.problem import KEEP, Answer, Problem, Record
 
 
@@ -50,11 +51,7 @@ def prepare(problem: Problem, variant: str) -> Callable[..., Answer]:
 def _keywords(problem: Problem) -> Record:
     arrays = {name: getattr(problem, name) for name in ("alphas", "folds", "offset")}
     keywords = {name: values for name, values in arrays.items() if values.size}
-    keywords |= {"loss": problem.loss, "progress": False}
-    if problem.penalty == "ridge":
-        keywords["penalty"] = jaxreg.penalties.L2()
-    if problem.standardize:
-        keywords["standardize"] = True
+    keywords |= jaxreg_model(problem) | {"progress": False}
     return keywords | (JOBS[problem.job].options if problem.job else {})
 
 

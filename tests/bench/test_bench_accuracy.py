@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import ElasticNet, LogisticRegression, MultiTaskLasso
 
-from bench import data, judges
+from bench import data, everyday, judges
 from bench.accuracy import MAX_EXCESS, grade, reference_from
+from bench.contenders import sklearn_fits
 from bench.contenders.folds import shared_gram
 from bench.data import Source
 from bench.exact import solve_path
-from bench.objective import mean_and_variance, multinomial_floor, objectives, penalty_scale, predict
+from bench.objective import floor, mean_and_variance, objectives, penalty_scale, predict
 from bench.problem import Answer, Problem
 from bench.process import OverLimit, Programs, Solver, Stage, Worker
 
@@ -164,19 +165,46 @@ def test_the_multinomial_floor_is_never_above_the_minimum_and_meets_it(ridge):
 
     def objective_and_floor(coef, intercept):
         objective = objectives(problem, 0, coef[None], intercept[None])[0]
-        return objective, multinomial_floor(problem, coef, intercept, alpha)
+        return objective, floor(problem, coef, intercept, alpha)
 
     spread = 1 if ridge else X.std(0)
     peer = LogisticRegression(C=1 / (alpha * len(y)), l1_ratio=0 if ridge else 1, solver="saga")
     peer.set_params(tol=1e-12, max_iter=10**5, random_state=0).fit(X / spread, y)
     best = peer.coef_ / spread
-    least, floor = objective_and_floor(best, peer.intercept_)
-    assert floor == pytest.approx(least, rel=1e-9)
+    least, bound = objective_and_floor(best, peer.intercept_)
+    assert bound == pytest.approx(least, rel=1e-9)
 
     for coef, intercept in (
         (0.9 * best, peer.intercept_),
         (best, np.add(peer.intercept_, [0.1, 0, 0])),
     ):
-        objective, floor = objective_and_floor(coef, intercept)
-        assert floor <= least * (1 + 1e-12)
+        objective, bound = objective_and_floor(coef, intercept)
+        assert bound <= least * (1 + 1e-12)
         assert objective > least * (1 + MAX_EXCESS)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"penalty": "ridge", "positive": True},
+        {"penalty": "ridge", "loss": "poisson", "signal": 0.2},
+        {"penalty": "ridge", "loss": "logistic"},
+        {"penalty": "net", "l1_ratio": 0.3},
+        {"penalty": "multi-task", "outputs": 3},
+        {"fit_intercept": False},
+    ],
+)
+def test_the_floor_of_each_everyday_model_is_its_minimum(model):
+    problem = everyday.gaussian(Source(), (80, 12), 4, alphas=np.array([0.05]), **model)
+    peer = {
+        "net": ElasticNet(0.05, l1_ratio=0.3, tol=1e-14),
+        "multi-task": MultiTaskLasso(0.05, tol=1e-14),
+    }.get(problem.penalty)
+    peer = (sklearn_fits._estimator(problem, 1e-13) if peer is None else peer).fit(
+        problem.X, problem.y
+    )
+    coef = peer.coef_.reshape(*problem.y.shape[1:], -1)
+    intercept = np.reshape(peer.intercept_, problem.y.shape[1:])
+    (least,) = objectives(problem, 0, coef[None], intercept[None])
+    assert floor(problem, coef, intercept, 0.05) == pytest.approx(least, rel=1e-9)
+    assert floor(problem, 0.9 * coef, intercept, 0.05) < least

@@ -40,14 +40,14 @@ def few_targets_are_enough(monkeypatch):
 
 @pytest.fixture
 def alone(monkeypatch):
-    """The targets that were left to be solved one by one."""
-    indices, sweep = [], driver.sweep_target
+    """The targets that were left to the rounds."""
+    indices, sweep = [], driver.sweep_targets
 
-    def watched(groups, index, *rest):
-        indices.append(index)
-        return sweep(groups, index, *rest)
+    def watched(group, left, *rest):
+        indices.extend(left)
+        return sweep(group, left, *rest)
 
-    monkeypatch.setattr(driver, "sweep_target", watched)
+    monkeypatch.setattr(driver, "sweep_targets", watched)
     return indices
 
 

@@ -1,4 +1,4 @@
-"""The inner steps for large sparse models, on quadratics that are small enough to check."""
+"""The inner steps for large models, on quadratics that are small enough to check."""
 
 from itertools import accumulate
 
@@ -9,9 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet
 
+from jaxreg import penalties
+from jaxreg.engine.objective.regularizer import NetRegularizer
+from jaxreg.engine.subproblem.conjugate_steps import Descent, conjugate_step
 from jaxreg.engine.subproblem.fista import Sloped
-from jaxreg.engine.subproblem.proximal_cg import ConjugateSteps
-from jaxreg.solvers.base import Composite
 
 
 def correlated(p, correlation):
@@ -22,16 +23,13 @@ def correlated(p, correlation):
 
 
 def best_points(X, y, l1, l2, n_steps):
-    H, b = X.T @ X / len(y), X.T @ y / len(y)
-
-    def prox(w, steps):
-        return jnp.sign(w) * jnp.maximum(jnp.abs(w) - l1 * steps, 0) / (1 + l2 * steps)
-
+    H, b, ones = X.T @ X / len(y), X.T @ y / len(y), np.ones(X.shape[1])
     with jax.enable_x64():
-        problem = Composite(lambda w: w @ H @ w / 2 - w @ b, prox, jnp.sqrt(np.diag(H)))
-        solver = ConjugateSteps(l1, l2)
-        step = jax.jit(lambda state: solver.step(problem, state))
-        first = solver.init(Sloped(jnp.zeros(len(b)), jnp.asarray(-b)))
+        net = penalties.ElasticNet(l1 / (l1 + l2 or 1), (l1 + l2) * ones)
+        regularizer = NetRegularizer(net, ones, -np.inf * ones, np.inf * ones)
+        model = lambda move: move @ H, regularizer, np.diag(H), 1.0, y.var() / 2
+        step = jax.jit(lambda state: conjugate_step(*model, state, jnp.array(True)))
+        first = Descent.at(Sloped(jnp.zeros(len(b)), jnp.asarray(-b)), float)
         states = accumulate(range(n_steps), lambda state, _: step(state), initial=first)
         return np.array([state.best.params for state in states])
 

@@ -1,15 +1,20 @@
-"""Many classes with many columns in use: proximal CG, and pivoting where that is slow."""
+"""Large supports and smooth penalties: proximal CG, and exact methods where that is slow."""
 
 import numpy as np
 import pytest
+import reference
 import support
 from multi_output_reference import MultiOutputModel, assert_optimal, simulate_outputs
+from reference import simulate
 from scipy import sparse
+from sklearn.linear_model import ElasticNet
 
 import jaxreg
-from jaxreg.engine.plan import TYPICAL_STEPS, Progress
+from jaxreg.engine import plan
+from jaxreg.engine.plan import Progress
 from jaxreg.engine.subproblem.active_set import ActiveSet
-from jaxreg.engine.subproblem.proximal_cg import ProximalCG
+from jaxreg.engine.subproblem.proximal_cg import TYPICAL_STEPS, ProximalCG
+from jaxreg.engine.subproblem.spectral import Spectral
 
 CLASSES = simulate_outputs(n=150, p=12, outputs=4)
 ALPHAS = np.geomspace(0.1, 0.003, 8)
@@ -26,6 +31,8 @@ def price_pivoting(monkeypatch, steps):
         return ProximalCG.sized(plan, progress).cost(plan, Progress(steps=steps))
 
     monkeypatch.setattr(ActiveSet, "cost", cost)
+    monkeypatch.setattr(Spectral, "cost", cost)
+    monkeypatch.setattr(plan, "LEAST_GAIN", 1)
 
 
 @pytest.mark.slow
@@ -34,6 +41,7 @@ def price_pivoting(monkeypatch, steps):
     [
         CLASSES,
         CLASSES.but(l1_ratio=0.5, weight=RNG.integers(0, 4, 150) / 1, standardize=True),
+        CLASSES.but(bounds=(-0.1, 1)),
         CLASSES.but(offset=RNG.normal(size=(150, 4))),
         CLASSES.but(X=np.tile(CLASSES.X[:, :6], 2)),
         CLASSES.but(X=1e3 + CLASSES.X * np.geomspace(1e-2, 1e2, 12), standardize=True),
@@ -54,18 +62,65 @@ def test_pivoting_takes_over_once_the_steps_cost_more(by_cg, monkeypatch):
     assert set(by_cg()) == {True, False}
 
 
+def test_a_tight_tolerance_keeps_float64(by_cg, monkeypatch):
+    price_pivoting(monkeypatch, 1e9)
+    assert_optimal(CLASSES, support.fit_path(CLASSES, ALPHAS, tol=1e-10), 1e-10)
+    assert not any(by_cg())
+
+
+def twins(model):
+    return model.but(X=np.hstack([model.X[:, :3], 0.999 * model.X[:, :3]]))
+
+
+def noiseless(model):
+    return model.but(y=1e3 * model.X[:, :3].sum(1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber"])
 @pytest.mark.parametrize(
-    ("model", "alphas", "tol"),
+    "options",
     [
-        (CLASSES, ALPHAS, 1e-10),
-        (CLASSES, [0.01], 1e-6),
-        (CLASSES.but(bounds=(-0.1, 1)), ALPHAS, 1e-6),
+        {},
+        {"l1_ratio": 0.0, "standardize": True},
+        {"l1_ratio": 0.5, "lower": -0.1, "upper": 0.3, "factor": np.array([0, 1, 2, 1, 1, 1])},
     ],
 )
-def test_tight_lone_and_bounded_fits_keep_float64(model, alphas, tol, by_cg, monkeypatch):
+def test_a_lone_fit_by_the_steps_is_optimal(loss, options, by_cg, monkeypatch):
     price_pivoting(monkeypatch, 1e9)
-    assert_optimal(model, support.fit_path(model, alphas, tol=tol), tol)
-    assert not any(by_cg())
+    model = simulate(loss, weight=RNG.integers(0, 4, 60), **options)
+    reference.assert_optimal(model, support.fit(model, 0.01))
+    assert any(by_cg())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "alpha"),
+    [
+        (twins(simulate()), 0.01),
+        (twins(simulate("logistic")), 0.01),
+        (noiseless(simulate()), 1e-3),
+        (noiseless(simulate(l1_ratio=0.0)), 1e-9),
+        (simulate().but(X=simulate().X + 300 * simulate(seed=1).X[:, :1]), 1e-3),
+    ],
+    ids=["twins", "logistic twins", "exact lasso", "exact ridge", "one common column"],
+)
+def test_rounded_products_hide_no_error(model, alpha, by_cg, monkeypatch):
+    price_pivoting(monkeypatch, 1e9)
+    reference.assert_optimal(model, support.fit(model, alpha))
+    assert by_cg()[0]
+
+
+@pytest.mark.slow
+def test_a_support_beyond_the_rows_takes_the_steps_unasked(by_cg):
+    model = simulate(n=40, p=1600, l1_ratio=0.01)
+    path = support.fit_path(model, [3, 2, 1.2])
+    assert np.count_nonzero(path.coef[-1]) > 400
+    peer = ElasticNet(1.2, l1_ratio=0.01, tol=1e-12, max_iter=10**5).fit(model.X, model.y)
+    least = model.objective(peer.coef_, peer.intercept_, 1.2)
+    assert path.converged.all()
+    assert model.objective(path.coef[-1], path.intercept[-1], 1.2) == pytest.approx(least, rel=1e-6)
+    assert by_cg()[-1]
 
 
 @pytest.mark.slow

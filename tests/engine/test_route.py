@@ -13,10 +13,12 @@ from reference import assert_optimal, simulate
 from jaxreg._runtime import hardware
 from jaxreg.design import Costs
 from jaxreg.engine import route
-from jaxreg.engine.hessian.base import OwnHessian
+from jaxreg.engine.hessian.base import ConstantHessian, OwnHessian
+from jaxreg.engine.hessian.grams import GramHessian
 from jaxreg.engine.hessian.shared import SharedHessian
-from jaxreg.engine.plan import Plan
+from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.route import choose_route, revise_route
+from jaxreg.engine.stages import stages
 from jaxreg.engine.subproblem.active_set import ActiveSet
 from jaxreg.engine.subproblem.base import Minimizers, Subsolver
 from jaxreg.engine.subproblem.fista import FISTA
@@ -29,6 +31,7 @@ SPARSE, STREAMED = Costs(per_entry=True), Costs(rereads=True, rows_apart=True)
 TALL = Plan(50_000, 500, 100, True, LASSO, False, False, hardware.CPU, positive=True, tall=True)
 LOGISTIC = replace(TALL, least_squares=False, folds_alike=True, suits_float32=True)
 CLASSES = replace(LOGISTIC, p=2010, outputs=10, n=3000)
+LONE = replace(LOGISTIC, n=3000, p=3000, n_alphas=1)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,11 @@ CLASSES = replace(LOGISTIC, p=2010, outputs=10, n=3000)
         (LOGISTIC, "SharedHessian"),
         (replace(LOGISTIC, folds_alike=False), "OwnHessian"),
         (replace(LOGISTIC, costs=STREAMED), "SharedFusedPass"),
+        (replace(LONE, penalty=RIDGE), "ProximalCG.*matrix_free=True"),
+        (replace(LONE, penalty=RIDGE, suits_float32=False), "Spectral"),
+        (replace(LONE, penalty=RIDGE, n=200, p=20), "Spectral"),
+        (replace(LONE, penalty=RIDGE, n=1000, p=50, n_folds=100, n_joined=100), "ProximalCG"),
+        (replace(LONE, penalty=RIDGE, bounded=True, n=100), "ProximalCG"),
         (replace(CLASSES, penalty=RIDGE), "KroneckerCG.*PreconditionedHessian, 1 alphas"),
     ],
 )
@@ -79,6 +87,24 @@ def test_the_cheaper_of_equal_ranks_is_taken():
     assert type(after(CLASSES, (10, 0, 1)).subsolver) is ActiveSet
     assert type(after(CLASSES, (1500, 0, 1), (1500, 0, 50)).subsolver) is ProximalCG
     assert type(after(CLASSES, (1500, 0, 1), (1500, 0, 2000)).subsolver) is ActiveSet
+
+
+def test_a_cold_start_is_routed_by_the_columns_that_would_come_in():
+    lasso = replace(LONE, least_squares=True)
+    assert type(choose_route(lasso, Progress(entering=20)).subsolver) is ActiveSet
+    assert type(choose_route(lasso, Progress(entering=2000)).subsolver) is ProximalCG
+
+
+def test_a_trace_hopes_for_the_routes_of_a_plain_call_and_ends_with_a_safe_one():
+    def sources(plan):
+        return [own.route.hessian for own in stages(replace(plan, traced=True))]
+
+    assert sources(replace(TALL, stores_grams=True)) == [GramHessian, ConstantHessian]
+    assert sources(replace(TALL, least_squares=False, p=100)) == [SharedHessian, OwnHessian]
+    assert sources(replace(TALL, n=200, p=20)) == [ConstantHessian]
+    first, *_, last = stages(replace(TALL, n=2000, p=2000, traced=True))
+    assert (first.route.subsolver, last.route.subsolver) == (ActiveSet(256), ActiveSet(None))
+    assert first.most_support < 256
 
 
 @dataclass(frozen=True)
