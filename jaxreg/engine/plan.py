@@ -156,4 +156,4 @@ class Plan:
         """For inner steps that each multiply by a matrix of so many rows."""
         step_flops = 8 * (SPARSE_ENTRY_COST * self.entries if self.entries else rows * self.p)
         step_flops *= self.n_folds * min(self.n_alphas, self.tuning.window)
-        return int(np.clip(ROUND_FLOPS // step_flops, 100, 2000))
+        return int(min(max(ROUND_FLOPS // step_flops, 100), 2000))

@@ -80,8 +80,9 @@ def _reweights(plan: Plan, seen: Progress) -> bool:
 
 def _in_one_round(plan: Plan) -> bool:
     """Whether one factorization serves a whole path."""
-    exact = _choices(replace(plan, suits_float32=False), Progress())[0]
-    return plan.n_alphas > 1 and exact.window(plan) == MAX_WINDOW
+    if not plan.least_squares or plan.n_alphas == 1:
+        return False
+    return _choices(replace(plan, suits_float32=False), Progress())[0].window(plan) == MAX_WINDOW
 
 
 def _shares_hessian(plan: Plan) -> bool:

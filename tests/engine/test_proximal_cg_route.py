@@ -72,6 +72,14 @@ def twins(model):
     return model.but(X=np.hstack([model.X[:, :3], 0.999 * model.X[:, :3]]))
 
 
+def durations(loss):
+    """The difference of two columns is a 10,000th of their spread, and as useful as any noise."""
+    model, rng = simulate(loss, l1_ratio=0.0), np.random.default_rng(5)
+    start, duration = rng.normal(size=(2, 60))
+    X = np.column_stack([model.X[:, :4], start, start + 1e-4 * duration])
+    return model.but(X=X)
+
+
 def noiseless(model):
     return model.but(y=1e3 * model.X[:, :3].sum(1))
 
@@ -99,11 +107,21 @@ def test_a_lone_fit_by_the_steps_is_optimal(loss, options, by_cg, monkeypatch):
     [
         (twins(simulate()), 0.01),
         (twins(simulate("logistic")), 0.01),
+        (durations("squared"), 1e-8),
+        (durations("poisson"), 1e-8),
         (noiseless(simulate()), 1e-3),
         (noiseless(simulate(l1_ratio=0.0)), 1e-9),
         (simulate().but(X=simulate().X + 300 * simulate(seed=1).X[:, :1]), 1e-3),
     ],
-    ids=["twins", "logistic twins", "exact lasso", "exact ridge", "one common column"],
+    ids=[
+        "twins",
+        "logistic twins",
+        "duration",
+        "Poisson duration",
+        "exact lasso",
+        "exact ridge",
+        "one common column",
+    ],
 )
 def test_rounded_products_hide_no_error(model, alpha, by_cg, monkeypatch):
     price_pivoting(monkeypatch, 1e9)

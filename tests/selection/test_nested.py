@@ -15,7 +15,7 @@ from support import ALPHAS, GRID_END, fold_ids
 import jaxreg
 from jaxreg import penalties, solvers
 from jaxreg._runtime import hardware
-from jaxreg.sweep import driver
+from jaxreg.sweep import posing
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{GRID_END}")
 
@@ -74,13 +74,13 @@ def test_held_out_rows_touch_neither_the_grid_nor_the_choice(blow_up):
 @pytest.fixture
 def batches(monkeypatch):
     """The number of folds in each batch that went through the engine."""
-    sizes, joined_batch = [], driver.joined_batch
+    sizes, joined_batch = [], posing.joined_batch
 
     def watched(parts):
         sizes.append(sum(len(part.mean) for part in parts))
         return joined_batch(parts)
 
-    monkeypatch.setattr(driver, "joined_batch", watched)
+    monkeypatch.setattr(posing, "joined_batch", watched)
     return sizes
 
 

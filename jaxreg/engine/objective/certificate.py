@@ -19,16 +19,16 @@ from jaxreg.engine.objective.smooth import Evaluator, FoldScales
 
 
 class Certificate(NamedTuple):
-    objective: Float[Array, " lanes"]
-    residual: Float[Array, " lanes"]
-    gap: Float[Array, " lanes"]
-    proven: Bool[Array, " lanes"]  # The gap alone shows convergence.
+    objective: Float[Array, "*paths lanes"]
+    residual: Float[Array, "*paths lanes"]
+    gap: Float[Array, "*paths lanes"]
+    proven: Bool[Array, "*paths lanes"]  # The gap alone shows convergence.
 
 
 @program(static_argnames="lanes_at_once")
 def certify(
     batch: Batch,
-    fold: int,
+    fold: Array | int,
     alphas: Array,
     coef: Float[Array, "lanes p"],
     intercept: Array,
@@ -74,7 +74,7 @@ def certify_each(
     coef: Float[Array, "folds lanes p"],
     intercept: Array,
     free_columns: Int[AnyArray, " f"],
-    tol: Array,
+    tol: AnyArray,
     lanes_at_once: int,
     expansion: Evaluator | None,
 ) -> Certificate:

@@ -88,7 +88,9 @@ def advance(
     outcome = _measure(goal, window, trial, start, tried, smooth.resolution, quadratic)
     if solved:
         remaining = jnp.where(window.damping == 1, trial.suboptimality, outcome.remaining)
-        outcome = outcome._replace(remaining=remaining)
+        # Such a subsolver may have stopped short of a polish, which the bound would pass.
+        anywhere = outcome.anywhere * (goal.tol / window.tolerance(goal))
+        outcome = outcome._replace(remaining=remaining, anywhere=anywhere)
     # Refused steps are undone in the trial's array, so that no second one is needed.
     kept = put_columns(tried.coef, columns, select(outcome.accepted, trial.coef, start))
     point = select(outcome.accepted, tried, old)._replace(coef=kept)

@@ -11,7 +11,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ from jaxreg.engine.hessian.grams import Moments, keeps_digits
 from jaxreg.engine.hessian.shared import SharedHessian, in_float32
 from jaxreg.engine.objective.batch import Batch, Lanes
 from jaxreg.engine.objective.regularizer import Regularizer
-from jaxreg.engine.objective.smooth import Point
+from jaxreg.engine.objective.smooth import FromRows, Point
 from jaxreg.engine.paths.acceptance import advance
 from jaxreg.engine.paths.base import Job, Stop
 from jaxreg.engine.paths.proposal import propose
@@ -112,7 +112,7 @@ class Rounds:
     def _run_stage(self, stage: Stage, as_hoped: Array, *start: Any) -> tuple[Window, Lanes]:
         route, n_alphas = stage.route, self.plan.n_alphas
         source = route.hessian(self.plan, self.batch, self.goal, self.moments)
-        if route.subsolver.rounds_data:
+        if route.subsolver.rounds_data and not source.stores_matrix:
             _ = self._rounded_X  # Once, ahead of the loop.
 
         def goes_on(state: _State) -> Array:
@@ -124,10 +124,10 @@ class Rounds:
             return self._round(route, source, state[2], *state[:2])
 
         def on_one_hessian(state: _State) -> _State:
-            assert isinstance(source, SharedHessian)
-            source.renew(state[0], state[2])
+            shared = cast(SharedHessian, source)
+            shared.renew(state[0], state[2])
             return lax.while_loop(
-                lambda own: own[0] | (goes_on(own[1]) & ~source.is_stale(own[1][2])),
+                lambda own: own[0] | (goes_on(own[1]) & ~shared.is_stale(own[1][2])),
                 lambda own: (jnp.array(False), one_round(own[1])),
                 (jnp.array(True), state),
             )[1]
@@ -148,8 +148,11 @@ class Rounds:
         at_once = plan.n_folds if share else route.folds_at_once
         goal, patience = self.goal, np.int32(route.patience)
         if route.subsolver.rounds_data:
-            goal = goal._replace(polish=jax.device_put(np.False_))
-            hessian = replace(hessian, X=self._rounded_X) if hessian.reads_rows else hessian
+            # Ridge regression is held to its normal equations.
+            polish = plan.quadratic and plan.penalty.is_ridge
+            goal = goal._replace(polish=jax.device_put(np.bool_(polish)))
+            if isinstance(hessian, FromRows):
+                hessian = replace(hessian, X=self._rounded_X)
 
         def for_folds(folds: np.ndarray) -> Trial:
             return propose(

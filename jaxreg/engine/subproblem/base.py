@@ -58,7 +58,7 @@ class Subsolver(ABC):
     serial: ClassVar[bool] = False  # It keeps one core busy, so folds should go side by side.
     exact_ridge: ClassVar[bool] = False  # Lanes may differ in their ridge terms by any factor.
     certifies: ClassVar[bool] = False  # Under the squared loss, no round need confirm its estimate.
-    rounds_data: ClassVar[bool] = False  # It multiplies in float32, and so cannot polish cheaply.
+    rounds_data: ClassVar[bool] = False  # It multiplies in float32, and polishes only slowly.
 
     @classmethod
     @abstractmethod

@@ -7,15 +7,19 @@ Gradients of a quadratic are linear, so that point costs no product. Once the ze
 this is the conjugate gradient method, which takes about half of FISTA's steps. Until then, a step
 that leads uphill is undone. Only moves are rounded, so their error shrinks as they do.
 
-With `s` for a subgradient at `w`, and `c` for the least curvature along any move, what is left to
-gain is taken to be no more than `fista.py`'s bounds, or than the greater of
+Take `s` for a subgradient at `w`, and `c` for the least curvature along any move. What is left to
+gain is at most `sum(s^2 / (2 alpha l2))`, and is otherwise taken to be the greatest of
 
-    |s|^2 / (2 c / 1000),        0.3 sum(|s w|).
+    |s|^2 / (2 c / 1000),        0.3 sum(|s w|),        sum(s^2 / (2 flattest)).
 
-The second is what shifting weight between twin columns could gain. A lane stops once that is half
-its target. Where the model only approximates the loss, the next round's is better. So there it also
-stops at a `forcing` share of the gain so far, or once a step gains under half of what the average
-one has (Nash and Sofer, 1990).
+The second is what shifting weight between twin columns could gain. The third is for directions
+that no move has seen. One can outweigh the penalty only if its curvature is at least
+
+    flattest = alpha l2 + (alpha l1)^2 / (2 height) + the least that `collinearity.py` lets by.
+
+A lane stops once that is half its target. Where the model only approximates the loss, the next
+round's is better. So there it also stops when the first two are a `forcing` share of the gain so
+far, or when a step gains under half of what the average one has (Nash and Sofer, 1990).
 """
 
 from collections.abc import Callable
@@ -27,6 +31,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import epsilon, safe_divide, select, spread_of, sums
+from jaxreg.engine.hessian.collinearity import LOST_POWER
 from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.engine.objective.smooth import Operator
 from jaxreg.engine.subproblem.base import Minimizers, Models
@@ -47,6 +52,7 @@ class Descent(NamedTuple):
     flattest: Array  # The least curvature along any move so far, in the metric.
     gain: Array  # Of `best` over the first point.
     left: Array  # How far above the minimum `best` may be.
+    likely: Array  # The same, but for directions that no move has seen.
     settled: Array  # Its subgradient is rounding error.
 
     @classmethod
@@ -54,7 +60,7 @@ class Descent(NamedTuple):
         """Moves are held in the `rounded` type."""
         rest, one = jnp.zeros_like(start.params, rounded), jnp.ones((), start.params.dtype)
         moves = Sloped(rest, rest), Sloped(rest, rest)
-        return cls(start, *moves, 0 * one, one, one, 0 * one, jnp.inf * one, one < 0)
+        return cls(start, *moves, 0 * one, one, one, 0 * one, jnp.inf * one, jnp.inf * one, one < 0)
 
     def gain_along(self, squared_slope: Array) -> Array:
         """Of a gradient with that squared length, at worst."""
@@ -86,7 +92,7 @@ def descend(
         n_steps, enough = loop.n_steps + loop.running, forcing * state.gain
         lately = loop.lately + (state.gain - loop.state.gain - loop.lately) / STEPS_AVERAGED
         tiring = (2 * n_steps * lately < state.gain) & (n_steps > 2 * STEPS_AVERAGED)
-        done = (state.left <= jnp.fmax(target, enough)) | (tiring & (enough > target))
+        done = (state.left <= target) | ((enough > target) & (tiring | (state.likely <= enough)))
         return _Loop(
             state, lately, n_steps, loop.running & ~(done | state.settled) & (n_steps < limits)
         )
@@ -98,10 +104,17 @@ def descend(
         _Loop(first, first.gain, jnp.zeros_like(limits), limits > 0),
     )
     move = end.best.plus(start, -1)
-    curvature, change = sums(move.params * move.gradient, move.gradient**2 / scales[None])
     # The gradient that the steps saw is off by the rounding of all their products.
-    left = end.left + end.gain_along(epsilon(diagonal) ** 2 * change)
+    blur = (epsilon(diagonal) * move.gradient) ** 2
+    unseen = jax.vmap(partial(_flattest, regularizer, scales))(alphas, height)
+    curvature, *hidden = sums(move.params * move.gradient, blur / scales[None], blur / (2 * unseen))
+    left = end.left + jnp.maximum(end.gain_along(hidden[0]), hidden[1])
     return Minimizers(end.best.params, jnp.maximum(curvature, 0), n_steps, left * stiffness)
+
+
+def _flattest(regularizer: Regularizer, scales: Array, alpha: Array, height: Array) -> Array:
+    by_l1 = safe_divide(alpha**2, 2 * height) * regularizer.l1**2
+    return alpha * regularizer.l2 + by_l1 + epsilon(scales) ** LOST_POWER * scales
 
 
 def conjugate_step(
@@ -132,10 +145,11 @@ def conjugate_step(
     by_smooth = (params - best.params) * (reached.gradient + best.gradient) / 2
     rises = by_smooth + regularizer.rises(best.params, params, alpha)
     by_ridge = jnp.where(s == 0, 0, s**2 * safe_divide(0.5, regularizer.l2, jnp.inf))
-    curving, across, s_d, s_m, d_d, d_m, m_m, s_s, w_w, twins, by_ridge, rise, size = sums(
+    unseen = s**2 / (2 * _flattest(regularizer, scales, alpha, height))
+    curving, across, s_d, s_m, d_d, d_m, m_m, s_s, w_w, twins, unseen, by_ridge, rise, size = sums(
         *(d * product, m * product, s * d, s * m),
         *(d * d * scales, d * m * scales, m * m * scales, s * s * softness, params**2 * scales),
-        *(jnp.abs(s * params), by_ridge, rises, jnp.abs(by_smooth)),
+        *(jnp.abs(s * params), unseen, by_ridge, rises, jnp.abs(by_smooth)),
     )
 
     # The least point in their plane, if no zero were to change. First the part of the last
@@ -154,12 +168,14 @@ def conjugate_step(
     rate = jnp.where(momentum > 0, state.rate, rate)
     state = state._replace(flattest=jnp.where(running, flattest, state.flattest))
 
-    bound = jnp.fmin(jnp.sqrt(s_s) * (jnp.sqrt(w_w) + jnp.sqrt(2 * height)), by_ridge / alpha)
-    left = jnp.fmin(bound, jnp.maximum(state.gain_along(s_s), ESTIMATE_SHARE * twins))
+    likely = jnp.maximum(state.gain_along(s_s), ESTIMATE_SHARE * twins)
+    left, likely = (
+        jnp.fmin(own, by_ridge / alpha) for own in (jnp.maximum(likely, unseen), likely)
+    )
     further, momentum = further.astype(rounded), momentum.astype(rounded)
     lead = Sloped(*(further * a + momentum * b for a, b in zip(step, last, strict=True)))
     settled = s_s <= (2 * epsilon(params)) ** 2 * w_w
-    scalars = move_curving, rate, state.flattest, state.gain - rise, left, settled
+    scalars = move_curving, rate, state.flattest, state.gain - rise, left, likely, settled
     rest = Descent.at(best, rounded)
     undone = state._replace(lead=rest.lead, move=rest.move, curving=rest.curving)
     undone = undone._replace(rate=jnp.where(running, jnp.minimum(rate, state.rate / 2), 1))

@@ -20,7 +20,7 @@ from jaxreg.engine.window import RoundSummary
 
 PROXIMAL_FORCING = 0.05  # By timing, as are those that follow.
 PROXIMAL_SETS = 512, 1024, 2048  # Where no block is formed, and a larger set costs little.
-GROWTH = 1.3  # Of the support, within a round.
+SUPPORT_GROWTH = 1.3  # Of the support, within a round.
 FULL_PRODUCT_LANES = 32
 TYPICAL_STEPS = 30  # In a round, on weakly correlated columns.
 NEWTON_ROUNDS = 2  # That a lane would wait under an exact subsolver too.
@@ -39,14 +39,17 @@ class ProximalCG(FISTA):
         """On a working set or on all columns, with their block or without: the cheapest."""
         # A squared loss is its own model, and a robust one's is searched along.
         forcing = 0 if plan.quadratic or plan.robust else PROXIMAL_FORCING
-        dense, least = not plan.costs.per_entry, GROWTH * plan.support_foreseen(progress)
+        dense, least = not plan.costs.per_entry, SUPPORT_GROWTH * plan.support_foreseen(progress)
         selects = plan.penalty.is_net and plan.outputs is None and dense
 
         def sets(sizes: Sequence[int]) -> list[int | None]:
             fitting = [k for k in sizes if max(least, PROXIMAL_SETS[0]) <= k <= plan.p / 1.5]
             return [None, *fitting[:1]] if selects else [None]
 
-        forms = [(k, True) for k in sets(PROXIMAL_SETS)]
+        most_copied = plan.budget // (
+            4 * plan.n * max(plan.tuning.threads, plan.tuning.folds_at_once)
+        )
+        forms = [(k, True) for k in sets(PROXIMAL_SETS) if (k or 0) <= most_copied]
         if plan.stores_hessian:
             forms = [(k, False) for k in sets(WORKING_SETS)]
         elif plan.outputs is None and dense:
