@@ -72,14 +72,6 @@ def twins(model):
     return model.but(X=np.hstack([model.X[:, :3], 0.999 * model.X[:, :3]]))
 
 
-def durations(loss):
-    """The difference of two columns is a 10,000th of their spread, and as useful as any noise."""
-    model, rng = simulate(loss, l1_ratio=0.0), np.random.default_rng(5)
-    start, duration = rng.normal(size=(2, 60))
-    X = np.column_stack([model.X[:, :4], start, start + 1e-4 * duration])
-    return model.but(X=X)
-
-
 def noiseless(model):
     return model.but(y=1e3 * model.X[:, :3].sum(1))
 
@@ -107,8 +99,6 @@ def test_a_lone_fit_by_the_steps_is_optimal(loss, options, by_cg, monkeypatch):
     [
         (twins(simulate()), 0.01),
         (twins(simulate("logistic")), 0.01),
-        (durations("squared"), 1e-8),
-        (durations("poisson"), 1e-8),
         (noiseless(simulate()), 1e-3),
         (noiseless(simulate(l1_ratio=0.0)), 1e-9),
         (simulate().but(X=simulate().X + 300 * simulate(seed=1).X[:, :1]), 1e-3),
@@ -116,8 +106,6 @@ def test_a_lone_fit_by_the_steps_is_optimal(loss, options, by_cg, monkeypatch):
     ids=[
         "twins",
         "logistic twins",
-        "duration",
-        "Poisson duration",
         "exact lasso",
         "exact ridge",
         "one common column",
@@ -127,6 +115,24 @@ def test_rounded_products_hide_no_error(model, alpha, by_cg, monkeypatch):
     price_pivoting(monkeypatch, 1e9)
     reference.assert_optimal(model, support.fit(model, alpha))
     assert by_cg()[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("apart", [1e-3, 1e-4, 4e-5])
+@pytest.mark.parametrize("effect", [0.003, 0.03, 0.3])
+def test_a_difference_that_float32_blurs_is_still_fitted(apart, effect, by_cg):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 800))
+    y = X[:, 2:6].sum(1) / 2 + effect * X[:, 1] + 0.1 * rng.normal(size=900)
+    X[:, 1] = X[:, 0] + apart * X[:, 1]
+    factor = np.where(np.arange(800) > 1, 1, 1e-8)
+    model = reference.Model(X, y, l1_ratio=1e-9, factor=factor)
+    stacked = np.vstack([(X - X.mean(0)) / 30, np.diag(factor**0.5)])
+    coef = np.linalg.lstsq(stacked, np.append((y - y.mean()) / 30, np.zeros(800)))[0]
+    least, fit = model.objective(coef, y.mean() - X.mean(0) @ coef, 1.0), support.fit(model, 1.0)
+    assert fit.converged
+    assert model.objective(fit.coef, fit.intercept, 1.0) == pytest.approx(least, rel=1e-6)
+    assert any(by_cg())
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def descend(
     )
     move = end.best.plus(start, -1)
     # The gradient that the steps saw is off by the rounding of all their products.
-    blur = (epsilon(diagonal) * move.gradient) ** 2
+    blur = epsilon(diagonal) ** 2 * (move.gradient**2 + (scales[None] * move.params) ** 2)
     unseen = jax.vmap(partial(_flattest, regularizer, scales))(alphas, height)
     curvature, *hidden = sums(move.params * move.gradient, blur / scales[None], blur / (2 * unseen))
     left = end.left + jnp.maximum(end.gain_along(hidden[0]), hidden[1])
