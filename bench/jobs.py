@@ -41,7 +41,7 @@ class Job:
     options: Record = field(default_factory=dict)
     audit: bool = True
     fresh: bool = True
-    patience: float = 60
+    patience: float = 15
 
 
 def given(function: Callable[..., Any], *values: Any) -> Any:

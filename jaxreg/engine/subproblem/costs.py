@@ -28,6 +28,6 @@ def pass_over(plan: Plan, columns: int, lanes: int, folds: int = 1) -> float:
 def hessian_block(plan: Plan, k: int) -> float:
     """On `k` columns."""
     if not plan.stores_hessian:
-        return plan.n * k * (COPY + GRAM * k)
+        return plan.n * k * (COPY + GRAM * k) * (2 if plan.outputs else 1)
     held_out = plan.n * plan.n_joined // plan.n_folds if plan.stores_grams else 0
     return (COPY + GRAM * held_out * (held_out < plan.p)) * k**2

@@ -18,7 +18,8 @@ from jaxreg.engine.subproblem.conjugate_steps import descend
 from jaxreg.engine.subproblem.fista import FISTA
 from jaxreg.engine.window import RoundSummary
 
-PROXIMAL_FORCING = 0.05  # By timing, as are those that follow.
+# By timing, as are those that follow. The second is for steps that cost little beside a round.
+PROXIMAL_FORCING = 0.3, 0.05
 PROXIMAL_SETS = 512, 1024, 2048  # Where no block is formed, and a larger set costs little.
 SUPPORT_GROWTH = 1.3  # Of the support, within a round.
 FULL_PRODUCT_LANES = 32
@@ -38,7 +39,7 @@ class ProximalCG(FISTA):
     def sized(cls, plan: Plan, progress: Progress) -> Self:
         """On a working set or on all columns, with their block or without: the cheapest."""
         # A squared loss is its own model, and a robust one's is searched along.
-        forcing = 0 if plan.quadratic or plan.robust else PROXIMAL_FORCING
+        dear, cheap = (0, 0) if plan.quadratic or plan.robust else PROXIMAL_FORCING
         dense, least = not plan.costs.per_entry, SUPPORT_GROWTH * plan.support_foreseen(progress)
         selects = plan.penalty.is_net and plan.outputs is None and dense
 
@@ -55,7 +56,7 @@ class ProximalCG(FISTA):
         elif plan.outputs is None and dense:
             forms += [(k, False) for k in sets(WORKING_SETS) if (k or plan.p) <= WORKING_SETS[-1]]
         steps = plan.steps_per_round(plan.n), plan.tuning.steps_per_check
-        found = (cls(k, matrix_free, *steps, forcing) for k, matrix_free in forms)
+        found = (cls(k, free, *steps, dear if free and k is None else cheap) for k, free in forms)
         return min(found, key=lambda own: progress.bias(own) * own.cost(plan, progress))
 
     def cost(self, plan: Plan, progress: Progress) -> float:
@@ -63,7 +64,9 @@ class ProximalCG(FISTA):
         # It sums a block in float32, at twice the speed.
         block = costs.hessian_block(plan, k) / (1 if plan.stores_hessian else 2)
         copy = costs.COPY * plan.n * (self.working_set or 0)
-        once = LEAST_SAVING / plan.n_joined + (copy if self.matrix_free else block)
+        once = copy if self.matrix_free else block
+        if plan.outputs is None or plan.n_alphas == 1:
+            once += LEAST_SAVING / plan.n_joined
         return once + steps * self._step_cost(plan)
 
     def _step_cost(self, plan: Plan) -> float:
