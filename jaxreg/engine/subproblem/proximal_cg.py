@@ -65,7 +65,8 @@ class ProximalCG(FISTA):
         block = costs.hessian_block(plan, k) / (1 if plan.stores_hessian else 2)
         copy = costs.COPY * plan.n * (self.working_set or 0)
         once = copy if self.matrix_free else block
-        if plan.outputs is None or plan.n_alphas == 1:
+        # Only on a path of outputs that differ in curvature are exact steps dear at any size.
+        if plan.outputs is None or plan.tasks_alike or plan.n_alphas == 1:
             once += LEAST_SAVING / plan.n_joined
         return once + steps * self._step_cost(plan)
 
