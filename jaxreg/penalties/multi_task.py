@@ -11,7 +11,7 @@ from jaxreg.penalties.base import Penalty, Structure
 from jaxreg.penalties.elastic_net import ElasticNet
 
 
-def _lengths(w: Array) -> Array:
+def column_lengths(w: Array) -> Array:
     return safe_sqrt(jnp.sum(w**2, 0))
 
 
@@ -32,22 +32,22 @@ class MultiTask(Penalty):
         return ElasticNet(self.l1_ratio, self.factor)
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
-        return self._of_lengths.value(_lengths(w), alpha)
+        return self._of_lengths.value(column_lengths(w), alpha)
 
     def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
         """`step` may differ between columns."""
-        lengths, steps = _lengths(w), jnp.broadcast_to(jnp.asarray(step), w.shape)[0]
+        lengths, steps = column_lengths(w), jnp.broadcast_to(jnp.asarray(step), w.shape)[0]
         l1, l2 = self._of_lengths._weights()
         kept = jnp.maximum(1 - safe_divide(steps * alpha * l1, lengths, 1), alpha * l1 == 0)
         return w * (kept / (1 + steps * alpha * l2))[None]
 
     def alpha_max(self, gradient: Array) -> Array:
         l1, _ = self._of_lengths._weights()
-        return jnp.max(safe_divide(_lengths(gradient), jnp.asarray(l1)))
+        return jnp.max(safe_divide(column_lengths(gradient), jnp.asarray(l1)))
 
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array:
         l1, l2 = self._of_lengths._weights()
-        excess = jnp.maximum(_lengths(slope) - alpha * l1, 0)
+        excess = jnp.maximum(column_lengths(slope) - alpha * l1, 0)
         return jnp.sum(safe_divide(excess**2, 2 * alpha * l2, jnp.inf), where=excess > 0)
 
     def check(self, n_columns: int) -> None:

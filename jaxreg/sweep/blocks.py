@@ -22,7 +22,7 @@ from jaxreg.engine.paths.many_targets.base import (
     target_grid_ends,
 )
 from jaxreg.engine.paths.many_targets.factors import Factor, factors
-from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.placement import pad, to_device
 from jaxreg.sweep.fits import as_fit
 from jaxreg.sweep.groups import PathGroup, Paths
 from jaxreg.sweep.reporting import Report
@@ -44,7 +44,7 @@ class SolvedBlock:
 def sweep_blocks(group: PathGroup, report: Report) -> Generator[SolvedBlock, None, list[int]]:
     """Returns the targets that it could not prove converged in every fold."""
     request, plan, blocks = group.request, group.plan, budgets.target_blocks(group.plan)
-    ys = [request.targets.responses.for_block(targets, plan.n) for targets in blocks]
+    ys = [pad(request.targets.responses.for_tasks(targets), plan.n) for targets in blocks]
     ys, solved = to_device(ys, request.container), np.ones(plan.n_targets, bool)
 
     def through_blocks(side: dict[int, Factor]) -> Iterator[SolvedBlock]:

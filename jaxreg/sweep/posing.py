@@ -65,7 +65,7 @@ def pose_targets(group: PathGroup, indices: Sequence[int]) -> Together:
     widths: Any = to_host([task.width for task in tasks])
     width = None if widths[0] is None else to_device(np.concatenate(widths), request.container)
     first = set_up(tasks[0], weights)
-    batch = for_targets(first, request.targets.stacked_y(indices), width)
+    batch = for_targets(first, request.targets.task_y(np.array(indices)), width)
     if _needs_free_columns(group):
         batch = fit_free_columns(plan, batch, request.limits)
     ends = None

@@ -18,7 +18,7 @@ from jaxreg.inputs.labels import Classes
 from jaxreg.inputs.matrices import Matrix, as_matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_loss, as_penalty, takes_any_rows
-from jaxreg.inputs.placement import check_fits_in_memory, pad, to_device
+from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
 from jaxreg.inputs.response import as_offset, count_outputs, response
 from jaxreg.losses import Loss
 from jaxreg.penalties import ElasticNet, Penalty
@@ -162,10 +162,8 @@ def prepare_each(
     design = matrix.design(Order(centre, weight, (rows, columns), block_bytes, names), container)
     by_target = y.T if has_targets else y.T[None]
     responses = Responses.of(by_target, offset, weight, least_squares, shifts)
-    own_y, own_offset = (
-        responses.for_task(0, rows, container),
-        responses.offset_for_tasks(rows, container),
-    )
+    own_y = rows_to_device(responses.for_tasks(0), rows, container)
+    own_offset = responses.offset_for_tasks(rows, container)
 
     def targets(penalty: Penalty) -> Targets:
         if columns > p:

@@ -1,6 +1,6 @@
 """The responses of a call, each put in the engine's terms only when it is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg.engine.objective.batch import Task
 from jaxreg.inputs.centring import centre_of, check_magnitudes
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.placement import pad, rows_to_device
+from jaxreg.inputs.placement import rows_to_device
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,18 @@ class Responses(NamedTuple):
         offset = self.offset[None] + self.level.reshape(len(self.level), *self.level.shape[1:2], 1)
         return self.y - offset if self.least_squares else offset
 
-    def for_task(self, index: int, n_rows: int, container: Container) -> Array:
-        """A target's `y` as the engine sees it."""
-        y = self.y[index] - self.offset - self.level[index] if self.least_squares else self.y[index]
-        return rows_to_device(y, n_rows, container)
+    def for_tasks(self, targets: int | np.ndarray) -> AnyArray:
+        """The `y` of one target, or of each of several, as the engine sees it."""
+        if not self.least_squares:
+            return self.y[targets]
+        y, level = self.y[targets], self.level[targets]
+        level = level[..., None] if self.offset.ndim == 1 else level
+        return y - namespace(self.offset).broadcast_to(self.offset, y.shape) - level
 
     def offset_for_tasks(self, n_rows: int, container: Container) -> Array:
         """Unless `y` is shifted, every target has the same level."""
         offset = 0 * self.offset if self.least_squares else self.offset + self.level[0]
         return rows_to_device(offset, n_rows, container)
-
-    def for_block(self, targets: np.ndarray, n_rows: int) -> np.ndarray:
-        """The `y` of `for_task` for many targets, under the squared loss."""
-        return pad(self.y[targets] - self.offset[None] - self.level[targets, None], n_rows)
 
 
 @dataclass(frozen=True)
@@ -86,20 +85,17 @@ class Targets:
     def __getitem__(self, index: int) -> Target:
         task, responses = self.first_task, self.responses
         if index:
-            task = replace(task, y=responses.for_task(index, task.X.shape[0], self.container))
+            task = replace(task, y=self.task_y(index))
         return Target(task, responses.y[index], responses.level[index])
 
-    def stacked_y(self, indices: Sequence[int]) -> Array:
-        """The `y` of those targets' tasks, which have one offset."""
-        responses, n_rows = self.responses, self.first_task.X.shape[0]
-        y = responses.y[chosen := np.array(indices)]
-        if responses.least_squares:
-            y = y - responses.offset[None] - responses.level[chosen, None]
-        return rows_to_device(y, n_rows, self.container)
+    def task_y(self, targets: int | np.ndarray) -> Array:
+        """That of one target's task, or of each of several, which have one offset."""
+        n_rows = self.first_task.X.shape[0]
+        return rows_to_device(self.responses.for_tasks(targets), n_rows, self.container)
 
     def by_target(self) -> tuple[AnyArray, ...]:
         """Arrays with a leading axis of targets. `only` takes a row of each."""
-        return self.responses.y, self.responses.level, self.stacked_y(range(len(self)))
+        return self.responses.y, self.responses.level, self.task_y(np.arange(len(self)))
 
     def only(self, y: Array, level: Array, task_y: Array) -> "Targets":
         responses = self.responses._replace(y=y[None], level=level[None])

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import dot, safe_divide, single_precision, spread_of
-from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.engine.objective.smooth import FromRows, Hessian, Operator
 from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
@@ -43,21 +42,6 @@ def excess_estimate(params: Array, subgradient: Array, metric: Array, height: Ar
     """
     distance = jnp.linalg.norm(params * metric) + jnp.sqrt(2 * height)
     return jnp.linalg.norm(subgradient / metric) * distance
-
-
-class LaneModel(NamedTuple):
-    problem: Composite
-    start: Sloped
-    regularizer: Regularizer
-    alpha: Array
-    height: Array
-    target: Array
-    limit: Array
-
-    def suboptimality(self, params: Array, subgradient: Array) -> Array:
-        estimate = excess_estimate(params, subgradient, self.problem.metric, self.height)
-        l2 = self.alpha * self.regularizer.l2
-        return jnp.fmin(estimate, jnp.sum(safe_divide(subgradient**2, 2 * l2, jnp.inf)))
 
 
 @dataclass(frozen=True)
@@ -95,12 +79,20 @@ class FISTA(Subsolver):
             start = Sloped(models.coef[i], models.gradient[i])
             prox, value = (partial(f, alpha=alpha) for f in (regularizer.prox, regularizer.value))
             problem = Composite(smooth, prox, regularizer.metric(spread * stiffness**0.5), value)
-            stopping = models.height, models.target[i] / 2, limit
-            model = LaneModel(problem, start, regularizer, alpha, *stopping)
-            found, n_steps, left = self.descend(model)
-            move = found.plus(start, -1)
+            l2 = alpha * regularizer.l2
+
+            def left(state: Any) -> Array:
+                s = state.optimality
+                estimate = excess_estimate(state.params, s, problem.metric, models.height)
+                return jnp.fmin(estimate, jnp.sum(safe_divide(s**2, 2 * l2, jnp.inf)))
+
+            solver, target = ProximalGradient(), models.target[i] / 2
+            first = solver.init(problem, start.params)._replace(gradients=(start.gradient,) * 2)
+            stopping = lambda state: left(state) <= target, limit, self.steps_per_check
+            end, n_steps = iterate(solver, problem, cast(Any, first), *stopping)
+            move = Sloped(end.params, end.gradients[0]).plus(start, -1)
             curvature = jnp.maximum(jnp.sum(move.params * move.gradient) / stiffness, 0)
-            return Minimizers(found.params, curvature, n_steps, left)
+            return Minimizers(end.params, curvature, n_steps, left(end))
 
         limits = models.limits(self.steps_per_round)
         return jax.vmap(for_lane)(jnp.arange(len(limits)), models.alphas, models.stiffness, limits)
@@ -111,15 +103,3 @@ class FISTA(Subsolver):
             return rounded(hessian).operator(fold, columns)
         H = rounded(hessian.block(fold, columns))
         return lambda move: dot(move, H), jnp.diagonal(H)
-
-    def descend(self, model: LaneModel) -> tuple[Sloped, Array, Array]:
-        """Where it ends, its steps, and how far above the minimum that may be."""
-
-        def left(state: Any) -> Array:
-            return model.suboptimality(state.params, state.optimality)
-
-        solver, (params, gradient) = ProximalGradient(), model.start
-        first = solver.init(model.problem, params)._replace(gradients=(gradient, gradient))
-        stopping = lambda state: left(state) <= model.target, model.limit, self.steps_per_check
-        end, n_steps = iterate(solver, model.problem, cast(Any, first), *stopping)
-        return Sloped(end.params, end.gradients[0]), n_steps, left(end)

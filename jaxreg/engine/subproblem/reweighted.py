@@ -31,6 +31,7 @@ from jaxreg.engine.subproblem.conjugate_steps import descend
 from jaxreg.engine.subproblem.fista import excess_estimate
 from jaxreg.penalties import ElasticNet, MultiTask
 from jaxreg.penalties.flattened import Flattened
+from jaxreg.penalties.multi_task import column_lengths
 
 # By timing. A lane takes about four Newton steps, and each about twelve inner ones.
 REWEIGHTINGS_PER_ROUND, TYPICAL_REWEIGHTINGS = 30, 4
@@ -143,8 +144,8 @@ class _Lane(NamedTuple):
         def left(at: _Ridge) -> Array:
             """From the coefficients, since `Z` has the rounding of a solve."""
             W = at.e[None] * at.Z
-            downhill, lengths = self.pull - dot(dot(W, self.root.T), self.root), _lengths(W)
-            in_use = _lengths(downhill - (safe_divide(self.l1, lengths) + self.l2)[None] * W)
+            downhill, lengths = self.pull - dot(dot(W, self.root.T), self.root), column_lengths(W)
+            in_use = column_lengths(downhill - (safe_divide(self.l1, lengths) + self.l2)[None] * W)
             violation = jnp.where(lengths > 0, in_use, jnp.maximum(in_use - self.l1, 0))
             return excess_estimate(lengths, violation, spread, height)
 
@@ -163,14 +164,10 @@ class _Lane(NamedTuple):
             kept = select(is_lower(trial), trial, at)
             return kept, left(kept), n_steps + 1, is_lower(trial)
 
-        first = self.ridge((lengths := _lengths(start)) / (self.l1 + self.l2 * lengths))
+        first = self.ridge((lengths := column_lengths(start)) / (self.l1 + self.l2 * lengths))
         end, excess, n_steps, _ = lax.while_loop(
             lambda carry: (carry[1] > target) & (carry[2] < limit) & carry[3],
             step,
             (first, left(first), 0 * limit, limit > 0),
         )
         return end.e[None] * end.Z, n_steps, excess
-
-
-def _lengths(table: Float[Array, "tasks p"]) -> Array:
-    return jnp.sqrt(jnp.sum(table**2, 0))
