@@ -84,7 +84,8 @@ fit_path <- function(path, variant, thresh) {
 
 run <- function(variant, thresh, path) {
   if (!length(held_out_by)) return(list(call_glmnet("glmnet", x, y, offset, variant, thresh)))
-  if (path != "all") return(list(fit_path(as.integer(path), variant, thresh)))
+  # One path's errors would be graded as those of every fold.
+  if (path != "all") return(list(fit_path(as.integer(path), variant, thresh)[c("beta", "a0")]))
   if (variant == "cv") {
     cv <- call_glmnet("cv.glmnet", x, y, offset, variant, thresh, foldid = held_out_by)
     return(list(cv$glmnet.fit))

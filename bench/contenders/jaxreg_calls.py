@@ -39,7 +39,8 @@ def prepare(problem: Problem, variant: str) -> Callable[..., Answer]:
         own = keywords | ({"keep": True} if path == KEEP else {})
         if path not in (None, KEEP):
             del own["folds"]
-            own |= {"alphas": problem.alphas, "sample_weight": 1.0 * problem.training_rows(path)}
+            alphas = problem.alphas if problem.alphas.size else solve(tolerance, None).alphas
+            own |= {"alphas": alphas, "sample_weight": 1.0 * problem.training_rows(path)}
         if not isinstance(problem.X, np.memmap):
             return _answer(_call(problem.X, problem.y, **own))
         answer = _answer(_call(X := Counted(problem.X), problem.y, **own))
