@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._runtime import AnyArray, moderate, with_derivatives
+from jaxreg._runtime.pytrees import Recipe, split
 from jaxreg.losses import Loss, recorded
 
 Metric = Callable[[Array, Array, Array], Array]
@@ -62,6 +63,14 @@ class Named:
 
     def __call__(self, eta: Array, y: Array, weight: Array) -> Array:
         return METRICS[self.name](self.loss, eta, y, weight)
+
+    def _split(self) -> tuple[Recipe, tuple[Any, ...]]:
+        recipe, parameters = split(self.loss)
+        return Recipe(_named, (self.name, recipe)), parameters
+
+
+def _named(name: str, recipe: Recipe, *parameters: Any) -> Named:
+    return Named(name, recipe(parameters))
 
 
 @dataclass(frozen=True)

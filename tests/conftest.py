@@ -14,7 +14,9 @@ FLAGS = [
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
 ]
-if version("jaxlib").startswith("0.10."):  # As `programs.COMPILER_OPTIONS`, for the tests' own jit.
+if version("jaxlib").startswith(
+    "0.10."
+):  # As `compiling.COMPILER_OPTIONS`, for the tests' own jit.
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
@@ -25,6 +27,7 @@ os.environ.setdefault(
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # Workers and subprocesses share what they compile, for the length of one run.
 COMPILED = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ.setdefault("JAXREG_CACHE", str(Path(COMPILED.name, "store")))
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", COMPILED.name)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 gc.set_threshold(100_000)  # Tracing makes many objects, and few cycles.
@@ -43,11 +46,11 @@ def strict_jax():
 @pytest.fixture(autouse=True)
 def programs_are_released_between_tests(monkeypatch):
     """Only when they must be, and never within a test, where that would look like a fault."""
-    from jaxreg._runtime import programs
+    from jaxreg._runtime.programs import dispatch
 
     if not MAPPINGS.exists() or MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
-        programs.make_room()
-    monkeypatch.setattr(programs, "MAX_PROGRAMS", sys.maxsize)
+        dispatch.release_beyond(dispatch.MAX_PROGRAMS // 2)
+    monkeypatch.setattr(dispatch, "MAX_PROGRAMS", sys.maxsize)
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ def watch_programs(monkeypatch, record):
     def spy_on(block):
         def spied(*args, **kwargs):
             if not is_tracing():
-                record(block.__name__, lambda: block.nested.trace(*args, **kwargs))
+                record(block.__name__, lambda: block.trace(*args, **kwargs))
             return block(*args, **kwargs)
 
         return spied
@@ -55,7 +55,7 @@ def watch_programs(monkeypatch, record):
     for name, module in list(sys.modules.items()):
         if name.startswith("jaxreg."):
             for attribute, value in list(vars(module).items()):
-                if callable(value) and hasattr(value, "nested"):
+                if callable(value) and hasattr(value, "__wrapped__") and hasattr(value, "trace"):
                     monkeypatch.setattr(module, attribute, spy_on(value))
 
 

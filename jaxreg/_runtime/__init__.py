@@ -24,4 +24,4 @@ from jaxreg._runtime.arrays import (
     with_derivatives,
 )
 from jaxreg._runtime.programs import is_tracing, program
-from jaxreg._runtime.pytrees import pytree, static
+from jaxreg._runtime.pytrees import parametrized, pytree, static

@@ -61,7 +61,7 @@ ACCELERATOR = Tuning(
 )
 
 
-def _default_device() -> Any:
+def default_device() -> Any:
     config: Any = jax.config
     chosen = config.jax_default_device  # A device, the name of a platform, or None.
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
@@ -70,7 +70,7 @@ def _default_device() -> Any:
 def for_array(X: object) -> Tuning:
     """The settings for the device that holds `X`, or else for JAX's default one."""
     placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer)
-    device: Any = next(iter(X.sharding.addressable_devices)) if placed else _default_device()  # pyright: ignore[reportAttributeAccessIssue]
+    device: Any = next(iter(X.sharding.addressable_devices)) if placed else default_device()  # pyright: ignore[reportAttributeAccessIssue]
     if device.platform == "cpu":
         return CPU
     limit = (device.memory_stats() or {}).get("bytes_limit", ACCELERATOR.memory)

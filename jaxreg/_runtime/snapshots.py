@@ -27,6 +27,8 @@ def floats(*shape: int) -> jax.ShapeDtypeStruct:
 class Snapshot:
     """Calls `function`. Two are equal only if it computed the same when they were taken."""
 
+    filled: Any = None  # The same function as a formula with its numbers, where that is known.
+
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         self.function, self.examples, self.x64 = function, examples, floats().dtype == np.float64
         self.traced = traced = _trace(function, examples)
@@ -37,7 +39,7 @@ class Snapshot:
             # A custom derivative may read variables of its own.
             slopes = _trace(lambda *given: jax.linearize(function, *given)[1](*given), examples)
             digest = hashlib.sha256(f"{traced}{slopes}".encode())
-            for value in filter(is_concrete, _constants([traced, slopes])):
+            for value in filter(is_concrete, constants([traced, slopes])):
                 digest.update(np.asarray(_key_data(value)).tobytes())
             self.digest = digest.digest()
 
@@ -122,14 +124,15 @@ def _trace(function: Callable[..., Any], examples: tuple[Any, ...]) -> ClosedJax
         return None
 
 
-def _constants(tree: Any) -> Iterator[Any]:
+def constants(tree: Any) -> Iterator[Any]:
+    """Those of every jaxpr in it, at any depth."""
     for leaf in jax.tree.leaves(tree):
         if isinstance(leaf, Literal):
             yield leaf.val
         elif isinstance(leaf, Jaxpr | ClosedJaxpr):  # From jax 0.12 the two are one class.
             yield from getattr(leaf, "consts", ())
             leaf = getattr(leaf, "jaxpr", leaf)
-            yield from _constants([leaf.outvars, [(eqn.invars, eqn.params) for eqn in leaf.eqns]])
+            yield from constants([leaf.outvars, [(eqn.invars, eqn.params) for eqn in leaf.eqns]])
 
 
 def _key_data(value: Any) -> Any:

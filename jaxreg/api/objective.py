@@ -122,7 +122,7 @@ def _spread_out(name: str, values: AnyArray, coef: AnyArray, inner_axes: int) ->
         ) from error
 
 
-@program(static_argnames="loss")
+@program(static="loss")
 def _evaluate(
     loss: Loss,
     scale: Array,

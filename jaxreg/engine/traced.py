@@ -4,14 +4,13 @@ Each stage is one `jit`, so that `grad` and `vmap` outside the user's own `jit` 
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._runtime import is_concrete, pytree, static
-from jaxreg._runtime.programs import bounded_jit
+from jaxreg._runtime import is_concrete, program
+from jaxreg._runtime.pytrees import Fixed
 from jaxreg.design import Design
 from jaxreg.engine.derivatives.implicit import differentiable, differentiable_null
 from jaxreg.engine.derivatives.rules import without_derivatives
@@ -23,15 +22,7 @@ from jaxreg.engine.paths.base import Job, Limits, Start
 from jaxreg.engine.paths.solve import fit_free_columns, solve_path
 from jaxreg.engine.plan import Plan
 
-
-@pytree
-class _Constant:
-    """Carries a hashable value through `jit` as it is."""
-
-    value: Any = static()
-
-
-stage = partial(bounded_jit, static_argnums=0)  # For a function whose first argument is a plan.
+stage = program(static="plan")
 # Or the compiler would work out, slowly, whatever large arrays follow from constants.
 _opaque = lax.optimization_barrier
 _differentiable = stage(differentiable)
@@ -64,7 +55,7 @@ def traced_lanes(job: Job, task: Task, weights: Array) -> tuple[Lanes, Array]:
     """The fits, and a stand-in that has the derivatives of their objectives."""
     limits = job.limits
     if job.solver is not None and job.solver.record and is_concrete(limits.max_iter):
-        limits = limits._replace(max_iter=_Constant(limits.max_iter))  # The length of the history.
+        limits = limits._replace(max_iter=Fixed(limits.max_iter))  # The length of the history.
     lanes = _solve(job.plan, job.solver, job.batch, job.alphas, limits, job.start, job.moments)
     return _differentiable(job.plan, task, weights, job.alphas, lanes)
 
@@ -79,7 +70,7 @@ def _solve(
     start: Start | None,
     moments: Moments | None,
 ) -> Lanes:
-    if isinstance(limits.max_iter, _Constant):
+    if isinstance(limits.max_iter, Fixed):
         limits = limits._replace(max_iter=limits.max_iter.value)
     # A bad alpha could not be refused, and would never start its lane. Its objective will be NaN.
     valid = jnp.isfinite(alphas)

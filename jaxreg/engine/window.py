@@ -99,7 +99,7 @@ class RoundSummary(NamedTuple):
     n_steps: AnyArray = 0  # The most inner steps that any lane took in it.
 
 
-@program(static_argnames=("width", "grid"))
+@program(static=("width", "grid"))
 def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tuple[Window, Lanes]:
     """The first window, and room for the results. `start` is for all lanes, or for each."""
     point = start

@@ -22,7 +22,7 @@ from jax.sharding import (
 )
 
 from jaxreg._runtime import is_concrete, is_tracing, to_host
-from jaxreg._runtime.programs import F
+from jaxreg._runtime.programs.dispatch import F
 from jaxreg._runtime.settings import lenient
 
 

@@ -60,7 +60,7 @@ class State(NamedTuple):
     paid: AnyArray  # And its own change by that.
 
 
-@program(static_argnames=("loss", "passive"))
+@program(static=("loss", "passive"))
 def run_pass(
     state: State, data: Rows, schedule: Schedule, settings: Settings, loss: str, passive: str | None
 ) -> State:
@@ -94,7 +94,7 @@ def run_pass(
     return lax.fori_loop(0, schedule.count, update, state)
 
 
-@program(static_argnames="loss")
+@program(static="loss")
 def objective(
     coef: AnyArray, intercept: AnyArray, data: Rows, count: AnyArray, settings: Settings, loss: str
 ) -> Array:

@@ -11,6 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxreg._runtime import AnyArray, is_concrete
+from jaxreg._runtime.formulas import Filled
+from jaxreg._runtime.pytrees import Recipe
+from jaxreg._runtime.snapshots import Snapshot
 
 RowFunction = Callable[[Array, Array], Array]
 
@@ -78,6 +81,21 @@ class Loss:
         """With this width, which may be traced. None leaves it as it is."""
         return self
 
+    def _split(self) -> tuple[Recipe, tuple[Any, ...]] | None:
+        """As `pytrees.split`. The numbers of a user's formulas are its parameters."""
+        given = self.fn, self.mean, self.saturated
+        filled: list[Any] = [
+            own.filled or own if isinstance(own, Snapshot) else own for own in given
+        ]
+        if type(self) is not Loss or not all(isinstance(own, Filled | None) for own in filled):
+            return None
+        formulas, numbers = zip(*(own or (None, None) for own in filled), strict=True)
+        return Recipe(_of_formulas, (formulas,)), numbers
+
+
+def _of_formulas(formulas: tuple[Any, ...], *numbers: Any) -> Loss:
+    return Loss(*(f and Filled(f, own) for f, own in zip(formulas, numbers, strict=True)))
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class BuiltIn(Loss):
@@ -88,6 +106,15 @@ class BuiltIn(Loss):
     @property
     def _traits(self) -> Traits:
         return self.known
+
+    def _define(self, *parameters: Any) -> None:
+        """For those that have any. They are not checked, and may be traced."""
+        raise NotImplementedError
+
+    def _split(self) -> tuple[Recipe, tuple[Any, ...]] | None:
+        if not self.known.parameters or not type(self).__module__.startswith("jaxreg."):
+            return None
+        return Recipe(_defined, (type(self),)), tuple(value for _, value in self.known.parameters)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BuiltIn) and self._identity == other._identity
@@ -106,11 +133,15 @@ class BuiltIn(Loss):
         return f"losses.{type(self).__name__}({given})"
 
 
+def _defined(kind: type[BuiltIn], *parameters: Any) -> BuiltIn:
+    (loss := object.__new__(kind))._define(*parameters)
+    return loss
+
+
 def as_parameter(name: str, value: Any, is_valid: Callable[[float], bool], wanted: str) -> float:
     if not is_concrete(value):
         raise TypeError(
-            f"{name} is traced, but a loss's parameters are fixed when it is compiled. "
-            "Pass a plain number."
+            f"{name} is traced, but a loss's parameters cannot be. Pass a plain number."
         )
     is_number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
     if not (is_number and math.isfinite(value) and is_valid(float(value))):

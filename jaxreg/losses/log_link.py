@@ -2,12 +2,14 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
 from jaxreg._runtime import MAX_NEWTON_STEPS, epsilon
+from jaxreg._runtime.pytrees import Recipe
 from jaxreg.losses.base import BuiltIn, Loss, Traits, as_parameter
 
 NON_NEGATIVE = (0.0, math.inf)
@@ -50,22 +52,26 @@ gamma: Loss = BuiltIn(
 """`y / mu - log(y / mu) - 1` with `mu = exp(eta)`, for positive amounts."""
 
 
+def _is(power: Any, end: int, within: float = 0) -> bool:
+    return isinstance(power, float) and abs(power - end) <= within
+
+
 def _tweedie(power: float, eta: Array, y: Array) -> Array:
-    if power == 2:
+    if _is(power, 2):
         return _gamma(eta, y)
     # In terms of `log(mu / y)`, so that nothing cancels at any scale or as the power nears an end.
     rise, fall, positive = 2 - power, power - 1, y > 0
     log_y = jnp.log(jnp.where(positive, y, 1))
     excess = jnp.where(positive, eta - log_y, 0)
-    falling = jnp.expm1(-fall * excess) / fall if fall else -excess
+    falling = -excess if _is(power, 1) else jnp.expm1(-fall * excess) / fall
     shape = jnp.expm1(rise * excess) / rise + falling
     return jnp.where(positive, jnp.exp(rise * log_y) * shape, jnp.exp(rise * eta) / rise)
 
 
 def _tweedie_conjugate(power: float, slope: Array, y: Array) -> Array:
-    if power == 2:
+    if _is(power, 2):
         return _gamma_conjugate(slope, y)
-    if power == 1:
+    if _is(power, 1):
         return _poisson_conjugate(slope, y) + _poisson_saturated(y)
     rise, fall = 2 - power, power - 1
     log_y = jnp.log(jnp.where(y > 0, y, 1))
@@ -103,6 +109,14 @@ class Tweedie(BuiltIn):
         power = as_parameter(
             "power", power, lambda a: 1 <= a <= 2, "a number from 1 (Poisson) to 2 (Gamma)"
         )
+        self._define(power)
+
+    def _split(self) -> tuple[Recipe, tuple[Any, ...]] | None:
+        """An end has a formula of its own, and float32 could round a power near it to that end."""
+        ((_, power),) = self.known.parameters
+        return None if _is(power, 1, 1e-6) or _is(power, 2, 1e-6) else super()._split()
+
+    def _define(self, power: Any) -> None:
         conjugate, parameters = partial(_tweedie_conjugate, power), (("power", power),)
-        known = Traits("tweedie", conjugate, NON_NEGATIVE, power == 2, parameters=parameters)
+        known = Traits("tweedie", conjugate, NON_NEGATIVE, _is(power, 2), parameters=parameters)
         super().__init__(partial(_tweedie, power), _exp, known=known)

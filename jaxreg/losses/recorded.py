@@ -4,6 +4,8 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
+from jaxreg._runtime import is_tracing
+from jaxreg._runtime.formulas import as_formula
 from jaxreg._runtime.snapshots import Replay, Snapshot, floats
 from jaxreg.losses.base import Loss
 
@@ -27,6 +29,7 @@ def record(loss: Loss) -> Loss:
         taken = Snapshot(function, *[floats(1)] * FUNCTIONS[name])
         shapes = [kind.shape for kind in taken.traced.out_avals] if taken.traced else []  # pyright: ignore[reportAttributeAccessIssue]
         if shapes in ([], [()], [(1,)]):
+            taken.filled = as_formula(taken) if taken.x64 and not is_tracing() else None
             return taken
         # It holds an array with a value for each row.
         return Snapshot(function, *[floats(*shapes[0])] * FUNCTIONS[name])

@@ -38,19 +38,16 @@ squared: Loss = BuiltIn(
 class _Bent(BuiltIn):
     """A loss that bends near a residual of zero, over a width that the data may have to give."""
 
-    def _build(self, width: Any) -> None:
-        raise NotImplementedError
-
     def _at(self, width: Any) -> Loss:
-        if width is None:
-            return self
-        own = copy(self)
-        own._build(width)
-        return own
+        return self if width is None else self._with_width(width)
 
     def _without_width(self) -> Loss:
+        return self._with_width(None)
+
+    def _with_width(self, width: Any) -> Loss:
+        """That is its last parameter."""
         own = copy(self)
-        own._build(None)
+        own._define(*(value for _, value in self.known.parameters[:-1]), width)
         return own
 
 
@@ -84,13 +81,13 @@ class Huber(_Bent):
     """
 
     def __init__(self, delta: float | None = None) -> None:
-        self._build(_as_width("delta", delta))
+        self._define(_as_width("delta", delta))
 
     @property
     def delta(self) -> Any:
         return dict(self.known.parameters)["delta"]
 
-    def _build(self, width: Any) -> None:
+    def _define(self, width: Any) -> None:
         conjugate = partial(_huber_conjugate, width)
         known = Traits("huber", conjugate, of_residual=True, parameters=(("delta", width),))
         fn = _lacking_width if width is None else partial(_huber, width)
@@ -132,9 +129,6 @@ class Quantile(_Bent):
     @property
     def smoothing(self) -> Any:
         return dict(self.known.parameters)["smoothing"]
-
-    def _build(self, width: Any) -> None:
-        self._define(self.level, width)
 
     def _define(self, level: float, smoothing: Any) -> None:
         fn, saturated, conjugate = (

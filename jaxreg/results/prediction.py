@@ -80,7 +80,7 @@ def multi_output_response(y: AnyArray, classes: object, outputs: int) -> AnyArra
     return y.T
 
 
-@program(static_argnames="metric")
+@program(static="metric")
 def multi_output_errors(
     metric: Metric, eta: Array, y: Array, weight: Array, loss_values: Any
 ) -> Array:
@@ -90,7 +90,7 @@ def multi_output_errors(
     return over_lanes(one_lane, eta.ndim - 2)(eta, loss_values)
 
 
-@program(static_argnames="metric")
+@program(static="metric")
 def errors(metric: Metric, eta: Array, y: Array, weight: Array, loss_values: Any) -> Array:
     def one_lane(eta: Array, y: Array, values: Any) -> Array:
         return score(metrics.at(metric, values), eta, y, weight)

@@ -37,7 +37,7 @@ class TestRows(NamedTuple):
     weights: Float[Array, "folds m"]  # Zero in the padding.
 
 
-@program(static_argnames=("metric", "keep", "whole_rows", "lanes_at_once"))
+@program(static=("metric", "keep", "whole_rows", "lanes_at_once"))
 def score_folds(
     X: Design,
     y: Array,
@@ -71,7 +71,7 @@ def score_folds(
     return lax.map(for_fold, (lanes.coef, lanes.intercept, test))
 
 
-@program(static_argnames=("metric", "traced"))
+@program(static=("metric", "traced"))
 def score_in_one_pass(
     X: Design,
     y: Array,
@@ -134,7 +134,7 @@ def score_held_out(solved: Solved | SolvedBlock, metric: Metric, keep: bool) -> 
     return Scores(status, errors, None if eta is None else eta[..., : len(own)])
 
 
-@program(static_argnames=("metric", "keep", "alphas_at_once"))
+@program(static=("metric", "keep", "alphas_at_once"))
 def score_targets(
     features: Float[Array, "m r"],
     coordinates: Coordinates,

@@ -98,7 +98,7 @@ def without_outliers(
     return errors - by_fold(xp.where(far & (own > GROSS_ERROR * usual), own - usual, 0))[:, None]
 
 
-@program(static_argnames="metric")
+@program(static="metric")
 def _row_errors(metric: Metric, widths: Array | None, eta: Array, y: Array) -> Array:
     def of_target(width: Array | None, eta: Array, y: Array) -> Array:
         alone = eta.reshape(-1, 1), y.reshape(-1, 1), jnp.ones(1, eta.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg import metrics
-from jaxreg._runtime import AnyArray, pick, pytree, static, to_host
+from jaxreg._runtime import AnyArray, parametrized, pick, pytree, static, to_host
 from jaxreg._runtime.snapshots import Snapshot, floats, of_optimizer
 from jaxreg.api.fitting import LASSO, fit
 from jaxreg.engine.objective.batch import Status, Task
@@ -158,7 +158,7 @@ class _Search:
     test: TestRows
     limits: Limits
     space: Space
-    metric: Metric = static()
+    metric: Metric = parametrized()
     whole_rows: bool = static()
     optimizer: Any = static()
     snapshot: Snapshot = static()  # Of the optimizer.

@@ -33,4 +33,4 @@ def _split(whole: T, sizes: tuple[int, ...]) -> list[T]:
     return [pick(whole, slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-_split_on_device = program(static_argnames="sizes")(_split)
+_split_on_device = program(static="sizes")(_split)

@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, simulate
 
 import jaxreg
-from jaxreg._runtime import hardware, programs
+from jaxreg._runtime import hardware
+from jaxreg._runtime.programs import dispatch
 from jaxreg.sweep import collect
 
 
@@ -156,7 +157,7 @@ def test_ever_new_shapes_do_not_use_up_memory_mappings(monkeypatch):
         support.cross_validate(simulate("squared", n=60, p=n_columns))
         return len(Path("/proc/self/maps").read_bytes().splitlines())
 
-    monkeypatch.setattr(programs, "MAX_PROGRAMS", 8)  # About those of one call.
+    monkeypatch.setattr(dispatch, "MAX_PROGRAMS", 8)  # About those of one call.
     first, *later = [mappings_after(n_columns) for n_columns in (20, 40, 70, 130, 200, 250)]
     assert max(later) - first < 1500  # Each shape's programs hold about 750.
 
@@ -171,9 +172,8 @@ def test_programs_can_be_released_in_the_middle_of_calls_and_traces(monkeypatch)
     expected = support.cross_validate(model), slope(0.03)
     own = jax.jit(lambda x: x + 1)
     own(1.0)
-    monkeypatch.setattr(programs, "MAX_PROGRAMS", 1)
-    programs.make_room()
-    monkeypatch.setattr(programs, "MAX_PROGRAMS", 5)
+    dispatch.release_beyond(0)
+    monkeypatch.setattr(dispatch, "MAX_PROGRAMS", 5)
     with ThreadPoolExecutor(2) as pool:
         running = pool.submit(support.cross_validate, model), pool.submit(slope, 0.03)
     support.assert_same(tuple(job.result() for job in running), expected)

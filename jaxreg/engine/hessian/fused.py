@@ -107,7 +107,7 @@ def _stays_near(window: Window, at: Point) -> Array:
     return jnp.all(jnp.isfinite(at.loss) & (at.curvature <= 4 * before))
 
 
-@program(static_argnames="shared")
+@program(static="shared")
 def _reference(at: Point, window: Window, shared: bool) -> Reference:
     here = window.point
     same = jnp.all(here.coef == at.coef[:, None], -1) & (here.intercept == at.intercept[:, None])

@@ -139,7 +139,7 @@ def _from_held_out(
     return FoldSums(parts.sum(0), _after_zeros(parts), kept)
 
 
-@program(static_argnames="partition")
+@program(static="partition")
 def _in_one_pass(X: Design, weights: Array, partition: bool) -> FoldSums:
     """In a `partition`, the folds after the first hold out each row once, so it is used once."""
     origin = jnp.zeros(X.shape[1], weights.dtype)

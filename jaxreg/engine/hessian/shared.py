@@ -7,6 +7,7 @@ chord method; Kelley, 1995). Rounding the pass blurs that gradient by far less t
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -84,9 +85,12 @@ def _shared_hessian(
     )
 
 
-@program()
 def in_float32(tree: T) -> T:
-    return single_precision(tree)
+    leaves, structure = jax.tree.flatten(tree)
+    return structure.unflatten(_rounded(leaves))
+
+
+_rounded = program()(single_precision)
 
 
 @program()

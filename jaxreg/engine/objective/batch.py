@@ -10,7 +10,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, epsilon, pick, program, pytree, spread_of, static
+from jaxreg._runtime import (
+    AnyArray,
+    epsilon,
+    parametrized,
+    pick,
+    program,
+    pytree,
+    spread_of,
+    static,
+)
 from jaxreg.design import Design
 from jaxreg.engine.objective.baseline import Baseline
 from jaxreg.engine.objective.multi_output import MultiOutput
@@ -53,7 +62,7 @@ class Task:
     penalty: Penalty
     lower: Float[Array, " p"]
     upper: Float[Array, " p"]
-    loss: Loss = static()
+    loss: Loss = parametrized()
     outputs: int | None = static(default=None)  # Of a multi-output model.
     width: Float[Array, " folds"] | None = None  # For one batch, if the loss lacks one.
 

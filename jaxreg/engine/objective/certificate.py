@@ -25,7 +25,7 @@ class Certificate(NamedTuple):
     proven: Bool[Array, "*paths lanes"]  # The gap alone shows convergence.
 
 
-@program(static_argnames="lanes_at_once")
+@program(static="lanes_at_once")
 def certify(
     batch: Batch,
     fold: Array | int,
@@ -66,7 +66,7 @@ def certify(
     return Certificate(objective, residual, gap, proven & jnp.isfinite(objective))
 
 
-@program(static_argnames="lanes_at_once")
+@program(static="lanes_at_once")
 def certify_each(
     batch: Batch,
     folds: Int[AnyArray, " paths"],

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, T, epsilon, pick, pytree, safe_divide, static
+from jaxreg._runtime import AnyArray, T, epsilon, parametrized, pick, pytree, safe_divide, static
 from jaxreg.design import Design
 from jaxreg.engine.objective.baseline import Baseline
 from jaxreg.engine.objective.regularizer import Regularizer
@@ -105,7 +105,7 @@ class Smooth(ABC):
     offset: Array
     weights: Float[Array, "folds n"]
     fit_intercept: Bool[Array, ""]
-    loss: Loss = static()
+    loss: Loss = parametrized()
     width: Float[Array, " folds"] | None = None  # Of a loss that lacks one.
     centre: Float[Array, "folds p"] | None = None  # Only if `w` holds the intercepts too.
     outputs: int = static(default=1)

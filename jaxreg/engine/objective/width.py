@@ -46,7 +46,7 @@ def with_widths(task: Task, weights: Float[Array, "folds n"]) -> Task:
     return replace(task, width=widths(task.loss, task.X, task.y, task.offset, weights))
 
 
-@program(static_argnames="loss")
+@program(static="loss")
 def widths(
     loss: Loss, X: Design, y: Array, offset: Array, weights: Float[Array, "folds n"]
 ) -> Float[Array, " folds"]:
@@ -82,7 +82,7 @@ def _sample(weights: Array, m: int) -> tuple[Int[Array, " m"], Float[Array, " m"
     return rows, (counts[-1] > places).astype(weights.dtype)
 
 
-def _width(X: Design, y: Array, weights: Array, level: float | None) -> Array:
+def _width(X: Design, y: Array, weights: Array, level: Array | None) -> Array:
     (median,) = _quantiles(y, weights, [0.5])
     y = jnp.where(weights > 0, y - median, 0)
     # Rows that share one value, as the zeros among amounts do, would drive the scale to zero.
@@ -95,13 +95,13 @@ def _width(X: Design, y: Array, weights: Array, level: float | None) -> Array:
     scale = jnp.where(varies, scale, 0.01)  # Any will do that rounding `y` does not blur.
     if level is None:
         return HUBER_SCALES * unit * scale
-    tail = min(level, 1 - level)
+    tail = jnp.minimum(level, 1 - level)
     # A tenth of the rows at least, but none of those furthest out.
-    ends = tail / 2 + np.array([0, max(tail, 0.1)])
-    ends = ends if level <= 0.5 else 1 - ends[::-1]
+    ends = tail / 2 + jnp.array([0, jnp.maximum(tail, 0.1)], y.dtype)
+    ends = jnp.where(level <= 0.5, ends, 1 - ends[::-1]).astype(y.dtype)
     rises = [jnp.diff(_quantiles(own, weights, ends))[0] for own in (residuals, y / unit)]
     rise = jnp.maximum(jnp.minimum(*rises), scale / 100)  # Ties leave none.
-    return SMOOTHING_SHARE * unit * rise * float(tail / (ends[1] - ends[0]))
+    return SMOOTHING_SHARE * unit * rise * (tail / (ends[1] - ends[0])).astype(y.dtype)
 
 
 def _pilot(X: Design, y: Array, weights: Array, counted: Array) -> tuple[Array, Array]:
@@ -143,9 +143,9 @@ def _pilot(X: Design, y: Array, weights: Array, counted: Array) -> tuple[Array, 
     return y - times(params), scale
 
 
-def _quantiles(values: Array, weights: Array, levels: list[float] | np.ndarray) -> Array:
+def _quantiles(values: Array, weights: Array, levels: list[float] | Array) -> Array:
     """Midway between two rows where a level falls between them, whatever rounding does."""
     order = jnp.argsort(values)
-    wanted = np.clip(np.add.outer([-3e-5, 3e-5], levels), 3e-5, 1 - 3e-5)
-    places = jnp.searchsorted(jnp.cumsum(weights[order]), jnp.asarray(wanted, weights.dtype))
+    wanted = jnp.clip(jnp.array([[-3e-5], [3e-5]]) + jnp.asarray(levels)[None], 3e-5, 1 - 3e-5)
+    places = jnp.searchsorted(jnp.cumsum(weights[order]), wanted.astype(weights.dtype))
     return values[order[jnp.minimum(places, len(order) - 1)]].mean(0)

@@ -67,7 +67,7 @@ class _Outcome(NamedTuple):
     anywhere: Array  # And on what all columns could.
 
 
-@program(static_argnames=("quadratic", "solved"), donate_argnames=("window", "results"))
+@program(static=("quadratic", "solved"), donate=("window", "results"))
 def advance(
     smooth: Evaluator,
     goal: Goal,

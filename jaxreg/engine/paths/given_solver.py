@@ -127,7 +127,7 @@ def _begin(every: _AllLanes, start: Start | None) -> Run:
     return every.map(begin, first)
 
 
-@program(static_argnames="recorded")
+@program(static="recorded")
 def _advance(every: _AllLanes, runs: Run, n_steps: AnyArray, recorded: int) -> tuple[Run, Any]:
     """Take up to `n_steps` in every lane. With room for `recorded` of them, keep each objective."""
 
@@ -146,7 +146,7 @@ def _advance(every: _AllLanes, runs: Run, n_steps: AnyArray, recorded: int) -> t
     return every.map(advance, runs)
 
 
-@program(static_argnames="verify")
+@program(static="verify")
 def _finish(every: _AllLanes, runs: Run, verify: bool) -> Lanes:
     def finish(lane: GivenLane, run: Run) -> Lanes:
         status = second_opinion(lane, run) if verify else run.status

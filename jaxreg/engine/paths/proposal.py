@@ -18,7 +18,7 @@ from jaxreg.engine.subproblem.base import Models, Subsolver
 from jaxreg.engine.window import ESTIMATE_SHARE, MAX_BACKTRACK, Goal, Trial, Window
 
 
-@program(static_argnames=("subsolver", "folds_at_once"))
+@program(static=("subsolver", "folds_at_once"))
 def propose(
     subsolver: Subsolver,
     hessian: Hessian,

@@ -135,7 +135,7 @@ def _evaluate(batch: Batch, coef: AnyArray, intercept: AnyArray) -> Point:
     return batch.problem.evaluate(coef, intercept)
 
 
-@program(donate_argnames="results")
+@program(donate="results")
 def _check(
     batch: Batch,
     alphas: AnyArray,

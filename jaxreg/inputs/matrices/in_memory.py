@@ -56,7 +56,7 @@ def _product(coef: Array, X: Array) -> Array:
     return jnp.tensordot(coef, X, (-1, 1), precision="highest")
 
 
-@program(static_argnames="shape")
+@program(static="shape")
 def _shift(X: AnyArray, centre: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
     shifted = X.astype(centre.dtype) - centre[None]
     padding = [(0, wanted - size) for wanted, size in zip(shape, X.shape, strict=True)]

@@ -180,7 +180,7 @@ def _error(metric: Metric, own: Array, eta: Array, y: Array, weight: Array) -> A
     return jnp.where(jnp.isnan(own), jnp.nan, error)
 
 
-@program(static_argnames="metric")
+@program(static="metric")
 def _errors_alone(metric: Metric, eta: Array, y: Array, width: Array | None) -> Array:
     metric = metrics.at(metric, width)
 
@@ -190,7 +190,7 @@ def _errors_alone(metric: Metric, eta: Array, y: Array, width: Array | None) -> 
     return jax.vmap(jax.vmap(for_row), (0, None))(eta, y)
 
 
-@program(static_argnames="metric")
+@program(static="metric")
 def _errors_among_all_rows(metric: Metric, eta: Array, y: Array, rows: Array) -> Array:
     """For a loss that closes over an array with a value for each row."""
 

@@ -103,7 +103,7 @@ def _setting(
     return _Setting(weights[0], spread, regularizer), moving
 
 
-@program(static_argnames=("size", "leaving_one_out"))
+@program(static=("size", "leaving_one_out"))
 def _influence(
     task: Task,
     setting: _Setting,

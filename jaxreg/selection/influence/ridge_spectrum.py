@@ -54,7 +54,7 @@ def decompose(request: Request, rescaled: bool) -> Spectrum:
     return _decompose(request.task, weights, free, rescaled)
 
 
-@program(static_argnames="rescaled")
+@program(static="rescaled")
 def _decompose(task: Task, weights: Array, free_columns: AnyArray, rescaled: bool) -> Spectrum:
     weights = weights / weights.sum()
     mean, mean_square, variance = (moment[0] for moment in column_moments(task.X, weights))
@@ -105,7 +105,7 @@ def has_equal_weights(request: Request) -> bool:
     return is_concrete(weight) and bool(np.all((weight == weight.max()) | (weight == 0)))
 
 
-@program(static_argnames="equal_weights")
+@program(static="equal_weights")
 def left_out_residuals(
     spectrum: Spectrum, y: Array, alphas: Array, equal_weights: bool
 ) -> Float[Array, "alphas n"]:

@@ -56,14 +56,14 @@ def analyse(H: Array, variance: AnyArray) -> tuple[Curvature, Array]:
     return curvature, jnp.fmin(1 / typical, 1)
 
 
-@program(static_argnames="bfloat16")
+@program(static="bfloat16")
 def coarsened(curvature: Curvature, bfloat16: bool) -> Curvature:
     """Steps take the whitener's precision. A spread may be beyond the range of float32."""
     whitener = curvature.whitener.astype(jnp.bfloat16 if bfloat16 else jnp.float32)
     return single_precision(curvature)._replace(spread=curvature.spread, whitener=whitener)
 
 
-@program(static_argnames="dtype")
+@program(static="dtype")
 def shifted_inverse(H: Array, rho: float, dtype: np.dtype) -> Inverse:
     shift = jnp.float32(rho)
     whole = symmetric(upper_panels(_inverse_factor(H.astype(jnp.float32), shift))) * shift

@@ -81,7 +81,7 @@ class Terms(NamedTuple):
         return jnp.maximum(down, 0) - jnp.maximum(up, 0)
 
 
-@program(static_argnames="form")
+@program(static="form")
 def first_state(spread: Array, nulls: Nulls, coef: Array, gradient: Array, form: Form) -> State:
     spread, size = spread[None], spread_of(nulls.loss)[:, None]
     gradient = gradient / spread / size

@@ -46,7 +46,7 @@ def _times(rows: Array, matrix: Array) -> Array:
     return lax.dot_general(rows.astype(matrix.dtype), matrix, last_axes, "highest", jnp.float32)
 
 
-@program(static_argnames="form")
+@program(static="form")
 def descend(
     regularizer: Regularizer,
     curvature: Curvature,

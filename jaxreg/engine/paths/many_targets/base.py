@@ -145,7 +145,7 @@ def target_grid_ends(
     return jax.vmap(lambda null: grid_ends(_for_target(batch, null), wide))(nulls)
 
 
-@program(static_argnames="alphas_at_once")
+@program(static="alphas_at_once")
 def certify_targets(
     batch: Batch,
     H: Float[Array, "p p"] | None,

@@ -82,7 +82,7 @@ class ByColumns(NamedTuple):
         return jnp.tensordot(coordinates.full(), self.basis, 1, precision="highest")
 
 
-@program(static_argnames="one_alpha")
+@program(static="one_alpha")
 def by_columns(batch: Batch, fold: int, H: Array, middle: AnyArray, one_alpha: bool) -> ByColumns:
     """`middle` is an alpha in the midst of those to come, or else the only one."""
     ridge = middle * regularizer_of(batch, fold).l2
