@@ -106,7 +106,7 @@ class Worker:
     def __init__(self, solver: Solver, stage: Stage, disk_cache: bool = False) -> None:
         variables = {name: value for name, value in os.environ.items() if name not in UNSET}
         if not disk_cache:
-            variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+            variables |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAXREG_CACHE": "off"}
         paths = filter(None, [str(PROJECT), variables.get("PYTHONPATH")])
         variables["PYTHONPATH"] = os.pathsep.join(paths)
         self.solver, self.own_mb = solver, 0.0  # The most anonymous memory seen while waiting.

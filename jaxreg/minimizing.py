@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxreg._runtime import is_concrete, is_tracing, pick, pytree, to_host
 from jaxreg._runtime.forks import check_not_forked
+from jaxreg._runtime.programs.retraced import as_it_is_now
 from jaxreg._runtime.settings import lenient
 from jaxreg.engine.derivatives.rules import without_derivatives
 from jaxreg.engine.objective.batch import Status
@@ -113,7 +115,7 @@ def minimize(
         converged, objective = run.status == Status.CONVERGED, descent.objective(alpha, w)
         return Minimum(unravel(w), alpha, objective, converged, run.seen.residual, run.n_iter)
 
-    def finish_all(runs: Run, found: Array) -> Minimum:
+    def finish_all(grid: Array, runs: Run, found: Array) -> Minimum:
         result = jax.vmap(finish)(grid, runs, found)
         return result if alphas.ndim else pick(result, 0)
 
@@ -122,12 +124,12 @@ def minimize(
 
     if is_tracing():
         runs = without_derivatives(lambda: jax.vmap(solve)(grid))
-        return finish_all(runs, jax.vmap(descent.differentiable)(grid, runs.state.params))
-    # Compiled afresh, since the values that the cost reads may have changed since a last call.
-    runs = jax.jit(jax.vmap(descent.begin, (0, None)))(grid, start)
-    runs = in_blocks(partial(jax.jit(jax.vmap(descent.go_on, (0, 0, None))), grid), runs)
+        return finish_all(grid, runs, jax.vmap(descent.differentiable)(grid, runs.state.params))
+    runs = as_it_is_now(jax.vmap(descent.begin, (0, None)), grid, start)(grid, start)
+    go_on = as_it_is_now(jax.vmap(descent.go_on, (0, 0, None)), grid, runs, np.int32(0))
+    runs = in_blocks(partial(go_on, grid), runs)
     reporting.warn_if_unconverged(to_host(runs.status), _COST_CAUSES)
-    return jax.jit(finish_all)(runs, runs.state.params)
+    return as_it_is_now(finish_all, grid, runs, runs.state.params)(grid, runs, runs.state.params)
 
 
 def _ravel(params: Any, marks: Marks) -> tuple[Array, Callable[[Array], Any]]:

@@ -14,15 +14,11 @@ FLAGS = [
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
 ]
-if version("jaxlib").startswith(
-    "0.10."
-):  # As `compiling.COMPILER_OPTIONS`, for the tests' own jit.
+if version("jaxlib").startswith("0.10."):  # As jaxreg does, for the tests' own jit.
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
-os.environ.setdefault(
-    "OPENBLAS_NUM_THREADS", "1"
-)  # Idle ones would spin on the other workers' cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle ones spin on other workers' cores.
 # Work goes to the first of them, unless a test shards it.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # Workers and subprocesses share what they compile, for the length of one run.
@@ -47,9 +43,11 @@ def strict_jax():
 def programs_are_released_between_tests(monkeypatch):
     """Only when they must be, and never within a test, where that would look like a fault."""
     from jaxreg._runtime.programs import dispatch
+    from jaxreg.sweep import room
 
     if not MAPPINGS.exists() or MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
         dispatch.release_beyond(dispatch.MAX_PROGRAMS // 2)
+    room._rooms_chosen.cache_clear()  # Or a batch's size would depend on the order of the tests.
     monkeypatch.setattr(dispatch, "MAX_PROGRAMS", sys.maxsize)
 
 

@@ -1,8 +1,10 @@
 """Sizes and tools that the tests share. Fits of one size share their compiled programs."""
 
+import os
 import sys
 import warnings
 from contextlib import contextmanager
+from unittest import mock
 
 import jax
 import numpy as np
@@ -50,6 +52,7 @@ def watch_programs(monkeypatch, record):
                 record(block.__name__, lambda: block.trace(*args, **kwargs))
             return block(*args, **kwargs)
 
+        spied.begin = block.begin
         return spied
 
     for name, module in list(sys.modules.items()):
@@ -70,7 +73,8 @@ def compilations():
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        yield events
+        with mock.patch.dict(os.environ, JAXREG_CACHE="off"):  # Or a stored one would go unseen.
+            yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
 

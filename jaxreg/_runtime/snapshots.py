@@ -38,10 +38,7 @@ class Snapshot:
         if traced is not None:
             # A custom derivative may read variables of its own.
             slopes = _trace(lambda *given: jax.linearize(function, *given)[1](*given), examples)
-            digest = hashlib.sha256(f"{traced}{slopes}".encode())
-            for value in filter(is_concrete, constants([traced, slopes])):
-                digest.update(np.asarray(_key_data(value)).tobytes())
-            self.digest = digest.digest()
+            self.digest = digest_of(f"{traced}{slopes}", constants([traced, slopes]))
 
     def __call__(self, *given: Any) -> Any:
         return self.function(*given)
@@ -133,6 +130,13 @@ def constants(tree: Any) -> Iterator[Any]:
             yield from getattr(leaf, "consts", ())
             leaf = getattr(leaf, "jaxpr", leaf)
             yield from constants([leaf.outvars, [(eqn.invars, eqn.params) for eqn in leaf.eqns]])
+
+
+def digest_of(text: str, values: Iterator[Any]) -> bytes:
+    digest = hashlib.sha256(text.encode())
+    for value in filter(is_concrete, values):
+        digest.update(np.asarray(_key_data(value)).tobytes())
+    return digest.digest()
 
 
 def _key_data(value: Any) -> Any:

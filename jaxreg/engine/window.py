@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxreg._runtime import AnyArray, program
+from jaxreg._runtime import AnyArray, padded_rows, program
 from jaxreg.engine.objective.baseline import Baseline
 from jaxreg.engine.objective.batch import Lanes, Status
 from jaxreg.engine.objective.regularizer import Regularizer
@@ -29,6 +30,7 @@ class Goal(NamedTuple):
     regularizer: Regularizer
     baseline: Baseline
     alphas: Float[Array, "folds grid"]  # From largest to smallest.
+    length: Int[Array, ""]  # How many of them to solve. The rest are padding.
     tol: Float[Array, ""]
     max_iter: Int[Array, ""]
     reach: Float[Array, ""]  # Lanes wait until their alpha is at least this share of the front's.
@@ -54,7 +56,7 @@ class Window(NamedTuple):
 
     def started(self, goal: Goal) -> Bool[Array, " lanes"]:
         alphas = self.alphas(goal)
-        on_grid = self.cursor + jnp.arange(alphas.shape[1]) < goal.n_alphas
+        on_grid = self.cursor + jnp.arange(alphas.shape[1]) < goal.length
         robust = goal.baseline.robust
         reach = goal.reach if robust is None else jnp.where(robust.sharp.any(), 1, goal.reach)
         # Negated, so that a NaN alpha starts, and so ends.
@@ -99,7 +101,7 @@ class RoundSummary(NamedTuple):
     n_steps: AnyArray = 0  # The most inner steps that any lane took in it.
 
 
-@program(static=("width", "grid"))
+@program(static=("width", "grid"), once=True)
 def open_window(start: Point, has_minimum: Array, width: int, grid: int) -> tuple[Window, Lanes]:
     """The first window, and room for the results. `start` is for all lanes, or for each."""
     point = start
@@ -137,9 +139,19 @@ def slide(goal: Goal, window: Window) -> Window:
     return Window(window.cursor + shift, point, damping, n_iter, status, window.age)
 
 
+def dealt(n_folds: int, most_hands: int) -> list[np.ndarray]:
+    """In turn, so that each hand has its share of the idle ones. The last fold fills them up."""
+    n_hands = -(-n_folds // -(-n_folds // most_hands))
+    return list(padded_rows(n_folds, n_hands).T.copy())
+
+
 def joined_trial(window: Window, trials: list[Trial]) -> Trial:
-    """From those of consecutive groups of folds, the last of which may be padded."""
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(window.age)], *trials)
+    """From those of the hands of `dealt`."""
+
+    def joined(*parts: Array) -> Array:
+        return jnp.stack(parts, 1).reshape(-1, *parts[0].shape[1:])[: len(window.age)]
+
+    return jax.tree.map(joined, *trials)
 
 
 def put_columns(whole: Array, columns: Array | None, values: Array) -> Array:

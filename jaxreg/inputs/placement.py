@@ -18,14 +18,26 @@ from jaxreg.inputs.sharding import put
 # Data this small costs far less to fit, however padded, than to compile for.
 SMALL_ROWS = (128, 256, 512, 1024)
 SMALL_COLUMNS = (16, 32, 64)
-STEPS_PER_DOUBLING = 32  # For larger data, whose rows then grow by at most 3%.
+# Larger data grows by at most 1 / 16 on either side, and by 1 / 32 where that is over so many.
+FINER_FROM = 1024
+LEAST_STEP = 8  # But a step of columns is only that long if it adds at most so many entries:
+SLIGHT_ENTRIES = 2**17
 
 
 def padded_shape(n: int, p: int) -> tuple[int, int]:
     if n <= SMALL_ROWS[-1] and p <= SMALL_COLUMNS[-1]:
         return min(r for r in SMALL_ROWS if r >= n), min(c for c in SMALL_COLUMNS if c >= p)
-    step = max(2 ** (n.bit_length() - 1) // STEPS_PER_DOUBLING, 8)
-    return -(-n // step) * step, p
+    rows = _rounded_up(n, LEAST_STEP)
+    return rows, _rounded_up(p, min(LEAST_STEP, _power_of_two(SLIGHT_ENTRIES // rows)))
+
+
+def _rounded_up(size: int, least_step: int) -> int:
+    step = max(_power_of_two(size) // (16 if size < FINER_FROM else 32), least_step)
+    return -(-size // step) * step
+
+
+def _power_of_two(most: int) -> int:
+    return 2 ** (max(most, 1).bit_length() - 1)
 
 
 def pad(array: AnyArray, size: int, fill: float | None = None) -> AnyArray:

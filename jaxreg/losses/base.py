@@ -107,7 +107,7 @@ class BuiltIn(Loss):
     def _traits(self) -> Traits:
         return self.known
 
-    def _define(self, *parameters: Any) -> None:
+    def _define(self, *parameters: Any, **_: Any) -> None:
         """For those that have any. They are not checked, and may be traced."""
         raise NotImplementedError
 

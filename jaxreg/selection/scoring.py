@@ -37,7 +37,7 @@ class TestRows(NamedTuple):
     weights: Float[Array, "folds m"]  # Zero in the padding.
 
 
-@program(static=("metric", "keep", "whole_rows", "lanes_at_once"))
+@program(static=("metric", "keep", "whole_rows", "lanes_at_once"), once=True)
 def score_folds(
     X: Design,
     y: Array,
@@ -181,7 +181,7 @@ def check_scoring(
 def _score_batch(solved: Solved, metric: Metric, keep: bool) -> Scores:
     """For the folds among a batch of paths, with alphas in the user's order."""
     group, request, target = solved.group, solved.group.request, solved.target
-    plan, container, splits = request.plan, request.container, group.folds
+    plan, container, splits = group.plan, request.container, group.folds
     # The path on all rows and any padding are scored too, so that batches share one program.
     folds = np.clip(solved.paths.start - 1 + np.arange(len(solved.lanes.coef)), 0, len(splits) - 1)
     n_test, size = splits.test_rows.shape[1], _padded_size(request, splits)

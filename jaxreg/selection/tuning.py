@@ -266,7 +266,7 @@ def _default_optimizer() -> Any:
 def _best_of_grid(request: Request, splits: Splits, metric: Metric) -> float:
     group = PathGroup(request, splits)
     errors = [score_held_out(solved, metric, False).errors for solved in sweep_target([group])]
-    alphas = group.alphas
+    alphas = group.alphas[group.restore]
     mean = mean_over_folds(np.concatenate(errors), splits.test_weights(request.weight).sum(1))
     _, best, _ = choose_lanes(*(a[None, :, None] for a in (alphas, mean, np.zeros_like(mean))))
     return float(alphas[best[0]])

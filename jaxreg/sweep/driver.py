@@ -22,6 +22,7 @@ from jaxreg.sweep.joining import parted
 from jaxreg.sweep.posing import Together, pose_paths, pose_targets
 from jaxreg.sweep.relaxation import relax
 from jaxreg.sweep.reporting import Report
+from jaxreg.sweep.room import room_for_paths
 
 
 def sweep(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBlock]:
@@ -70,6 +71,9 @@ def _schedule(groups: list[PathGroup]) -> list[tuple[list[tuple[PathGroup, range
     parts = [(group, *batch) for group in groups for batch in group.batches(most)]
     # Gram matrices leave no pass over `X` to share, and a start is chosen for one grid.
     apart = groups[0].request.options.init or any(own.stores_grams(n) for own, _, n in parts)
+    if len(parts) == 1 and not apart:
+        ((group, paths, size),) = parts
+        parts = [(group, paths, room_for_paths(group.plan, group.request.loss, size))]
     at_once = 1 if apart else even_share(len(groups), most // max(own.n_paths for own in groups))
     return [(parts[first : first + at_once], at_once) for first in range(0, len(parts), at_once)]
 
@@ -80,15 +84,19 @@ def _solve(whole: Together, n_wanted: int, report: Report) -> Iterator[Solved]:
     first, request, limits = parts[0], parts[0].group.request, parts[0].group.limits
     collinear = any(part.lost is not None for part in parts)
     plan = replace(request.plan, collinear=collinear, n_joined=whole.n_targets)
+    plan, length = replace(plan, n_alphas=first.group.plan.n_alphas), plan.n_alphas
     grids = namespace(grids := [part.group.alphas for part in parts]).stack(grids)
     leads = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
     if limits.stop is not None:
         limits = limits._replace(stop=limits.stop._replace(leads=leads))
     on_progress = reporting.in_steps(report, sum(len(part.paths) for part in parts[:n_wanted]))
     alphas, start = grids[np.repeat(np.arange(len(parts)), sizes)], start_from_init(first)
-    job = Job(plan, whole.batch, alphas, limits, start, whole.moments, request.solver, on_progress)
+    job = Job(plan, whole.batch, alphas, limits, start, whole.moments, request.solver)
+    job = job._replace(
+        on_progress=lambda done: on_progress(min(done, length)), padding=plan.n_alphas - length
+    )
     found = traced_lanes(job, first.task, first.weights) if plan.traced else (solve_path(job), None)
-    on_progress(plan.n_alphas)
+    on_progress(length)
     certificates = None
     if whole.n_targets > 1:  # Then the parts are many and small, and best cut on the host.
         if not (collinear or plan.stops):

@@ -33,7 +33,7 @@ FAR_SPREADS = 10
 def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     """One path of a batch in the user's units and order, with its certificate and its status."""
     group, request, batch = solved.group, solved.group.request, solved.batch
-    plan, local = request.plan, request.container.local
+    plan, local = group.plan, request.container.local
     lanes, free = pick(local(solved.lanes), path), plan.penalty.free_columns
     if solved.lost is not None and plan.penalty.is_net:
         starts = np.arange(0, plan.p, plan.p // batch.problem.outputs)

@@ -17,10 +17,11 @@ from jaxreg.engine.objective.certificate import Certificate
 from jaxreg.engine.paths.base import Limits
 from jaxreg.engine.route import choose_route, may_store_grams
 from jaxreg.engine.traced import traced_fold_sums
-from jaxreg.inputs.placement import rows_to_device
+from jaxreg.inputs.placement import pad, rows_to_device
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
 from jaxreg.sweep.request import Request
+from jaxreg.sweep.room import room_for_alphas
 from jaxreg.sweep.targets import Target
 
 
@@ -41,8 +42,8 @@ class PathGroup:
     """
 
     # For the target in hand. Path 0 sets them for the paths that follow.
-    alphas: AnyArray  # From the largest to the smallest.
-    restore: AnyArray  # Indexes that order into the user's.
+    alphas: AnyArray  # From the largest to the smallest, and then any padding.
+    restore: AnyArray  # Indexes that order into the user's, less the padding.
     width: AnyArray | None  # Of a loss that lacks one, on all rows. Every fold is scored by it.
     limits: Limits
     _kept_sums: FoldSums | None = None
@@ -53,6 +54,8 @@ class PathGroup:
         self.request, self.folds, self.n_paths = request, folds, 1 + len(folds or ())
         self.plan = replace(request.plan, tall=bool(tall))
         self.shares_targets = choose_route(self.plan).targets is not None
+        if not self.shares_targets:
+            self.plan = replace(self.plan, n_alphas=room_for_alphas(self.plan))
         self._must_warn = request.options.standardize is None and not request.plan.traced
 
     def batches(self, most: int) -> list[tuple[range, int]]:
@@ -104,7 +107,7 @@ class PathGroup:
         """From the batch that holds path 0. `ends` is as in `Grid.descending`."""
         request, self.limits = self.request, self.request.limits
         alphas, self.restore = request.grid.descending(ends)
-        self.alphas = alphas.astype(request.container.working_dtype)
+        self.alphas = pad(alphas.astype(request.container.working_dtype), self.plan.n_alphas)
         if self._must_warn and self.alphas.any():
             self._must_warn, penalized = False, np.ones(request.shape[1], bool)
             penalized[request.free_columns] = False

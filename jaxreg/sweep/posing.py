@@ -38,6 +38,9 @@ def pose_paths(group: PathGroup, index: int, paths: range, size: int) -> Posed:
     request, plan, weights = group.request, group.plan, group.weights(paths, size)
     task = with_widths((target := request.targets[index]).task, weights)
     batch = traced_batch(plan, task, weights) if plan.traced else set_up(task, weights)
+    if len(paths) < size:  # The rounds pass over a fold that has no minimum.
+        real = to_host(batch.has_minimum) & (np.arange(size) < len(paths))
+        batch = batch._replace(has_minimum=to_device(real, request.container))
     if _needs_free_columns(group):
         with_free_columns = traced_free_columns if plan.traced else fit_free_columns
         batch = with_free_columns(plan, batch, request.limits)

@@ -1,17 +1,19 @@
 """Progress bars and warnings, for calls made outside any trace."""
 
 import inspect
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from jaxreg._runtime import AnyArray
+from jaxreg._runtime.programs.compiling import on_compiling
 from jaxreg.engine.objective.batch import Status
 from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.frames import column_label
@@ -103,7 +105,7 @@ def _bar_type() -> Any:
 def progress_bar(
     wanted: bool | None, n_fits: int, matrix: Matrix | None = None
 ) -> Iterator[Report]:
-    """If `matrix` is streamed, the bar also follows its passes."""
+    """It tells of a long wait for the compiler, and follows a streamed `matrix`'s passes."""
     if wanted is not None and not as_flag("progress", wanted):
         yield lambda more: None
         return
@@ -118,7 +120,26 @@ def progress_bar(
 
         if matrix is not None:
             matrix.on_read = on_read
-        yield lambda more: cast(None, bar.update(min(more, n_fits - bar.n)))
+        waited = until = 0.0
+
+        def on_wait(began: float) -> None:
+            nonlocal waited, until
+            now = time.monotonic()
+            waited, until = waited + now - max(began, until), now  # Threads wait side by side.
+            if waited > PROGRESS_DELAY_SECONDS:
+                bar.set_description_str("compiling", refresh=False)
+                bar.update(0)
+
+        def report(more: int) -> None:
+            bar.set_description_str("", refresh=False)
+            bar.update(min(more, n_fits - bar.n))
+
+        token = on_compiling.set(on_wait)
+        try:
+            yield report
+        finally:
+            on_compiling.reset(token)
+            bar.set_description_str("", refresh=False)
 
 
 def in_steps(report: Report, n_paths: int) -> Callable[[int], None]:

@@ -142,6 +142,7 @@ def test_the_limit_stops_the_work(monkeypatch):
         cursors.append(int(window.cursor) + window.status.shape[1])
         return advance(smooth, goal, window, *rest)
 
+    watched.begin = advance.begin
     monkeypatch.setattr(proximal_newton, "advance", watched)
     path = support.fit_path(simulate(p=12), 100, max_features=3)
     assert max(cursors) <= len(np.unique(path.alpha)) + hardware.CPU.window < 50

@@ -22,8 +22,9 @@ from jaxreg._runtime.pytrees import Fixed
 
 # This release's older CPU code generator compiles in half the time. Later ones have dropped it.
 COMPILER_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else None
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
 )
+UNOPTIMIZED_ENTRIES = 2**15  # In its largest array. It then compiles in half the time.
 TICK_SECONDS = 0.2
 
 # Is told, at each tick of a wait for the compiler and at its end, when that wait began.
@@ -36,7 +37,7 @@ _compilers = ThreadPoolExecutor(max(cores(), 2), "jaxreg-compiler")
 class Program:
     """A block for one key, as a function of the arguments' leaves."""
 
-    def __init__(self, key: keys.Key, donated: list[int]) -> None:
+    def __init__(self, key: keys.Key, donated: list[int], once: bool) -> None:
         def of_leaves(*leaves: Any) -> Any:
             given = key.tree.unflatten(leaves)
             return key.function(*(own.value if isinstance(own, Fixed) else own for own in given))
@@ -45,7 +46,14 @@ class Program:
         sizes = [argument.num_leaves for argument in key.tree.children()]
         spent = np.flatnonzero(np.isin(np.repeat(np.arange(len(sizes)), sizes), donated))
         self.key, self.jitted = key, jax.jit(of_leaves, donate_argnums=spent.tolist())
+        on_cpu = hardware.default_device().platform == "cpu"
+        small = once and on_cpu and all(own.size <= UNOPTIMIZED_ENTRIES for own in key.types)
+        self._options = {
+            **COMPILER_OPTIONS,
+            **({"xla_backend_optimization_level": 0} if small else {}),
+        }
         self._made: Future[Compiled] | None = None
+        self._shapes: Any = None
         self._beginning = threading.Lock()
 
     def compiled(self, leaves: list[Any]) -> Compiled:
@@ -58,6 +66,20 @@ class Program:
             self._made = None  # It may have lacked memory.
         return made.result()
 
+    def begin(self, leaves: list[Any]) -> Any:
+        """The shapes of its results, on one device. `leaves` may be such shapes too."""
+        if self._shapes is None:
+            made = self._begin(leaves)
+            known = made.done() and made.exception() is None
+            place = next(filter(None, self.key.places or ()), None)
+            self._shapes = jax.tree.map(
+                lambda a: jax.ShapeDtypeStruct(
+                    a.shape, a.dtype, sharding=place, weak_type=a.weak_type
+                ),
+                (made.result() if known else self.jitted.trace(*leaves)).out_info,
+            )
+        return self._shapes
+
     def _begin(self, leaves: list[Any]) -> Future[Compiled]:
         with self._beginning:
             if (made := self._made) is None:
@@ -65,7 +87,7 @@ class Program:
                 if entry is not None and (loaded := _load(entry, device)) is not None:
                     (made := Future()).set_result(loaded)
                 else:
-                    made = _in_background(self.jitted.lower(*leaves), entry)
+                    made = _in_background(self.jitted.lower(*leaves), self._options, entry)
                 self._made = made
             return made
 
@@ -85,8 +107,10 @@ def _load(entry: Path, device: Any) -> Compiled | None:
     if b"lapack" in contents:
         _link_lapack()
     try:
-        parts = pickle.loads(contents)
-        return serialize_executable.deserialize_and_load(*parts, device.client, [device])
+        code, takes, gives = pickle.loads(contents)
+        return serialize_executable.deserialize_and_load(
+            code, takes, gives, device.client, [device]
+        )
     except Exception as error:
         store.log.info("A stored program did not load: %s", error)
         return None
@@ -98,18 +122,18 @@ def _link_lapack() -> None:
     jax.jit(jax.lax.linalg.cholesky).trace(np.eye(1)).lower(lowering_platforms=("cpu",))
 
 
-def _in_background(lowered: Lowered, entry: Path | None) -> Future[Compiled]:
+def _in_background(lowered: Lowered, options: Any, entry: Path | None) -> Future[Compiled]:
     try:
-        return _compilers.submit(_compile, lowered, entry)
+        return _compilers.submit(_compile, lowered, options, entry)
     except RuntimeError:  # The interpreter is shutting down, and starts no more threads.
-        (made := Future()).set_result(_compile(lowered, entry))
+        (made := Future()).set_result(_compile(lowered, options, entry))
         return made
 
 
-def _compile(lowered: Lowered, entry: Path | None) -> Compiled:
+def _compile(lowered: Lowered, options: Any, entry: Path | None) -> Compiled:
     hits = _hits_in_jax_cache()
     hits.seen = False
-    compiled = lowered.compile(COMPILER_OPTIONS)
+    compiled = lowered.compile(options)
     if entry is not None and not hits.seen:
         try:
             store.write(entry, pickle.dumps(serialize_executable.serialize(compiled)))

@@ -29,8 +29,13 @@ _kept: OrderedDict[Key, Program] = OrderedDict()  # From the least recently used
 _keeping = Lock()
 
 
-def program(static: str | Sequence[str] = (), donate: str | Sequence[str] = ()) -> Callable[[F], F]:
-    """As `jax.jit`, with the names of the static arguments and of the donated ones."""
+def program(
+    static: str | Sequence[str] = (), donate: str | Sequence[str] = (), once: bool = False
+) -> Callable[[F], F]:
+    """As `jax.jit`, with the names of the static arguments and of the donated ones.
+
+    A block that runs `once` for a batch, and not in every round, is not optimized for small data.
+    """
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
@@ -47,8 +52,8 @@ def program(static: str | Sequence[str] = (), donate: str | Sequence[str] = ()) 
             given = [Fixed(arg) if place in fixed else arg for place, arg in enumerate(args)]
             leaves, tree = jax.tree.flatten(given)
             places = None if is_tracing() else tuple(map(_place, leaves))
-            key = Key(function, tree, tuple(map(jax.typeof, leaves)), places, settings())
-            return _recalled(key, donated), leaves
+            key = Key(function, tree, tuple(map(_type, leaves)), places, settings())
+            return _recalled(key, donated, once), leaves
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -63,10 +68,19 @@ def program(static: str | Sequence[str] = (), donate: str | Sequence[str] = ()) 
             found, leaves = find(args, kwargs)
             return found.jitted.trace(*leaves)
 
-        cast(Any, call).trace = trace
+        def begin(*args: Any, **kwargs: Any) -> Any:
+            found, leaves = find(args, kwargs)
+            return found.begin(leaves)
+
+        vars(call).update(trace=trace, begin=begin)
         return cast(F, call)
 
     return decorate
+
+
+def ahead(block: F) -> F:
+    """Starts to compile what a call would run, and gives the shapes that the call would return."""
+    return cast(Any, block).begin
 
 
 def is_tracing() -> bool:
@@ -81,19 +95,25 @@ def release_beyond(most: int) -> None:
     with _keeping:
         released = [_kept.popitem(last=False)[1] for _ in range(len(_kept) - most)]
     for each in released:
-        each.jitted.clear_cache()
+        cast(Any, each.jitted).clear_cache()
 
 
-def _recalled(key: Key, donated: list[int]) -> Program:
+def _recalled(key: Key, donated: list[int], once: bool) -> Program:
     with _keeping:
         if (found := _kept.get(key)) is not None:
             _kept.move_to_end(found.key)
             return found
-        _kept[key] = found = Program(key, donated)
+        _kept[key] = found = Program(key, donated, once)
     release_beyond(MAX_PROGRAMS)
     return found
 
 
+def _type(leaf: Any) -> Any:
+    """An array's own is several times quicker to get."""
+    return getattr(leaf, "aval", None) or jax.typeof(leaf)
+
+
 def _place(leaf: Any) -> jax.sharding.Sharding | None:
     """None for one that goes wherever the others are."""
-    return leaf.sharding if getattr(leaf, "committed", False) else None
+    placed = isinstance(leaf, jax.ShapeDtypeStruct) or getattr(leaf, "committed", False)
+    return leaf.sharding if placed else None

@@ -15,7 +15,7 @@ from enum import Enum
 from functools import cache, partial
 from operator import itemgetter
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +40,7 @@ _relevant = itemgetter(*sorted(n for n in jax.config.values if not re.search(NO_
 
 class Key(NamedTuple):
     function: Callable[..., Any]
-    tree: PyTreeDef  # Of the arguments, with the static ones.
+    tree: Any  # Of the arguments, with the static ones.
     types: tuple[Any, ...]  # Of its leaves.
     places: tuple[Any, ...] | None  # Their shardings. None under a trace.
     settings: tuple[Any, ...]
@@ -81,11 +81,9 @@ def _text(value: Any) -> str:
         case None | int() | float() | str() | np.generic() | np.dtype():
             return repr(value)
         case type() | FunctionType():
-            ours = value.__module__.startswith("jaxreg.") or value in (tuple, list, dict)
+            ours = value.__module__.startswith("jaxreg.") or value in (tuple, list, dict, NoneType)
             # A feed is a call back into this process.
-            if (ours and "<" not in value.__qualname__ and value is not Feed) or value is type(
-                None
-            ):
+            if ours and "<" not in value.__qualname__ and value is not Feed:
                 return f"{value.__module__}.{value.__qualname__}"
         case partial():
             return _text((value.func, value.args, list(value.keywords.items())))

@@ -129,7 +129,7 @@ def pose(task: Task, weights: Array) -> tuple[Smooth, Regularizer, Array, Array]
     return problem, regularizer, mean, variance
 
 
-@program()
+@program(once=True)
 def _set_up(task: Task, weights: Array) -> tuple[Any, ...]:
     """`X` is left out of the result, since a program copies whatever it returns."""
     problem, regularizer, mean, variance = pose(task, weights)

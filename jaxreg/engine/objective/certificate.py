@@ -25,7 +25,7 @@ class Certificate(NamedTuple):
     proven: Bool[Array, "*paths lanes"]  # The gap alone shows convergence.
 
 
-@program(static="lanes_at_once")
+@program(static="lanes_at_once", once=True)
 def certify(
     batch: Batch,
     fold: Array | int,

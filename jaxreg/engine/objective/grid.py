@@ -23,7 +23,7 @@ def each_grid_ends(batch: Batch, leads: AnyArray, wide: bool) -> tuple[Array, Ar
     return jax.vmap(lambda fold: grid_ends(batch.only(fold), wide))(leads)
 
 
-@program()
+@program(once=True)
 def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
     """The largest useful alpha for the first fold, and the default ratio of the smallest to it."""
     null = batch.null
@@ -37,7 +37,8 @@ def grid_ends(batch: Batch, wide: bool) -> tuple[Array, Array]:
         penalty, gradient = regularizer.penalty, gradient / regularizer.scale
         ends = penalty._grid_ends(gradient, diagonal) or (penalty.alpha_max(gradient), ratio)
         top, ratio = (jnp.asarray(end, ratio.dtype) for end in ends)
-        return jnp.where(top == 0, 1, top), ratio
+        # Just above the threshold, or rounding could let a block in with coefficients of 1e-17.
+        return jnp.where(top == 0, 1, top * (1 + 16 * epsilon(top))), ratio
 
     violation = regularizer.violation(coef, gradient, jnp.zeros_like(ratio))
     resistance = jnp.where(regularizer.l1 > 0, regularizer.l1 + regularizer.l2 * jnp.abs(coef), 0)

@@ -57,6 +57,7 @@ class Job(NamedTuple):
     moments: Moments | None = None
     solver: Any = None  # The user's.
     on_progress: Callable[[int], None] = lambda done: None  # Is told how many alphas are done.
+    padding: int = 0  # So many of the last alphas are not solved, and their lanes hold anything.
 
 
 PathSolver = Callable[[Job], Lanes]

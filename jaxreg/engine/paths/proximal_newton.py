@@ -19,7 +19,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxreg._runtime import AnyArray, namespace, padded_rows, pick, program, run_if, to_host
+from jaxreg._runtime import AnyArray, namespace, pick, program, run_if, to_host
+from jaxreg._runtime.programs import ahead
 from jaxreg._runtime.threads import side_by_side
 from jaxreg.design import Design
 from jaxreg.engine.hessian.base import Source
@@ -34,7 +35,7 @@ from jaxreg.engine.paths.proposal import propose
 from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.route import Route, choose_route, revise_route
 from jaxreg.engine.stages import Stage, stages
-from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, open_window, summarize
+from jaxreg.engine.window import Goal, RoundSummary, Trial, Window, dealt, open_window, summarize
 
 log = logging.getLogger("jaxreg")
 _State = tuple[Window, Lanes, RoundSummary]
@@ -65,7 +66,8 @@ class Rounds:
         xp = namespace(job.alphas, tol, max_iter)
         alphas, tol, reach = (xp.asarray(a, batch.mean.dtype) for a in (job.alphas, tol, reach))
         spread = np.sqrt(to_host(batch.variance)) if plan.collinear else None
-        numbers = alphas, tol, xp.asarray(max_iter, np.int32), reach, np.True_, spread
+        length = np.int32(plan.n_alphas - job.padding)
+        numbers = alphas, length, tol, xp.asarray(max_iter, np.int32), reach, np.True_, spread
         goal = Goal(batch.regularizer, batch.baseline, *jax.device_put(numbers))
         return cls(plan, batch, goal, job.moments, stop)
 
@@ -86,10 +88,12 @@ class Rounds:
         summary = RoundSummary(0, route.progress.support, 0)
         source = route.hessian(*given)
         window, results = open_window(start, has_minimum, route.window, plan.n_alphas)
-        while summary.cursor < plan.n_alphas:
+        length, last = int(self.goal.length), None
+        while summary.cursor < length:
             if type(source) is not route.hessian:
                 window, source = source.leave(window), route.hessian(*given)
-            window, results, summary = self._round(route, source, summary, window, results)
+            state = summary, window, results
+            (window, results, summary), last = self._round(route, source, *state, last), route
             summary = to_host(summary)
             route = revise_route(plan, route, summary)
             on_progress(int(summary.cursor))
@@ -139,7 +143,13 @@ class Rounds:
         return run_if(window.cursor < n_alphas, lambda: source.leave(window), window), results
 
     def _round(
-        self, route: Route, source: Source, summary: RoundSummary, window: Window, results: Lanes
+        self,
+        route: Route,
+        source: Source,
+        summary: RoundSummary,
+        window: Window,
+        results: Lanes,
+        last: Route | None = None,
     ) -> tuple[Window, Lanes, RoundSummary]:
         log.debug("From alpha %s: %s", summary.cursor, route)
         plan, (hessian, reference) = self.plan, source.hessian(window, summary)
@@ -154,17 +164,18 @@ class Rounds:
             if isinstance(hessian, FromRows):
                 hessian = replace(hessian, X=self._rounded_X)
 
-        def for_folds(folds: np.ndarray) -> Trial:
-            return propose(
-                route.subsolver, hessian, reference, goal, window, folds, patience, at_once
-            )
+        def for_folds(folds: np.ndarray, call: Callable[..., Trial] = propose) -> Trial:
+            return call(route.subsolver, hessian, reference, goal, window, folds, patience, at_once)
 
-        size = -(-plan.n_folds // route.threads)
-        shares = list(padded_rows(plan.n_folds, size))
+        shares = dealt(plan.n_folds, route.threads)
+        kind = plan.quadratic, plan.quadratic and route.subsolver.certifies
+        if not (plan.traced or route == last or plan.costs.rows_apart):
+            # These two programs are most of a first call, so they are compiled side by side.
+            like = [for_folds(shares[0], ahead(propose))] * len(shares)
+            ahead(advance)(source.evaluator, goal, window, like, results, None, *kind)
         # The compiler runs parts of one program side by side where they are independent.
         trials = list(map(for_folds, shares)) if plan.traced else side_by_side(for_folds, shares)
         tried = source.evaluated(window, trials, summary)
-        kind = plan.quadratic, plan.quadratic and route.subsolver.certifies
         window, results, summary = advance(
             source.evaluator, goal, window, trials, results, tried, *kind
         )

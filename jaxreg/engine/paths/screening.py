@@ -43,21 +43,21 @@ def screen(
     rounds: Rounds, start: Point, has_minimum: Array, on_progress: Callable[[int], None]
 ) -> Lanes:
     plan, batch, stop = rounds.plan, rounds.batch, rounds.stop
-    alphas = np.asarray(rounds.goal.alphas)
+    alphas, length = np.asarray(rounds.goal.alphas), int(rounds.goal.length)
     stretch = min(plan.n_alphas, plan.window * (1 if plan.least_squares else 2))
     _, results = open_window(start, has_minimum, 1, plan.n_alphas)
     thresholds = to_host(_thresholds_at(batch.regularizer, start))
     status: AnyArray = np.where(to_host(has_minimum)[:, None], Status.RUNNING, Status.NO_MINIMUM)
     last = Lanes(*to_host((start.coef, start.intercept, 0 * status, status)))
     narrowed, missed, spent = None, np.zeros(plan.p, bool), np.int32(0)
-    done = -(-plan.n_alphas % stretch)  # The first stretch is the short one: idle lanes cost least.
-    while done < plan.n_alphas and not (stop and stop.reached(to_host(results.coef), done)):
+    done = -(-length % stretch)  # The first stretch is the short one: idle lanes cost least.
+    while done < length and not (stop and stop.reached(to_host(results.coef), done)):
         own = alphas[:, np.maximum(done + np.arange(stretch), 0)]
         needed = missed | last.coef.any((0, 1))
         narrowed = _narrowed(batch, narrowed, np.where(needed, np.inf, thresholds), own.min())
         found = _solve(rounds, narrowed, own, last)
         found = found._replace(n_iter=to_host(found.n_iter) + spent)
-        onward = _onward(own[0], alphas[0, min(done + 2 * stretch, plan.n_alphas) - 1])
+        onward = _onward(own[0], alphas[0, min(done + 2 * stretch, length) - 1])
         results, *checked = _check(batch, own, narrowed, found, results, done, onward)
         foreseen, wanted = to_host(checked)
         missed |= wanted
@@ -90,7 +90,8 @@ def _narrowed(
 
 def _solve(rounds: Rounds, on: Narrowed, alphas: np.ndarray, last: Lanes) -> Lanes:
     plan = replace(rounds.plan, p=len(on.columns), n_alphas=alphas.shape[1])
-    goal = rounds.goal._replace(regularizer=on.batch.regularizer, alphas=jax.device_put(alphas))
+    grid, length = jax.device_put((alphas, np.int32(plan.n_alphas)))
+    goal = rounds.goal._replace(regularizer=on.batch.regularizer, alphas=grid, length=length)
     start = _evaluate(on.batch, last.coef[..., on.columns], last.intercept)
     has_minimum = jax.device_put(last.status[:, 0] != Status.NO_MINIMUM)
     return Rounds(plan, on.batch, goal, None, None).run(start, has_minimum)[1]
@@ -169,6 +170,7 @@ def _check(
         ahead = gradient[-1:] + onward * (gradient[-1:] - gradient[-2:][:1])
         by_lane, (foreseen,) = (_thresholds(regularizer, each) for each in (gradient, ahead))
         exceeds = (by_lane > alphas[fold, :, None]) & (own.status == Status.CONVERGED)[:, None]
+        foreseen = jnp.where(own.status[-1] == Status.NO_MINIMUM, 0, foreseen)
         return results, jnp.fmax(thresholds, foreseen), missed | exceeds.any(0)
 
     empty = results, jnp.zeros_like(batch.mean[0]), jnp.zeros(p, bool)

@@ -24,7 +24,7 @@ from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 # Unpenalized columns get a ridge term this much too weak to matter; the next round removes it.
 FREE_COLUMN_DOMINANCE = 1e3
 TRIANGLE_COST, EIGENVECTOR_COST = 5, 25  # For each cube of the side, by timing.
-MAX_FACTORED = 6000  # The side of the largest matrix that is diagonalized, at 288 MB a copy.
+MAX_FACTORED = 6016  # The side of the largest matrix that is diagonalized: 6,000 when padded.
 
 
 @dataclass(frozen=True)
