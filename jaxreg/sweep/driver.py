@@ -22,7 +22,7 @@ from jaxreg.sweep.joining import parted
 from jaxreg.sweep.posing import Together, pose_paths, pose_targets
 from jaxreg.sweep.relaxation import relax
 from jaxreg.sweep.reporting import Report
-from jaxreg.sweep.room import room_for_paths
+from jaxreg.sweep.room import room_for
 
 
 def sweep(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBlock]:
@@ -71,9 +71,10 @@ def _schedule(groups: list[PathGroup]) -> list[tuple[list[tuple[PathGroup, range
     parts = [(group, *batch) for group in groups for batch in group.batches(most)]
     # Gram matrices leave no pass over `X` to share, and a start is chosen for one grid.
     apart = groups[0].request.options.init or any(own.stores_grams(n) for own, _, n in parts)
-    if len(parts) == 1 and not apart:
+    if len(parts) == 1 and not groups[0].shares_targets:
         ((group, paths, size),) = parts
-        parts = [(group, paths, room_for_paths(group.plan, group.request.loss, size))]
+        size, n_alphas = room_for(group.plan, group.request.loss, size, pads_paths=not apart)
+        group.plan, parts = replace(group.plan, n_alphas=n_alphas), [(group, paths, size)]
     at_once = 1 if apart else even_share(len(groups), most // max(own.n_paths for own in groups))
     return [(parts[first : first + at_once], at_once) for first in range(0, len(parts), at_once)]
 

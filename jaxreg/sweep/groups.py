@@ -21,7 +21,6 @@ from jaxreg.inputs.placement import pad, rows_to_device
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
 from jaxreg.sweep.request import Request
-from jaxreg.sweep.room import room_for_alphas
 from jaxreg.sweep.targets import Target
 
 
@@ -54,8 +53,6 @@ class PathGroup:
         self.request, self.folds, self.n_paths = request, folds, 1 + len(folds or ())
         self.plan = replace(request.plan, tall=bool(tall))
         self.shares_targets = choose_route(self.plan).targets is not None
-        if not self.shares_targets:
-            self.plan = replace(self.plan, n_alphas=room_for_alphas(self.plan))
         self._must_warn = request.options.standardize is None and not request.plan.traced
 
     def batches(self, most: int) -> list[tuple[range, int]]:

@@ -33,7 +33,9 @@ def test_fewer_rows_columns_alphas_or_folds_share_the_programs(storage):
     model, ids = whole.but(X=whole.X[2:, 1:], y=whole.y[2:]), support.fold_ids(68)
     with support.compilations() as compiled:
         cv = support.cross_validate(model.but(X=storage(model.X)), 17, keep=True, **options)
-    assert compiled in ([], ["jit(score_folds)"])
+    # Screening may come to another width.
+    unshared = {"jit(_set_up)", "jit(certify)"} if storage is csr_array else set(compiled)
+    assert not unshared.intersection(compiled) - {"jit(score_folds)"}
     assert cv.fold_errors.shape == (4, 17)
     assert cv.fold_converged.all()
     assert_minima(model, cv.path)
