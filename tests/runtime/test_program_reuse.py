@@ -15,6 +15,7 @@ import jaxreg
 from jaxreg import losses, penalties
 from jaxreg._runtime import program
 from jaxreg._runtime.programs import compiling, dispatch
+from jaxreg.engine.hessian.shared import in_float32
 from jaxreg.inputs.placement import padded_shape
 from jaxreg.sweep import reporting
 
@@ -111,3 +112,12 @@ def test_the_bar_tells_of_a_long_wait_for_the_compiler(monkeypatch, capsys, seco
     shown = capsys.readouterr().err
     assert ("compiling" in shown) is said
     assert "compiling" not in shown.split("\r")[-1]
+
+
+def test_a_loaded_program_gives_the_types_of_a_compiled_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("JAXREG_CACHE", str(tmp_path))
+    for _ in range(2):
+        monkeypatch.setattr(dispatch, "_kept", OrderedDict())
+        found = in_float32(np.ones((7, 3, 5), np.float32))
+        assert found.aval == jnp.ones((7, 3, 5), np.float32).aval
+        assert list((tmp_path / "programs").iterdir())

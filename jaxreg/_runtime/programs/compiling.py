@@ -1,5 +1,6 @@
 """Make one program: load it from the store, or else compile it in another thread and store it."""
 
+import copyreg
 import pickle
 import threading
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.stages import Compiled, Lowered
@@ -32,6 +34,10 @@ on_compiling: ContextVar[Callable[[float], None]] = ContextVar(
     "on_compiling", default=lambda began: None
 )
 _compilers = ThreadPoolExecutor(max(cores(), 2), "jaxreg-compiler")
+
+# jax 0.12 pickles this singleton as a copy, so loaded programs' results would match no other type.
+if repr(_layout := getattr(jax.core.ShapedArray((), np.float32), "layout", None)) == "AutoLayout":
+    copyreg.pickle(type(_layout), repr)
 
 
 class Program:
