@@ -58,7 +58,7 @@ def watch_programs(monkeypatch, record):
     for name, module in list(sys.modules.items()):
         if name.startswith("jaxreg."):
             for attribute, value in list(vars(module).items()):
-                if callable(value) and hasattr(value, "__wrapped__") and hasattr(value, "trace"):
+                if hasattr(value, "__wrapped__") and hasattr(value, "begin"):
                     monkeypatch.setattr(module, attribute, spy_on(value))
 
 
