@@ -18,10 +18,9 @@ from jaxreg.inputs.sharding import put
 # Data this small costs far less to fit, however padded, than to compile for.
 SMALL_ROWS = (128, 256, 512, 1024)
 SMALL_COLUMNS = (16, 32, 64)
-# Larger data grows by at most 1 / 16 on either side, and by 1 / 32 where that is over so many.
-FINER_FROM = 1024
-LEAST_STEP = 8  # But a step of columns is only that long if it adds at most so many entries:
-SLIGHT_ENTRIES = 2**17
+FINER_FROM = 1024  # A side of larger data is rounded in steps of 1 / 16, and from here of 1 / 32.
+LEAST_STEP = 8
+SLIGHT_ENTRIES = 2**17  # The most that this least step may add, when it is a step of columns.
 
 
 def padded_shape(n: int, p: int) -> tuple[int, int]:

@@ -167,10 +167,8 @@ def _count(request: Request, drawn: _Halves) -> tuple[np.ndarray, np.ndarray, np
     with reporting.progress_bar(request.options.progress, n_fits, request.matrix) as report:
         for solved in sweep_target([PathGroup(request, drawn)], 0, report):
             if on_all_rows := solved.paths.start == 0:
-                alphas, candidates = (
-                    np.asarray(solved.alphas)[:n_alphas],
-                    _candidates(request, solved),
-                )
+                alphas = np.asarray(solved.alphas)[:n_alphas]
+                candidates = _candidates(request, solved)
             wanted = np.s_[int(on_all_rows) : len(solved.paths), :n_alphas]
             coef, status = (a[wanted] for a in to_host((solved.fitted.coef, solved.lanes.status)))
             # In a multi-output model, a column counts if any output uses it.

@@ -92,10 +92,8 @@ def _solve(whole: Together, n_wanted: int, report: Report) -> Iterator[Solved]:
         limits = limits._replace(stop=limits.stop._replace(leads=leads))
     on_progress = reporting.in_steps(report, sum(len(part.paths) for part in parts[:n_wanted]))
     alphas, start = grids[np.repeat(np.arange(len(parts)), sizes)], start_from_init(first)
-    job = Job(plan, whole.batch, alphas, limits, start, whole.moments, request.solver)
-    job = job._replace(
-        on_progress=lambda done: on_progress(min(done, length)), padding=plan.n_alphas - length
-    )
+    job = Job(plan, whole.batch, alphas, limits, start, whole.moments, request.solver, on_progress)
+    job = job._replace(padding=plan.n_alphas - length)
     found = traced_lanes(job, first.task, first.weights) if plan.traced else (solve_path(job), None)
     on_progress(length)
     certificates = None
