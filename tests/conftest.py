@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,10 @@ FLAGS = [
 ]
 if version("jaxlib").startswith("0.10."):  # As jaxreg does, for the tests' own jit.
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+if find_spec("jax_plugins") and os.environ.get("JAX_PLATFORMS") != "cpu":
+    FLAGS = ["--xla_gpu_autotune_level=0"]  # On a GPU the time goes into trying kernels.
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle ones spin on other workers' cores.
 # Work goes to the first of them, unless a test shards it.

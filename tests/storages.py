@@ -1,13 +1,10 @@
 """One awkward data set, and the ways to store it, for the tests of data that does not fit."""
 
-from dataclasses import replace
 
 import numpy as np
 import support
 from numpy.testing import assert_allclose
 from reference import Model, assert_optimal, pairs_of, respond
-
-from jaxreg._runtime import hardware
 
 N, P = 203, 12  # The rows divide evenly into neither blocks nor devices.
 WEIGHT = np.r_[0, 0, np.random.default_rng(1).uniform(0.2, 3, N - 2)]
@@ -36,8 +33,7 @@ def assert_matches_the_reference(model, stored):
 
 
 def stream_in_blocks_of(rows, monkeypatch, columns=P):
-    small = replace(hardware.CPU, read_whole_bytes=0, read_bytes=8 * columns * rows)
-    monkeypatch.setattr(hardware, "CPU", small)
+    support.tune(monkeypatch, read_whole_bytes=0, read_bytes=8 * columns * rows)
 
 
 class Sliced:

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from reference import Model
 
 import jaxreg
-from jaxreg._runtime import is_tracing
+from jaxreg._runtime import hardware, is_tracing
 
 ALPHAS = np.array([0.3, 0.1, 0.03, 0.01, 0.003])
 N_FOLDS = 4
@@ -41,6 +42,12 @@ def cross_validate(model, alphas=ALPHAS, **keywords):
 def assert_same(first, second):
     """Two results agree in their structure and in every bit."""
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), first, second)
+
+
+def tune(monkeypatch, **changes):
+    """Change the settings of whichever platform the tests run on."""
+    for name in "CPU", "ACCELERATOR":
+        monkeypatch.setattr(hardware, name, replace(getattr(hardware, name), **changes))
 
 
 def watch_programs(monkeypatch, record):

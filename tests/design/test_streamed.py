@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-import h5py
 import numpy as np
 import pytest
 import support
-import zarr
 from reference import assert_optimal
 from storages import N, P, Sliced, assert_matches_the_reference, awkward, stream_in_blocks_of
 
@@ -29,10 +27,10 @@ def on_disk(request, tmp_path):
     X = model.X.astype(np.float32)
     model = model.but(X=X.astype(float))
     if request.param == "h5py":
-        with h5py.File(file, "w") as opened:
+        with pytest.importorskip("h5py").File(file, "w") as opened:
             yield model, opened.create_dataset("X", data=X, chunks=(17, P), compression="gzip")
     elif request.param == "zarr":
-        yield model, zarr.create_array(str(file), data=X, chunks=(17, 5))
+        yield model, pytest.importorskip("zarr").create_array(str(file), data=X, chunks=(17, 5))
     else:
         np.save(file, X if request.param == "memmap" else np.asfortranarray(X, ">f4"))
         yield model, np.load(file, mmap_mode="r")
@@ -73,7 +71,7 @@ def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(monkey
 
 
 def test_a_small_file_is_read_once(monkeypatch):
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, read_whole_bytes=2**20))
+    support.tune(monkeypatch, read_whole_bytes=2**20)
     model = awkward()
     X = Sliced(model.X)
     assert_optimal(model, support.fit_path(model.but(X=X)))

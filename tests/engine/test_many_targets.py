@@ -1,6 +1,5 @@
 """Targets that share their work on `X`, against the reference solver on each of them."""
 
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,6 @@ from reference import pairs_of, simulate
 from support import ALPHAS
 
 import jaxreg
-from jaxreg._runtime import hardware
 from jaxreg.engine import route
 from jaxreg.engine.paths.many_targets import admm
 from jaxreg.sweep import driver
@@ -128,7 +126,7 @@ def precisions(monkeypatch):
         seen.add(coupling.inverse.others.dtype.name)
         return descend(regularizer, curvature, coupling, *rest)
 
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, fast_bfloat16=True))
+    support.tune(monkeypatch, fast_bfloat16=True)
     monkeypatch.setattr(admm, "MAX_POLISHED_PRODUCT", 0)
     monkeypatch.setattr(admm, "descend", watched)
     return seen
@@ -154,7 +152,7 @@ def test_steps_are_coarse_unless_columns_are_too_alike(correlation, precision, p
 
 
 def test_steps_stay_in_float32_where_bfloat16_is_emulated(monkeypatch, precisions, alone):
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, fast_bfloat16=False))
+    support.tune(monkeypatch, fast_bfloat16=False)
     model = with_alike_columns(0.8)
     assert_optimal_and_certified(model, path_of(model))
     assert (precisions, alone) == ({"float32"}, [])
@@ -357,7 +355,7 @@ def test_awkward_data_is_solved_by_one_route_or_the_other(trouble, l1_ratio):
 @pytest.mark.slow
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
 def test_a_small_budget_splits_targets_and_folds(monkeypatch, l1_ratio, alone):
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=20_000))
+    support.tune(monkeypatch, lane_bytes=20_000)
     model = with_targets(simulate(l1_ratio=l1_ratio))
     pairs = [(np.arange(end), np.arange(end + 2, end + 10)) for end in (20, 30, 40, 50)]
     cv = support.cross_validate(model, 5, folds=pairs)

@@ -8,7 +8,6 @@ from decimal import Decimal
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import support
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,6 +15,8 @@ from sklearn.linear_model import Lasso
 
 import jaxreg
 from jaxreg import losses, penalties
+
+pl = pytest.importorskip("polars")
 
 N = 60
 rng = np.random.default_rng(0)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import support
 from namesakes import X, y
@@ -12,6 +11,8 @@ from sklearn.metrics import get_scorer, log_loss, roc_auc_score
 
 import jaxreg
 from jaxreg import linear_model, penalties
+
+pl = pytest.importorskip("polars")
 
 N, NULL_ALPHA = len(y), 99.0  # The null model's intercepts have a formula.
 IS_CASE = y > 4.5

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from reference import simulate
 
 import jaxreg
+
+pl = pytest.importorskip("polars")
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

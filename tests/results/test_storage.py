@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-import polars as pl
+import pandas as pd
 import pytest
 import support
 from numpy.testing import assert_array_equal
@@ -107,7 +107,7 @@ def test_a_custom_loss_is_passed_again(path):
 
 
 def test_a_loaded_cross_validation_predicts_by_name_and_starts_a_fit(path):
-    model = simulate("logistic")
+    pl, model = pytest.importorskip("polars"), simulate("logistic")
     frame, y = pl.DataFrame(model.X, list("abcdef")), np.where(model.y, "spam", "ham")
     cv = support.cross_validate(model.but(X=frame, y=y), keep=True)
     loaded = reloaded(cv, path)
@@ -173,7 +173,7 @@ def test_files_of_version_1_stay_readable():
     folder = Path(__file__).parent / "files"
     fit, cv = (jaxreg.load(folder / f"version_1_{name}.npz") for name in ("fit", "cv"))
     support.assert_same({"fit": fit, "cv": cv}, as_saved_in_version_1())
-    rows = pl.DataFrame({"größe": [1, 0], "age": [0, -1]})
+    rows = pd.DataFrame({"größe": [1, 0], "age": [0, -1]})
     assert fit.classify(rows).tolist() == ["c", "a"]
     assert cv.best.predict(rows, offset=[0, 100]).tolist() == [[6], [83]]
 

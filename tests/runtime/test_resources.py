@@ -6,7 +6,6 @@ import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -35,7 +34,7 @@ def test_a_small_budget_splits_the_folds_and_changes_no_answer(monkeypatch, loss
             yield solved
 
     monkeypatch.setattr(collect, "sweep", watched_sweep)
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
+    support.tune(monkeypatch, lane_bytes=lane_bytes)
     in_batches = support.cross_validate(model, 5, keep=True, tol=1e-10)
     assert len(batches) >= 3
     assert in_batches.fold_converged.all()

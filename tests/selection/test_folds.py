@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import support
 from numpy.testing import assert_allclose, assert_array_equal
@@ -111,12 +110,16 @@ def test_a_splitter_is_handed_the_users_data():
     assert [(a is frame, b is series) for a, b in splitter.seen] == [(True, True)] * 2
 
 
+def polars_frame(X):
+    return pytest.importorskip("polars").DataFrame(X)
+
+
 @pytest.mark.parametrize(
-    "kind", [np.array, np.ndarray.tolist, pd.DataFrame, pl.DataFrame, sparse.coo_array, Sliced]
+    "kind", [np.array, np.ndarray.tolist, pd.DataFrame, polars_frame, sparse.coo_array, Sliced]
 )
 def test_an_inner_splitter_is_handed_the_outer_training_rows(kind):
-    splitter = Recording()
-    InnerFolds(splitter, IDS, splits_of(IDS), kind(X), pl.Series(y), ONES).of(1, 0, y, False)
+    splitter, series = Recording(), pytest.importorskip("polars").Series(y)
+    InnerFolds(splitter, IDS, splits_of(IDS), kind(X), series, ONES).of(1, 0, y, False)
     ((rows, labels),) = splitter.seen
     assert isinstance(rows, type(kind(X))) or kind in (sparse.coo_array, Sliced)
     assert_array_equal(rows.toarray() if sparse.issparse(rows) else np.array(rows), X[IDS != 1])

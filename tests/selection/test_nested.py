@@ -1,11 +1,11 @@
 """Nested cross-validation, against two loops of separate fits."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
 import pytest
+import support
 from reference import assert_optimal, pairs_of, simulate
 from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
@@ -14,7 +14,6 @@ from support import ALPHAS, GRID_END, fold_ids
 
 import jaxreg
 from jaxreg import penalties, solvers
-from jaxreg._runtime import hardware
 from jaxreg.sweep import posing
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{GRID_END}")
@@ -124,7 +123,7 @@ def test_outer_and_inner_folds_are_one_batch_on_their_own_grids(batches, model, 
 @pytest.mark.slow
 @pytest.mark.parametrize(("lane_bytes", "sizes"), [(170_000, [10, 10]), (50_000, [3] * 6)])
 def test_a_small_budget_takes_fewer_folds_at_once(monkeypatch, batches, lane_bytes, sizes):
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
+    support.tune(monkeypatch, lane_bytes=lane_bytes)
     model = with_unlike_outer_folds(simulate())
     assert_each_is_its_own_cross_validation(model, nested(model, 5))
     assert batches == sizes

@@ -1,18 +1,18 @@
 """Every solver reaches the answer, to the accuracy that docs/methods.md states for it."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import support
 from scipy.special import expit
 
 import jaxreg
 from jaxreg import ConvergenceWarning, penalties, solvers
-from jaxreg._runtime import hardware
 from jaxreg.penalties import L1, L2, ElasticNet
 
 N, P = 60, 6
@@ -173,7 +173,7 @@ def test_history_falls_to_the_objective_and_then_repeats_it():
 def test_lanes_too_many_for_the_memory_budget_go_in_groups(monkeypatch):
     solver = solvers.GradientDescent(record=True)
     whole = path(solver, penalty=L2(), max_iter=5000)
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=12_000))
+    support.tune(monkeypatch, lane_bytes=12_000)
     grouped = path(solver, penalty=L2(), max_iter=5000)
     np.testing.assert_allclose(grouped.coef, whole.coef, atol=1e-5)
     np.testing.assert_allclose(grouped.history[:, :20], whole.history[:, :20], rtol=1e-10)

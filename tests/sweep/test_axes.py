@@ -1,6 +1,5 @@
 """Lists of penalties, and paths that stop at `max_features`."""
 
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -150,7 +149,7 @@ def test_the_limit_stops_the_work(monkeypatch):
 
 @pytest.mark.parametrize("lane_bytes", [hardware.CPU.lane_bytes, 1], ids=["one batch", "many"])
 def test_the_limit_bounds_the_choice_without_a_warning(monkeypatch, lane_bytes):
-    monkeypatch.setattr(hardware, "CPU", replace(hardware.CPU, lane_bytes=lane_bytes))
+    support.tune(monkeypatch, lane_bytes=lane_bytes)
     model, ids = simulate(p=12), support.fold_ids(60)
     alphas = 3 * ALPHAS
     cv = jaxreg.cross_validate(model.X, model.y, alphas, folds=ids, max_features=3)
