@@ -94,7 +94,7 @@ def markdown(results: Record) -> str:
     }
     sections["jaxreg on every job"] = _runs(results, "ours")
     sections["Every peer"] = _runs(results, *ROLES)
-    tables = [f"### {title}\n\n{_table(rows)}" for title, rows in sections.items() if rows]
+    tables = [f"### {title}\n\n{table(rows)}" for title, rows in sections.items() if rows]
     machine = results["hardware"]
     versions = ", ".join(
         f"{k} {version or 'missing'}" for k, version in results["versions"].items()
@@ -158,7 +158,7 @@ def _shown(value: object, form: str = "{:.3g}") -> str:
     return BLANK if value is None else form.format(value)
 
 
-def _table(rows: Rows) -> str:
+def table(rows: Rows) -> str:
     """Leaves out the columns that no row fills."""
     header = [key for key in rows[0] if any(row.get(key, BLANK) != BLANK for row in rows)]
     lines = [header, ["---"] * len(header), *([row.get(key, "") for key in header] for row in rows)]

@@ -36,6 +36,20 @@ MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 40_000
 SHARED = Path(os.environ.get("JAXREG_SHARED", Path(__file__).parents[2] / "shared"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu-settings", action="store_true", help="route as on a GPU, without one")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def settings(request):
+    from jaxreg._runtime import hardware
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--gpu-settings"):
+            patch.setattr(hardware, "CPU", hardware.for_card(hardware.CPU.memory, "9.0"))
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def strict_jax():
     import jax

@@ -1,6 +1,5 @@
 """One awkward data set, and the ways to store it, for the tests of data that does not fit."""
 
-
 import numpy as np
 import support
 from numpy.testing import assert_allclose

@@ -46,6 +46,13 @@ class Supplier:
     def __init__(
         self, make: Callable[[int], np.ndarray], shape: tuple[int, ...], dtype: np.dtype
     ) -> None:
+        try:
+            jax.local_devices(backend="cpu")
+        except RuntimeError as error:
+            raise RuntimeError(
+                "X is too large to hold, and streaming it needs JAX's CPU backend, which "
+                "JAX_PLATFORMS leaves out. Unset that variable, or set it to 'cuda,cpu'."
+            ) from error
         self.make = make
         self.failure: BaseException | None = None
         _suppliers[number := next(_numbers)] = self

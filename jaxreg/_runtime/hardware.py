@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.core
 
-from jaxreg._runtime.limits import cores, total_memory
+from jaxreg._runtime.limits import AMPLE, cores, total_memory
 
 MEGABYTE = 2**20
 
@@ -26,11 +26,14 @@ class Tuning:
     block_bytes: int  # Of the temporaries in a pass over rows.
     folds_at_once: int  # Folds whose models are solved as one batch.
     threads: int  # Host threads, each driving its own share of the folds.
-    steps_per_check: int  # Inner steps between tests of convergence.
+    steps_per_check: int  # The most inner steps between tests of convergence.
+    loop_step: float  # One step of a loop of small kernels, in the units of `costs.py`.
     lane_bytes: int  # The budget for the state of all lanes in progress.
     sparse_lanes: int  # Lanes that share a sweep through a sparse matrix's entries.
     read_bytes: int  # Of a block of streamed rows, as float64.
     fast_bfloat16: bool  # Emulated products in it are slower than those in float32.
+    fast_float64: bool  # Products in it run at half the rate of float32 or more.
+    is_host: bool  # Otherwise data must be sent to it, and each test of a loop waits for the host.
     read_whole_bytes: int = 256 * MEGABYTE  # An array on disk that is no larger is not streamed.
     memory: int = field(default_factory=total_memory)  # Of the device.
 
@@ -42,23 +45,46 @@ CPU = Tuning(
     folds_at_once=1,
     threads=min(cores(), 16),
     steps_per_check=1,
+    loop_step=1e6,
     lane_bytes=256 * MEGABYTE,
     sparse_lanes=8,
     read_bytes=32 * MEGABYTE,
     fast_bfloat16=has_bfloat16_instructions(),
+    fast_float64=True,
+    is_host=True,
 )
 # Launches and round trips to the host dominate, so there are fewer and larger ones.
 ACCELERATOR = Tuning(
     window=20,
-    block_bytes=1024 * MEGABYTE,
+    block_bytes=512 * MEGABYTE,
     folds_at_once=16,
     threads=1,
-    steps_per_check=8,
+    steps_per_check=32,
+    loop_step=2e9,
     lane_bytes=4096 * MEGABYTE,
     sparse_lanes=128,
     read_bytes=512 * MEGABYTE,
     fast_bfloat16=True,
+    fast_float64=False,
+    is_host=False,
+    memory=AMPLE,
 )
+# The compute capabilities of P100, V100, A100, H100 and B200. Other cards take 32 or 64 times as
+# long in float64 as in float32.
+FAST_IN_FLOAT64 = "6.0", "7.0", "8.0", "9.0", "10.0"
+LANE_SHARE, BLOCK_SHARE = 8, 64  # The budgets are at most the device's memory over these.
+
+
+def for_card(memory: int, capability: str = "") -> Tuning:
+    """`memory` is what JAX may use of the card's."""
+    return replace(
+        ACCELERATOR,
+        memory=memory,
+        lane_bytes=min(ACCELERATOR.lane_bytes, memory // LANE_SHARE),
+        block_bytes=min(ACCELERATOR.block_bytes, memory // BLOCK_SHARE),
+        read_bytes=min(ACCELERATOR.read_bytes, memory // BLOCK_SHARE),
+        fast_float64=capability in FAST_IN_FLOAT64,
+    )
 
 
 def default_device() -> Any:
@@ -73,5 +99,5 @@ def for_array(X: object) -> Tuning:
     device: Any = next(iter(X.sharding.addressable_devices)) if placed else default_device()  # pyright: ignore[reportAttributeAccessIssue]
     if device.platform == "cpu":
         return CPU
-    limit = (device.memory_stats() or {}).get("bytes_limit", ACCELERATOR.memory)
-    return replace(ACCELERATOR, memory=limit)
+    limit = (device.memory_stats() or {}).get("bytes_limit", CPU.memory)
+    return for_card(min(limit, ACCELERATOR.memory), getattr(device, "compute_capability", ""))

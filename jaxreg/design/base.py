@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
@@ -37,6 +38,11 @@ class Design(ABC):
     """Rows are the last axis of every array that has one value for each."""
 
     costs: ClassVar[Costs]
+
+    @property
+    def resolution(self) -> float:
+        """The relative rounding error of its products, beyond that of their other operands."""
+        return 0
 
     @property
     @abstractmethod
@@ -84,6 +90,11 @@ class Design(ABC):
     def narrowed(self, columns: np.ndarray) -> "Design":
         """`take_columns` from the host, for many products that should cost only those columns."""
         return self.take_columns(jnp.asarray(columns))
+
+    def shared_by(self, n_passes: int) -> "Design":
+        """For so many passes side by side, whose blocks together take the room of one."""
+        own: Any = self
+        return replace(own, block_bytes=own.block_bytes // n_passes)
 
     def with_zero_column(self) -> "Design | None":
         """A copy with one more column, or None where that is dear."""

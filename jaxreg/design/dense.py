@@ -14,6 +14,7 @@ from jaxreg.design.base import Costs, Design, T, add
 
 # By timing: fewer rows leave a product short of its full speed.
 MIN_BLOCK_ROWS = 512
+SLICE_BYTES = 2**28  # A block's rows may be copied out whole, however few numbers each yields.
 MIN_TILE_ROWS, MAX_TILE_ROWS, TILES = 32, 65536, 32
 
 
@@ -66,11 +67,12 @@ class Dense(Design):
         width: int,
         columns: Array | None = None,
     ) -> T:
-        n = self.shape[0]
-        largest = max(MIN_BLOCK_ROWS, self.block_bytes // (width * self.values.dtype.itemsize))
-        size = even_share(n, largest)
-        if size == n:
+        (n, p), itemsize = self.shape, self.values.dtype.itemsize
+        largest = self.block_bytes // (width * itemsize)
+        if n <= max(largest, MIN_BLOCK_ROWS):
             return term(self.take_columns(columns), weights, *by_row)
+        copied = max(self.block_bytes, SLICE_BYTES) // (p * itemsize)
+        size = even_share(n, max(min(largest, copied), MIN_BLOCK_ROWS))
 
         def block(index: Array) -> T:
             start, given = block_of_rows(index, size, weights, *by_row)

@@ -15,7 +15,7 @@ MAX_FUSED_COLUMNS = 32  # With so few, one fused float32 sum beats a product, an
 
 def transposed(matrix: Array) -> Array:
     """Written out in memory: on a CPU, a product that transposes its left side is far slower."""
-    return lax.optimization_barrier(matrix.T)
+    return lax.platform_dependent(matrix.T, cpu=lax.optimization_barrier, default=lambda same: same)
 
 
 def upper_panels(root: Float[Array, "n k"]) -> list[Array]:

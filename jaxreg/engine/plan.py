@@ -29,6 +29,7 @@ class Progress(NamedTuple):
     age: int = 0  # Rounds that the lane at the front of the window has had there.
     was_slow: bool = False
     steps: float | None = None  # That a first-order subsolver needs in a round, once it has tried.
+    straggled: int = 0  # Rounds in a row that `ADMMNewton` has left unfinished.
     last: object = None  # The last round's subsolver.
 
     @property

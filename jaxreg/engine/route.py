@@ -25,6 +25,7 @@ from jaxreg.engine.plan import (
 )
 from jaxreg.engine.subproblem.active_newton import ActiveNewton
 from jaxreg.engine.subproblem.active_set import ActiveSet
+from jaxreg.engine.subproblem.admm_newton import ADMMNewton
 from jaxreg.engine.subproblem.base import Subsolver
 from jaxreg.engine.subproblem.fista import FISTA
 from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
@@ -40,6 +41,7 @@ MIN_GRAM_ENTRIES, MIN_THREADED_ENTRIES = 100_000, 4096
 MIN_ADMM_TARGETS, MIN_ADMM_COEFFICIENTS = 8, 1024  # With fewer, pivoting on each is as fast.
 TRACED_THREADS = 2  # Each is one more copy of the subsolver to compile.
 STUCK_AGE = 40  # Two rounds that change nothing count as many.
+STRAGGLING_ROUNDS = 2
 REACH = 1 / 3  # One Hessian and one ridge term serve alphas down to this share of the largest.
 
 
@@ -64,6 +66,24 @@ def _factors_ridge(plan: Plan) -> bool:
 
 def _iterates_ridge(plan: Plan) -> bool:
     return plan.is_plain_ridge and plan.outputs is not None and plan.p > ALWAYS_ALL_COLUMNS
+
+
+def _has_faces(plan: Plan) -> bool:
+    return plan.penalty.is_net and not _factors_ridge(plan)
+
+
+def _moves_all_lanes(plan: Plan, seen: Progress) -> bool:
+    """On an accelerator each pivot is a round trip to the host, so only stragglers take any."""
+    suits = _has_faces(plan) and plan.positive and not (plan.tuning.is_host or plan.blind)
+    return suits and seen.straggled < STRAGGLING_ROUNDS
+
+
+def _rounds_products(plan: Plan, seen: Progress) -> bool:
+    """Gram matrices stay in float64, as certificates come from them, and so do normal equations."""
+    wanted = not plan.tuning.fast_float64 and plan.n * plan.p >= SHARED_HESSIAN_MIN_ENTRIES
+    exact = plan.stores_grams or plan.collinear or (plan.quadratic and plan.penalty.is_ridge)
+    safe = plan.suits_float32 and not (exact or plan.sharp or seen.was_slow or plan.traced)
+    return wanted and safe and plan.costs.picks_rows
 
 
 def _may_round(plan: Plan, seen: Progress) -> bool:
@@ -110,7 +130,8 @@ SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] 
     (0, QRActiveSet, lambda plan, _: plan.collinear and plan.penalty.is_net),
     (1, KroneckerCG, lambda plan, _: _iterates_ridge(plan)),
     (2, Spectral, lambda plan, _: _factors_ridge(plan)),
-    (2, ActiveSet, lambda plan, _: plan.penalty.is_net and not _factors_ridge(plan)),
+    (2, ADMMNewton, _moves_all_lanes),
+    (2, ActiveSet, lambda plan, seen: _has_faces(plan) and not _moves_all_lanes(plan, seen)),
     (2, ActiveNewton, lambda plan, _: plan.penalty.block is not None),
     (2, Reweighted, _reweights),
     (2, ProximalCG, _may_round),
@@ -162,6 +183,7 @@ class Route:
     path: PathMethod
     hessian: type[Source]
     subsolver: Subsolver
+    rounded: bool  # Products with `X` are in float32.
     window: int  # The alphas in progress.
     reach: float  # As in `Goal`. Zero where one model is exact for every alpha.
     threads: int  # That the folds are dealt to.
@@ -174,6 +196,7 @@ class Route:
         if self.path in (PathMethod.SCREENING, PathMethod.PROXIMAL_NEWTON):
             path += f" by {self.subsolver} on a {self.hessian.__name__}, {self.window} alphas at a "
             path += f"time, in {self.threads} thread(s)"
+            path += ", with products in float32" * self.rounded
         return path if self.targets is None else f"{self.targets} for all targets, or else {path}"
 
 
@@ -205,6 +228,7 @@ def _for_round(plan: Plan, progress: Progress) -> dict[str, Any]:
     return {
         "hessian": source,
         "subsolver": best,
+        "rounded": _rounds_products(plan, progress),
         "threads": threads if spread and plan.n * plan.p >= MIN_THREADED_ENTRIES else 1,
         "folds_at_once": best.folds_at_once(plan),
         "patience": best.patience(plan, others[0].cost(plan, progress) if others else np.inf),

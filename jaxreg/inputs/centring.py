@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray, is_concrete, namespace
+from jaxreg._runtime import AnyArray, is_concrete, namespace, program, to_host
 from jaxreg.inputs.arrays import check_finite
 from jaxreg.inputs.frames import column_label
 
@@ -75,10 +75,19 @@ def check_magnitudes(
     suspects = np.flatnonzero(~((squares < LARGEST**2) & (squares > SMALLEST**2)))
     if not suspects.size:
         return
-    columns = np.asarray(shifted)[: len(weight), suspects]
+    live = weight > 0 if is_concrete(weight) else np.ones(len(weight), bool)
     sizes = np.zeros(len(squares))
-    sizes[suspects] = np.abs(columns[weight > 0] if is_concrete(weight) else columns).max(0)
+    if isinstance(shifted, Array):
+        live = np.pad(live, (0, len(shifted) - len(live)))
+        sizes[suspects] = to_host(_largest(shifted, live))[suspects]
+    else:
+        sizes[suspects] = np.abs(shifted[: len(weight), suspects][live]).max(0)
     check_sizes(name, sizes, names)
+
+
+@program(once=True)
+def _largest(values: Array, live: AnyArray) -> Array:
+    return jnp.max(jnp.abs(values), 0, where=live[:, None], initial=0)
 
 
 def check_sizes(name: str, sizes: np.ndarray, names: tuple[str, ...] | None = None) -> None:

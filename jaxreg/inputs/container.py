@@ -18,6 +18,20 @@ from jaxreg.inputs.sharding import Layout, put, row_axes
 T = TypeVar("T")
 
 
+@contextmanager
+def _naming_remedies() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise MemoryError(
+            "The device ran out of memory. Free other arrays and processes on it, or ask for fewer "
+            "alphas. Pass a large X as a NumPy array, which is streamed if it does not fit. JAX "
+            "uses 75% of a GPU's memory, unless XLA_PYTHON_CLIENT_MEM_FRACTION gives another share."
+        ) from error
+
+
 @dataclass(frozen=True)
 class Container:
     traced: bool
@@ -47,7 +61,7 @@ class Container:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """No strict settings for this thread, and unless it is tracing, float64 and no mesh."""
-        with lenient(), ExitStack() as stack:
+        with _naming_remedies(), lenient(), ExitStack() as stack:
             if not self.traced:
                 stack.enter_context(jax.enable_x64(True))
                 if not get_abstract_mesh().empty:

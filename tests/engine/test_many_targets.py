@@ -1,6 +1,5 @@
 """Targets that share their work on `X`, against the reference solver on each of them."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

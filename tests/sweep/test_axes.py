@@ -1,6 +1,5 @@
 """Lists of penalties, and paths that stop at `max_features`."""
 
-
 import jax
 import numpy as np
 import pytest

@@ -66,7 +66,7 @@ class SharedHessian(KeptHessian):
         )
 
     def leave(self, window: Window) -> Window:
-        return _reevaluated(self.batch.problem, window)
+        return reevaluated(self.batch.problem, window)
 
 
 @program()
@@ -86,13 +86,16 @@ def _shared_hessian(
 
 
 def in_float32(tree: T) -> T:
+    """What needs no rounding is not copied."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(_rounded(leaves))
+    wide = [leaf if leaf.dtype == np.float64 else None for leaf in leaves]
+    both = zip(leaves, _rounded(wide), strict=True)
+    return structure.unflatten(leaf if rounded is None else rounded for leaf, rounded in both)
 
 
 _rounded = program()(single_precision)
 
 
 @program()
-def _reevaluated(problem: Smooth, window: Window) -> Window:
+def reevaluated(problem: Smooth, window: Window) -> Window:
     return window._replace(point=problem.evaluate(window.point.coef, window.point.intercept))

@@ -145,7 +145,7 @@ class Smooth(ABC):
 
     @property
     def resolution(self) -> float:
-        return epsilon(self.weights)
+        return max(epsilon(self.weights), self.X.resolution)
 
     @property
     def by_fold(self) -> dict[str, Any]:

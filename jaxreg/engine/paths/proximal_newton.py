@@ -22,10 +22,10 @@ from jaxtyping import Float
 from jaxreg._runtime import AnyArray, namespace, pick, program, run_if, to_host
 from jaxreg._runtime.programs import ahead
 from jaxreg._runtime.threads import side_by_side
-from jaxreg.design import Design
+from jaxreg.design import Design, Rounded
 from jaxreg.engine.hessian.base import Source
 from jaxreg.engine.hessian.grams import Moments, keeps_digits
-from jaxreg.engine.hessian.shared import SharedHessian, in_float32
+from jaxreg.engine.hessian.shared import SharedHessian, in_float32, reevaluated
 from jaxreg.engine.objective.batch import Batch, Lanes
 from jaxreg.engine.objective.regularizer import Regularizer
 from jaxreg.engine.objective.smooth import FromRows, Point
@@ -75,6 +75,13 @@ class Rounds:
     def _rounded_X(self) -> Design:
         return in_float32(self.batch.problem.X)
 
+    def _source(self, route: Route) -> Source:
+        batch = self.batch
+        if route.rounded:
+            X = Rounded(**vars(self._rounded_X))
+            batch = batch._replace(problem=replace(batch.problem, X=X))
+        return route.hessian(self.plan, batch, self.goal, self.moments)
+
     def within(self, regularizer: Regularizer) -> Self:
         return replace(self, goal=self.goal._replace(regularizer=regularizer))
 
@@ -83,15 +90,17 @@ class Rounds:
     ) -> tuple[Window, Lanes]:
         if self.plan.traced:
             return self._run_traced(start, has_minimum)
-        plan, given = self.plan, (self.plan, self.batch, self.goal, self.moments)
+        plan = self.plan
         route = choose_route(plan, _at_start(self.goal, start))
         summary = RoundSummary(0, route.progress.support, 0)
-        source = route.hessian(*given)
+        source = self._source(route)
         window, results = open_window(start, has_minimum, route.window, plan.n_alphas)
         length, last = int(self.goal.length), None
         while summary.cursor < length:
-            if type(source) is not route.hessian:
-                window, source = source.leave(window), route.hessian(*given)
+            if last and (last.hessian, last.rounded) != (route.hessian, route.rounded):
+                exact = self.batch.problem
+                window = reevaluated(exact, window) if last.rounded else source.leave(window)
+                source = self._source(route)
             state = summary, window, results
             (window, results, summary), last = self._round(route, source, *state, last), route
             summary = to_host(summary)
@@ -115,7 +124,7 @@ class Rounds:
 
     def _run_stage(self, stage: Stage, as_hoped: Array, *start: Any) -> tuple[Window, Lanes]:
         route, n_alphas = stage.route, self.plan.n_alphas
-        source = route.hessian(self.plan, self.batch, self.goal, self.moments)
+        source = self._source(route)
         if route.subsolver.rounds_data and not source.stores_matrix:
             _ = self._rounded_X  # Once, ahead of the loop.
 
@@ -157,12 +166,14 @@ class Rounds:
         share = plan.costs.rereads and hessian.reads_rows
         at_once = plan.n_folds if share else route.folds_at_once
         goal, patience = self.goal, np.int32(route.patience)
-        if route.subsolver.rounds_data:
+        if route.subsolver.rounds_data or route.rounded:
             # Ridge regression is held to its normal equations.
             polish = plan.quadratic and plan.penalty.is_ridge
             goal = goal._replace(polish=jax.device_put(np.bool_(polish)))
-            if isinstance(hessian, FromRows):
-                hessian = replace(hessian, X=self._rounded_X)
+        if isinstance(hessian, FromRows):
+            X = self._rounded_X if route.subsolver.rounds_data else hessian.X
+            sharing = min(at_once, plan.n_folds, plan.tuning.folds_at_once)
+            hessian = replace(hessian, X=X.shared_by(sharing))
 
         def for_folds(folds: np.ndarray, call: Callable[..., Trial] = propose) -> Trial:
             return call(route.subsolver, hessian, reference, goal, window, folds, patience, at_once)

@@ -77,7 +77,7 @@ def unpenalized(
 ) -> Rounds:
     """For a fit at an alpha of zero, `within` those bounds."""
     lost = not plan.traced and lost_directions(batch, within, 0.0) is not None
-    plan = replace(plan.as_lasso(), n_alphas=1, bounded=True, collinear=lost)
+    plan = replace(plan.as_lasso(), n_alphas=1, bounded=True, positive=False, collinear=lost)
     given = np.zeros((len(batch.mean), 1)), limits._replace(stop=None)
     return Rounds.of(Job(plan, batch, *given, moments=None if lost else moments)).within(within)
 

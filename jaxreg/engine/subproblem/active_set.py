@@ -15,7 +15,7 @@ Lanes are visited in order, each starting from the basis of the one before. So a
 about one step for each change in its support, however ill-conditioned the columns are.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -49,7 +49,7 @@ class ActiveSet(Subsolver):
     def cost(self, plan: Plan, progress: Progress) -> float:
         support = plan.support_foreseen(progress)
         k = max(self.working_set or plan.p, support)
-        pivot = costs.LOOP_STEP + 4 * k**2
+        pivot = costs.loop_step(plan) + 4 * k**2
         return costs.hessian_block(plan, k) + PIVOTS_PER_COLUMN * support * pivot
 
     def window(self, plan: Plan) -> int:
@@ -72,23 +72,8 @@ class ActiveSet(Subsolver):
         weakest = jnp.min(strength, where=models.active, initial=strongest)
         middle = (strongest + weakest) / 2
 
-        # Powers of two bring the diagonal near one, and give bounds back exactly.
-        diagonal = jnp.diagonal(H) + middle * regularizer.l2
-        unit = jnp.ldexp(
-            jnp.ones_like(diagonal), jnp.frexp(jnp.where(diagonal > 0, diagonal, 1))[1] // 2
-        )
-        H = H * jnp.outer(1 / unit, 1 / unit)
-        scaled = models._replace(
-            coef=models.coef * unit[None],
-            gradient=models.gradient / (models.stiffness[:, None] * unit[None]),
-            regularizer=replace(
-                regularizer,
-                scale=regularizer.scale / unit,
-                lower=regularizer.lower * unit,
-                upper=regularizer.upper * unit,
-            ),
-        )
-        coef, n_steps, suboptimality = _walk_lanes(scaled, H, strength, middle)
+        H, scaled, unit = models.with_unit_diagonal(H, middle * regularizer.l2)
+        coef, n_steps, suboptimality = _walk_lanes(scaled, H, middle)
         move = coef - scaled.coef
         step_curvature = jnp.sum(dot(move, H) * move, -1)
         return Minimizers(
@@ -103,14 +88,14 @@ class _Walk(NamedTuple):
     found: tuple[Array, ...]  # Each lane's coefficients, steps and suboptimality.
 
 
-def _walk_lanes(models: Models, H: Array, strength: Array, middle: Array) -> tuple[Array, ...]:
-    """For models that have been divided by their stiffness."""
-    regularizer, n_lanes = models.regularizer, len(strength)
+def _walk_lanes(models: Models, H: Array, middle: Array) -> tuple[Array, ...]:
+    """For models of unit stiffness."""
+    regularizer, strength, n_lanes = models.regularizer, models.alphas, len(models.alphas)
     unit_l1, unit_l2 = regularizer.l1, regularizer.l2
     places = jnp.where(models.active, jnp.arange(n_lanes, dtype=jnp.int32), n_lanes)
     next_active = jnp.append(lax.cummin(places, reverse=True), jnp.int32(n_lanes))
     limits = jnp.minimum(models.max_steps, STEPS_PER_COLUMN * len(H))
-    targets, unexplained = 1e-6 * models.target / models.stiffness, models.height / models.stiffness
+    targets, unexplained = 1e-6 * models.target, models.height
 
     def visit(settled: Array, walk: _Walk) -> _Walk:
         """Aim from the exact gradient, then take steps until none is due or there is no room."""

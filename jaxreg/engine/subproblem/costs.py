@@ -1,15 +1,27 @@
 """What a subsolver's operations cost, in the flops of a large float32 product.
 
-Only their ratios matter. All are by timing on 2 CPU cores, where 1e8 is about a millisecond.
+Only their ratios matter. All are by timing on 2 CPU cores, where 1e8 is about a millisecond. An
+accelerator differs mostly in what a step of a loop costs, which its `Tuning` gives.
 """
 
 from jaxreg.engine.plan import SPARSE_ENTRY_COST, Plan
 
-LOOP_STEP = 1e6  # The dozens of small kernels in one step of a compiled loop.
+KERNELS_PER_STEP = 16  # A step of a loop costs an accelerator as much as so many small kernels.
+SLOW_FLOAT64 = 32  # On most cards, by their makers' figures.
+BATCHED_FACTOR = 10  # Inverting one of a batch of matrices, for each cube of its side.
 ELEMENTWISE = 400  # A first-order step's work on one coefficient.
 READ_LANES = 10  # Reading a matrix costs as much as multiplying it by so many lanes.
 COPY = 300  # Gathering one entry, or weighting and transposing it.
 GRAM = 3  # For each row, and each entry of a Gram matrix in float64.
+
+
+def loop_step(plan: Plan) -> float:
+    """A fold's share of the dozens of small kernels in one step of a compiled loop."""
+    return plan.tuning.loop_step / min(plan.tuning.folds_at_once, plan.n_folds)
+
+
+def in_float64(plan: Plan) -> float:
+    return 1 if plan.tuning.fast_float64 else SLOW_FLOAT64
 
 
 def product(rows: int, columns: int, lanes: float, folds: int = 1) -> float:

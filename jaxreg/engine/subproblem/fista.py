@@ -6,7 +6,7 @@ gives a subgradient `s` of the whole model. They stop at half the target, by the
     |s| (|w| + sqrt(2 height)),        sum(s^2 / (2 alpha l2)).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, cast
 
@@ -17,11 +17,13 @@ from jax import Array, lax
 from jaxreg._runtime import dot, safe_divide, single_precision, spread_of
 from jaxreg.engine.objective.smooth import FromRows, Hessian, Operator
 from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, WORKING_SETS, Plan, Progress
+from jaxreg.engine.subproblem import costs
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
 from jaxreg.solvers import ProximalGradient
 from jaxreg.solvers.base import Composite, iterate
 
 MULTI_OUTPUT_WINDOWS = 3  # Outputs over all lanes, in usual windows. By timing.
+BLOCK_TRIPS = 32  # The products in a block of steps cost at most so many round trips.
 
 
 class Sloped(NamedTuple):
@@ -55,7 +57,25 @@ class FISTA(Subsolver):
         matrix_free = plan.p > max(min(plan.n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
         matrix_free |= plan.outputs is not None or plan.costs.per_entry
         steps = plan.steps_per_round(plan.n if matrix_free else plan.p)
-        return cls(None, matrix_free, steps, plan.tuning.steps_per_check)
+        return cls(None, matrix_free, steps, 1).in_blocks(plan)
+
+    def in_blocks(self, plan: Plan) -> Self:
+        """With as many steps between checks as it takes to outweigh a round trip to the host."""
+        cheap = BLOCK_TRIPS * costs.loop_step(plan) / self._products(plan)
+        steps = 2 ** int(max(cheap, 1)).bit_length() // 2
+        return replace(self, steps_per_check=min(steps, plan.tuning.steps_per_check))
+
+    def _products(self, plan: Plan, folds: int = 1) -> float:
+        """The cost of those in one step."""
+        k, lanes = self.working_set or plan.p, self.window(plan)
+        if self.matrix_free:
+            return costs.pass_over(plan, k, lanes, folds)
+        return costs.product(k, k, lanes)
+
+    def numbers(self, plan: Plan) -> int:
+        if not self.matrix_free:
+            return super().numbers(plan)
+        return 2 * self.window(plan) * plan.etas + plan.n * (self.working_set or 0)
 
     def window(self, plan: Plan) -> int:
         if plan.outputs is None or plan.penalty.is_net:

@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxreg._runtime import dot
 from jaxreg.engine.hessian.kronecker import kronecker_inverse
-from jaxreg.engine.objective.multi_output_hessian import MultiOutputHessian
+from jaxreg.engine.objective.multi_output_hessian import MAX_GRAM_COLUMNS, MultiOutputHessian
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
@@ -38,6 +38,11 @@ class KroneckerCG(Subsolver):
     def window(self, plan: Plan) -> int:
         """The outputs fill the matrix products, and a near start is worth more."""
         return 1
+
+    def numbers(self, plan: Plan) -> int:
+        """Some for each row and output, and the eigenvectors over the outputs and the columns."""
+        sides = (plan.outputs or 1) ** 2 + min(plan.columns, MAX_GRAM_COLUMNS) ** 2
+        return 4 * (plan.etas + sides)
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None

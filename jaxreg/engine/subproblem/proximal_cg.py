@@ -26,6 +26,7 @@ FULL_PRODUCT_LANES = 32
 TYPICAL_STEPS = 30  # In a round, on weakly correlated columns.
 NEWTON_ROUNDS = 2  # That a lane would wait under an exact subsolver too.
 LEAST_SAVING = 2e8  # Small problems stay with exact subsolvers, which polish their fits.
+LEAST_SAVED_STEPS = 20  # The same on an accelerator, in steps of a loop.
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,15 @@ class ProximalCG(FISTA):
             fitting = [k for k in sizes if max(least, PROXIMAL_SETS[0]) <= k <= plan.p / 1.5]
             return [None, *fitting[:1]] if selects else [None]
 
-        most_copied = plan.budget // (
-            4 * plan.n * max(plan.tuning.threads, plan.tuning.folds_at_once)
-        )
+        most_copied = plan.budget // (4 * plan.n * plan.tuning.threads)
         forms = [(k, True) for k in sets(PROXIMAL_SETS) if (k or 0) <= most_copied]
         if plan.stores_hessian:
             forms = [(k, False) for k in sets(WORKING_SETS)]
         elif plan.outputs is None and dense:
             forms += [(k, False) for k in sets(WORKING_SETS) if (k or plan.p) <= WORKING_SETS[-1]]
-        steps = plan.steps_per_round(plan.n), plan.tuning.steps_per_check
+        steps = plan.steps_per_round(plan.n), 1
         found = (cls(k, free, *steps, dear if free and k is None else cheap) for k, free in forms)
+        found = (own.in_blocks(plan) for own in found)
         return min(found, key=lambda own: progress.bias(own) * own.cost(plan, progress))
 
     def cost(self, plan: Plan, progress: Progress) -> float:
@@ -67,21 +67,25 @@ class ProximalCG(FISTA):
         once = copy if self.matrix_free else block
         # Only on a path of outputs that differ in curvature are exact steps dear at any size.
         if plan.outputs is None or plan.tasks_alike or plan.n_alphas == 1:
-            once += LEAST_SAVING / plan.n_joined
+            once += max(
+                LEAST_SAVING / plan.n_joined,
+                LEAST_SAVED_STEPS * costs.loop_step(plan) * (not plan.tuning.is_host),
+            )
         return once + steps * self._step_cost(plan)
 
     def _step_cost(self, plan: Plan) -> float:
         k, lanes, folds = self.working_set or plan.p, self.window(plan), self.folds_at_once(plan)
-        by_rows, by_block = costs.pass_over(plan, k, lanes, folds), costs.product(k, k, lanes)
-        rest = 2 * costs.LOOP_STEP / folds + costs.ELEMENTWISE * k * lanes
-        return rest + (by_rows if self.matrix_free else by_block)
+        kernels = 2 * plan.tuning.loop_step / folds
+        if not plan.tuning.is_host:  # Within a block, nothing waits for the host.
+            kernels = costs.loop_step(plan) / 2
+        return kernels + costs.ELEMENTWISE * k * lanes + self._products(plan, folds)
 
     def folds_at_once(self, plan: Plan) -> int:
         """Folds of few lanes share their products with `X`."""
         lanes = self.window(plan) * (plan.outputs or 1)
         full = plan.tuning.sparse_lanes if plan.costs.per_entry else FULL_PRODUCT_LANES
         shares = self.matrix_free and self.working_set is None and 2 * lanes < costs.READ_LANES
-        return max(min(full // lanes, plan.n_folds) if shares else 1, plan.tuning.folds_at_once)
+        return max(min(full // lanes, plan.n_folds) if shares else 1, super().folds_at_once(plan))
 
     def patience(self, plan: Plan, alternative: float) -> int:
         """So a wrong guess costs at most one more round of the alternative."""

@@ -47,12 +47,15 @@ class Reweighted(Subsolver):
 
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self | None:
-        """A lane holds a few copies of `X`."""
-        fits = 4 * 8 * plan.n * plan.columns * plan.tuning.threads <= plan.budget
+        fits = 8 * cls(None).numbers(plan) * plan.tuning.threads <= plan.budget
         return cls(None) if fits and plan.n <= plan.columns else None
 
+    def numbers(self, plan: Plan) -> int:
+        """A lane holds a few copies of `X`."""
+        return 4 * plan.n * plan.columns
+
     def cost(self, plan: Plan, progress: Progress) -> float:
-        inner = TYPICAL_INNER_STEPS * (costs.pass_over(plan, plan.p, 1) + 2 * costs.LOOP_STEP)
+        inner = TYPICAL_INNER_STEPS * (costs.pass_over(plan, plan.p, 1) + 2 * costs.loop_step(plan))
         return TYPICAL_REWEIGHTINGS * (2 * costs.GRAM * plan.n**2 * plan.columns + inner)
 
     def window(self, plan: Plan) -> int:

@@ -19,7 +19,7 @@ from jaxreg.engine.objective.single_output import RowHessian
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, MAX_WINDOW, WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem import costs
-from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
+from jaxreg.engine.subproblem.base import MATRIX_COPIES, Minimizers, Models, Subsolver
 
 # Unpenalized columns get a ridge term this much too weak to matter; the next round removes it.
 FREE_COLUMN_DOMINANCE = 1e3
@@ -49,6 +49,11 @@ class Spectral(Subsolver):
 
     def window(self, plan: Plan) -> int:
         return MAX_WINDOW if plan.least_squares and not plan.stops else plan.window
+
+    def numbers(self, plan: Plan) -> int:
+        if not self.by_rows:
+            return super().numbers(plan)
+        return MATRIX_COPIES * plan.n**2 + 2 * plan.n * plan.p
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None

@@ -62,7 +62,9 @@ def _of_its_kind(X: Any) -> Matrix:
         return InMemory(X)
     settings, size = hardware.for_array(X), 8 * int(X.shape[0]) * int(X.shape[1])
     if not _is_sliceable(X):
-        return OnDisk(X) if size > settings.memory // 2 and not is_tracing() else InMemory(X)
+        # An accelerator must also hold a float32 copy, and lanes of half the size twice over.
+        most = settings.memory // (2 if settings.is_host else 3)
+        return OnDisk(X) if size > most and not is_tracing() else InMemory(X)
     return OnDisk(X) if size > settings.read_whole_bytes and not is_tracing() else OnDisk(X).whole()
 
 
