@@ -31,6 +31,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="jobs or groups; give none to list them")
     add("--output", type=Path, default=CACHE / "results.json", help="written after each job")
+    add("--resume", action="store_true", help="keep the jobs that have passed in that output")
+    add("--allow-cpu", action="store_true", help="let the jobs of gpu run without a GPU")
     add("--report", type=Path, help="run nothing, and report on this earlier output")
     add("--chart", type=Path, help="the PNG file to draw")
     add("--against", type=Path, help="another checkout of jaxreg, to run as one more peer")
@@ -71,6 +73,11 @@ def run(options: argparse.Namespace) -> Record:
         "complete": False,
         "jobs": {},
     }
+    for_gpu = any(JOBS[name].group == "gpu" for name in names) and not options.allow_cpu
+    if for_gpu and results["hardware"]["platform"] == "cpu":
+        sys.exit("JAX finds no GPU. Install jaxreg[cuda], or pass --allow-cpu to try the jobs.")
+    if options.resume and options.output.exists():
+        results["jobs"] = _passed_before(options.output, results)
 
     def save() -> None:
         options.output.parent.mkdir(parents=True, exist_ok=True)
@@ -79,14 +86,14 @@ def run(options: argparse.Namespace) -> Record:
     def stop(*_: object) -> None:
         raise OutOfTime
 
-    settings = options.cache, options.rounds, options.limit, options.against
+    settings = options.cache, options.rounds, options.limit, options.against, for_gpu
     source = Source(options.size, options.data, seed=options.seed)
     runner = Runner(source, programs, versions, *settings)
     usual = signal.signal(signal.SIGALRM, stop)
     signal.alarm(options.seconds or (GPU_SECONDS if "gpu" in options.names else 0))
     try:
         with closing(runner):
-            for name in names:
+            for name in [name for name in names if name not in results["jobs"]]:
                 results["jobs"][name] = runner.run(JOBS[name])
                 print(report.summary(name, results["jobs"][name]), file=sys.stderr, flush=True)
                 save()
@@ -98,6 +105,20 @@ def run(options: argparse.Namespace) -> Record:
         signal.signal(signal.SIGALRM, usual)
         save()
     return results
+
+
+def _passed_before(output: Path, now: Record) -> Record:
+    """One report describes one machine."""
+    before = json.loads(output.read_text())
+
+    def setting(results: Record) -> tuple[object, ...]:
+        machine = (results["hardware"][key] for key in ("cpu", "cores", "device", "xla_flags"))
+        return *machine, results["size"], results["versions"]["jax"]
+
+    if setting(before) != setting(now):
+        sys.exit(f"{output} is from {setting(before)}, not {setting(now)}. Give another --output.")
+    now["versions"] = before["versions"] | now["versions"]
+    return {name: job for name, job in before["jobs"].items() if report.passed(job)}
 
 
 def main(arguments: list[str] | None = None) -> int:

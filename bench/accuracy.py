@@ -15,7 +15,7 @@ from bench.objective import (
     predict,
     row_loss,
 )
-from bench.problem import Answer, Array, Problem, Record
+from bench.problem import Answer, Array, Mask, Problem, Record
 
 MAX_EXCESS = 1e-6  # The rule: no fit's objective may exceed the minimum by more than this share.
 LIMITS = {
@@ -44,7 +44,9 @@ class Reference:
 def reference_from(problem: Problem, coef: Array, intercept: Array) -> Reference:
     paths = list(enumerate(zip(coef, intercept, strict=True)))
     errors = np.array([held_out_errors(problem, path, *fit) for path, fit in paths[1:]])
-    minima = np.array([objectives(problem, path, *fit) for path, fit in paths])
+    known = ~np.isnan(intercept[0])
+    minima = np.full(intercept.shape, np.nan)
+    minima[:, known] = [_objectives_at(known, problem, path, *fit) for path, fit in paths]
     return Reference(minima, Answer(coef, intercept, errors))
 
 
@@ -79,11 +81,16 @@ def grade(problem: Problem, references: list[Reference], answer: Answer, first: 
 
 def excess(problem: Problem, reference: Reference, path: int, *fit: Array) -> float:
     """The worst `(P - P*) / P*` along one path. A fit that is NaN counts as infinite."""
-    minima = reference.minima[path]
-    ratios = (objectives(problem, path, *fit) / minima - 1)[~np.isnan(minima)]
+    known = ~np.isnan(reference.minima[path])
+    ratios = _objectives_at(known, problem, path, *fit) / reference.minima[path, known] - 1
     if (ratios < -reference.slack).any():
         raise RuntimeError(f"A solver beat the reference by {-np.nanmin(ratios):.1e} of its value.")
     return _worst(ratios)
+
+
+def _objectives_at(known: Mask, problem: Problem, path: int, *fit: Array) -> Array:
+    own = replace(problem, alphas=problem.alphas[known])
+    return objectives(own, path, *(part[known] for part in fit))
 
 
 def deviation(errors: Array, expected: Array) -> float:

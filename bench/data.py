@@ -2,6 +2,7 @@
 
 import copy
 import csv
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -9,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import signal, sparse
 from scipy.special import expit
 
+from bench.machine import core_count
 from bench.problem import Array, Problem
 
 N_ALPHAS, N_FOLDS = 100, 10
 SIGNAL_SPREAD = 3.0  # The standard deviation of the true linear predictor; the noise's is 1.
-BLOCK_ROWS = 20_000
+BLOCK_ROWS, MANY_ENTRIES = 20_000, 10**8
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ def correlated(
     loss: str = "squared",
 ) -> Problem:
     """A sparse linear signal in columns that follow an AR(1) process."""
-    X, rng = _columns(source.scaled(shape[0], 60), source.scaled(shape[1]), correlation)
-    rng, (rows, columns) = copy.deepcopy(rng), X.shape
+    rows, columns = source.scaled(shape[0], 60), source.scaled(shape[1])
+    X, rng = (_many_rows if rows * columns > MANY_ENTRIES else _columns)(rows, columns, correlation)
+    rng = copy.deepcopy(rng)
     chosen = rng.choice(columns, min(true_columns, columns // 4), replace=False)
     eta = X[:, chosen] @ rng.standard_normal(len(chosen))
     eta *= SIGNAL_SPREAD / eta.std()
@@ -54,6 +57,13 @@ def correlated(
 
 def ridge(source: Source, lasso: Any) -> Problem:
     return replace(lasso(source), penalty="ridge", alphas=np.geomspace(1e3, 1e-3, N_ALPHAS))
+
+
+def permuted(source: Source, whole: Any, count: int) -> Problem:
+    """The first target is `y`, and the others are permutations of it, as in a permutation test."""
+    problem, rng = whole(source), np.random.default_rng(0)
+    shuffled = [rng.permutation(problem.y) for _ in range(source.scaled(count) - 1)]
+    return replace(problem, y=np.column_stack([problem.y, *shuffled]))
 
 
 def many_targets(source: Source, shape: tuple[int, int], count: int, ridge: bool) -> Problem:
@@ -168,7 +178,7 @@ def blocks(n: int) -> list[slice]:
 
 @lru_cache(maxsize=1)
 def _columns(rows: int, columns: int, correlation: float) -> tuple[Array, np.random.Generator]:
-    """Standardized. Built in place, and kept for the next job, since the largest takes 8 GB."""
+    """Standardized. Built in place, and kept for the next job."""
     rng = np.random.default_rng(0)
     series = rng.standard_normal((columns, rows))
     for previous, current in pairwise(series):
@@ -178,6 +188,21 @@ def _columns(rows: int, columns: int, correlation: float) -> tuple[Array, np.ran
         column -= column.mean()
         column /= column.std()
     return np.ascontiguousarray(series.T), rng
+
+
+@lru_cache(maxsize=1)
+def _many_rows(rows: int, columns: int, correlation: float) -> tuple[Array, np.random.Generator]:
+    """As `_columns`, on all cores. So many rows need no standardizing."""
+    X, rng = np.empty((rows, columns)), np.random.default_rng(0)
+
+    def fill(block: slice, own: np.random.Generator) -> None:
+        noise = own.standard_normal(X[block].shape)
+        noise[:, 1:] *= np.sqrt(1 - correlation**2)
+        X[block] = signal.lfilter([1], [1, -correlation], noise)
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        list(pool.map(fill, blocks(rows), rng.spawn(len(blocks(rows)))))
+    return X, rng
 
 
 def _response(eta: Array, loss: str, rng: np.random.Generator) -> Array:

@@ -83,6 +83,9 @@ ON_CLASSES = [JAXREG, replace(CV_GLMNET, tolerance=1e-7, limit=1800)]
 ON_PROBE = [JAXREG, *each(SKLEARN_LOOP, "newton-cg", tolerance=1e-5, limit=1800, ladder=1)]
 ON_TARGETS = [JAXREG, *each(SKLEARN, "shared-gram", "shared-gram float32", limit=180)]
 ON_SETS = [*each(JAXREG, "vmap float64", "vmap float32"), *each(SKLEARN_LOOP, "each set")]
+ON_DEVICE = each(JAXREG, "", "X on the device")
+# For the logistic loss, no peer that installs beside JAX comes near it.
+ON_HOST = replace(JAXREG, variant="on the CPU", role="host", limit=150)
 
 # Data. The numbers of `correlated` are its shape, correlation, true columns and alpha ratio.
 TALL = given(data.correlated, (50_000, 500), 0.8, 50, 1e-3)
@@ -90,7 +93,7 @@ LOGISTIC = given(data.correlated, (20_000, 200), 0.8, 30, 1e-3, "logistic")
 WIDE = given(data.correlated, (200, 10_000), 0.6, 20, 1e-2)
 SQUARE = given(data.correlated, (2_000, 2_000), 0.8, 100, 1e-2)
 SWEEP = partial(given, data.correlated, (1_000_000, 1_000), 0.8, 100, 1e-3)
-CHECK = partial(given, data.correlated, (2_000, 50), 0.8, 10, 1e-3)
+PERMUTED = given(data.correlated, (500, 100), 0.8, 10, 1e-3)
 TARGETS = partial(given, data.many_targets, (5_000, 1_000))
 PIN_TALL = partial(given, data.correlated, (4_000, 120), 0.8, 15, 1e-3)
 PIN_LARGE = partial(given, data.correlated, (20_000, 200), 0.8, 30, 1e-3)
@@ -131,10 +134,13 @@ def one_path(name: str, source: Data, alphas: int = 100, peer: Solver = ONE_PATH
     return unaudited(group, name, source, [JAXREG, peer], LASSO_BOUND, {"alphas": alphas})
 
 
-def gpu(name: str, source: Data, variant: str, judge: Judge = SPOT, limit: float = 10) -> Job:
-    """There is no time for a ladder, so scikit-learn starts at its default tolerance."""
-    peer = each(SKLEARN, variant, tolerance=1e-4, limit=limit, ladder=0)
-    return Job("gpu", name, source, [JAXREG, *peer], judge, audit=judge is SPOT, patience=5)
+def gpu(name: str, source: Data, solvers: list[Solver], judge: Judge = SPOT) -> Job:
+    return unaudited("gpu", name, source, solvers, judge, patience=3)
+
+
+def briefly(variant: str, limit: float = 10) -> list[Solver]:
+    """There is no time for a ladder, so scikit-learn starts at a tolerance that usually serves."""
+    return each(SKLEARN, variant, tolerance=1e-5, limit=limit, ladder=0)
 
 
 def pin(name: str, source: Data, variant: str = "", **options: Any) -> Job:
@@ -201,17 +207,18 @@ ROWS = [
     unaudited("streamed", "streamed-logistic",
               given(data.mapped_file, (1_000_000, 100), "logistic"), [JAXREG], judges.optimality),
 
-    Job("gpu", "check-tall", CHECK(), [JAXREG]),
-    Job("gpu", "check-logistic", CHECK("logistic"), [JAXREG]),
-    Job("gpu", "check-wide", given(data.correlated, (60, 400), 0.6, 10, 1e-2), [JAXREG]),
-    gpu("gpu-tall", TALL, "shared-gram"),
-    gpu("gpu-logistic", LOGISTIC, "columns"),
-    gpu("gpu-wide", WIDE, "columns"),
-    gpu("gpu-square", SQUARE, "shared-gram"),
-    gpu("sweep-squared", SWEEP(), "shared-gram", SPOT_LAST, 40),
-    gpu("sweep-logistic", SWEEP("logistic"), "columns", SPOT_LAST, 40),
-    unaudited("gpu", "large-probe", given(data.embeddings, (100_000, 768), 1_000), [JAXREG],
-              partial(RIDGE_BOUND, last_only=True), patience=5),
+    gpu("sweep-squared", SWEEP(), ON_DEVICE + briefly("shared-gram", 60), SPOT_LAST),
+    gpu("sweep-logistic", SWEEP("logistic"), [*ON_DEVICE, ON_HOST], SPOT_LAST),
+    gpu("gpu-targets", TARGETS(2_000, True), [JAXREG, *each(HIMALAYA, "float64", limit=60)],
+        partial(judges.exact, targets=2)),
+    gpu("large-probe", given(data.embeddings, (100_000, 768), 1_000), [JAXREG],
+        partial(RIDGE_BOUND, last_only=True)),
+    gpu("permutations", given(data.permuted, PERMUTED, 1_000),
+        each(JAXREG, "jit of vmap") + briefly("shared-gram", 60), partial(judges.exact, targets=2)),
+    gpu("gpu-tall", TALL, [JAXREG, *briefly("shared-gram")]),
+    gpu("gpu-logistic", LOGISTIC, [JAXREG, ON_HOST]),
+    gpu("gpu-wide", WIDE, [JAXREG, *briefly("columns")]),
+    gpu("gpu-square", SQUARE, [JAXREG, *briefly("shared-gram")]),
 
     pin("lasso-tall", PIN_TALL(), folds=5),
     pin("net-tall", PIN_TALL(), folds=5, penalty=ElasticNet(0.5), standardize=True),

@@ -37,6 +37,7 @@ def describe_hardware(size: float) -> Record:
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
         "system": f"{platform.system()} {platform.machine()}",
         "device": jax.devices()[0].device_kind,
+        "platform": jax.default_backend(),
         "xla_flags": os.environ.get("XLA_FLAGS", ""),
         "product_gflops": {dtype: gigaflops(dtype) for dtype in ("float32", "float64")},
     }

@@ -121,6 +121,7 @@ class Answer:
     least_error: Array = field(default_factory=NOTHING)  # If it refits only at the best alpha.
     objectives: Array = field(default_factory=NOTHING)  # As jaxreg reports them, on all rows.
     converged: Array = field(default_factory=NOTHING)  # Of every fit.
+    device_bytes: Array = field(default_factory=NOTHING)  # The most in use on an accelerator.
     passes: Array = field(default_factory=NOTHING)  # Over a memory-mapped `X`.
 
     def target(self, k: int) -> "Answer":

@@ -38,7 +38,7 @@ class Solver:
         module: Its file in `contenders/`, which is given the `variant`.
         role: `ours` is jaxreg, and `against` another checkout of it. `usual` is a peer's own
             cross-validation, and `default` the same but not held to the accuracy rule. `tuned`
-            is its fastest route, on all cores.
+            is its fastest route, on all cores. `host` is jaxreg with no accelerator.
         tolerance: Where its search for one starts. Zero if it takes none.
         limit: Seconds for one run. A slower peer is far from setting the bar.
         ladder: On how many paths that search is made, before the whole job is run.
@@ -55,7 +55,9 @@ class Solver:
 
     @property
     def name(self) -> str:
-        role = {"ours": "", "against": " of the other checkout"}.get(self.role, f" {self.role}")
+        role = {"ours": "", "host": "", "against": " of the other checkout"}.get(
+            self.role, f" {self.role}"
+        )
         return self.package + role + (f", {self.variant}" if self.variant else "")
 
 
@@ -107,6 +109,8 @@ class Worker:
         variables = {name: value for name, value in os.environ.items() if name not in UNSET}
         if not disk_cache:
             variables |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAXREG_CACHE": "off"}
+        if solver.role == "host":
+            variables["JAX_PLATFORMS"] = "cpu"
         paths = filter(None, [str(PROJECT), variables.get("PYTHONPATH")])
         variables["PYTHONPATH"] = os.pathsep.join(paths)
         self.solver, self.own_mb = solver, 0.0  # The most anonymous memory seen while waiting.

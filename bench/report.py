@@ -11,11 +11,13 @@ ROLES = {
     "tuned": "the fastest tuned peer",
     "usual": "the fastest usual peer",
     "default": "a peer at its default tolerance",
+    "host": "jaxreg on the host's CPU",
     "against": "the other checkout",
 }
 COLUMNS = {  # Of the tables of runs: a key's heading and format.
     "tolerance": ("Tolerance", "{:.0e}"),
     "peak_extra_mb": ("Peak memory beyond the input", "{:.0f} MB"),
+    "device_mb": ("Peak device memory", "{:.0f} MB"),
     "own_mb": ("Own memory", "{:.0f} MB"),
     "passes": ("Passes", "{:.0f}"),
     "path_excess": ("Objective error, all rows", "{:.0e}"),
@@ -74,12 +76,14 @@ def comparisons(results: Record) -> dict[tuple[str, str], dict[str, Record]]:
     }
 
 
+def passed(job: Record) -> bool:
+    """Whether it ran, and jaxreg converged and was accurate. Speed is only reported."""
+    runs = in_role(job, "ours").values()
+    return job["status"] == "ok" and all(counts(run) and run["converged"] for run in runs)
+
+
 def jaxreg_passed(results: Record) -> bool:
-    """Whether every job ran, and jaxreg converged and was accurate. Speed is only reported."""
-    jobs = results["jobs"].values()
-    runs = [run for job in jobs for run in in_role(job, "ours").values()]
-    ran = results["complete"] and all(job["status"] == "ok" for job in jobs)
-    return ran and all(counts(run) and run["converged"] for run in runs)
+    return results["complete"] and all(map(passed, results["jobs"].values()))
 
 
 def summary(name: str, job: Record) -> str:

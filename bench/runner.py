@@ -17,6 +17,8 @@ from bench.ladder import loosest_tolerance, rungs_from
 from bench.problem import KEEP, Answer, Record
 from bench.process import Failed, OverLimit, Programs, Solver, Stage, Worker
 
+LONG_SECONDS = 30
+
 
 @dataclass
 class Runner:
@@ -27,6 +29,7 @@ class Runner:
     rounds: int = 5
     limit: float | None = None  # In place of each peer's own.
     against: Path | None = None
+    needs_accelerator: bool = False
     _workers: dict[Solver, Worker] = field(default_factory=dict)
 
     def run(self, job: Job) -> Record:
@@ -108,7 +111,13 @@ class Runner:
             run["passes"] = float(answer.passes)
             if job.fresh:  # The peak would count the file's pages, which can be dropped.
                 run |= {"peak_extra_mb": None, "own_mb": worker.own_mb}
-        run |= {"converged": bool(answer.converged.all()), "rounds": []}
+        if answer.device_bytes.size:
+            run["device_mb"] = float(answer.device_bytes) / 1e6
+        elif self.needs_accelerator and solver.role == "ours":
+            raise Failed("its process fell back to the CPU")
+        # Compiling is little of so long a call.
+        stands_alone = solver.role == "host" and seconds > LONG_SECONDS
+        run |= {"converged": bool(answer.converged.all()), "rounds": [seconds] * stands_alone}
         return answer
 
     def _call_peer(self, job: Job, solver: Solver, stage: Stage, grade: Grader) -> Record:

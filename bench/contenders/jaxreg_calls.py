@@ -31,6 +31,11 @@ def prepare(problem: Problem, variant: str) -> Callable[..., Answer]:
     keywords = _keywords(problem) | ({"loss": _own_logistic} if variant == "own loss" else {})
     if variant.startswith("vmap"):
         return _on_each_set(problem, variant.split()[1])
+    if variant == "jit of vmap":
+        return _on_each_target(problem, keywords)
+    if variant == "X on the device":
+        jax.config.update("jax_enable_x64", True)
+        problem = replace(problem, X=jax.block_until_ready(jax.device_put(problem.X)))
     if variant == "jit":
         traced = jax.jit(partial(_call, **keywords))
         return jax.enable_x64(True)(lambda *_: _answer(traced(problem.X, problem.y)))
@@ -66,6 +71,8 @@ def _answer(result: jaxreg.Fit | jaxreg.CrossValidation) -> Answer:
     result = jax.device_get(result)
     if isinstance(result, jaxreg.Fit):
         facts = {"alphas": result.alpha, "objectives": result.objective}
+        if memory := jax.local_devices()[0].memory_stats():
+            facts["device_bytes"] = np.array(memory["peak_bytes_in_use"])
         return Answer(
             result.coef[None], result.intercept[None], **facts, converged=result.converged
         )
@@ -85,6 +92,24 @@ def _on_each_set(problem: Problem, dtype: str) -> Callable[..., Answer]:
     def solve(*_: object) -> Answer:
         answer = _answer(fit_all(*data))
         return replace(answer, coef=answer.coef[None], intercept=answer.intercept[None])
+
+    return solve
+
+
+def _on_each_target(problem: Problem, keywords: Record) -> Callable[..., Answer]:
+    """One `cross_validate` under `jit(vmap(...))`."""
+    jax.config.update("jax_enable_x64", True)
+
+    def for_target(X: jax.Array, y: jax.Array) -> tuple[Any, ...]:
+        cv = _call(X, y, **keywords)
+        return cv.path, cv.fold_errors, cv.fold_converged
+
+    for_all = jax.jit(jax.vmap(for_target, (None, 1), (1, 2, 2)))
+
+    def solve(*_: object) -> Answer:
+        path, errors, converged = jax.device_get(for_all(problem.X, problem.y))
+        converged = np.append(path.converged, converged)
+        return replace(_answer(path), fold_errors=errors, converged=converged)
 
     return solve
 

@@ -135,7 +135,7 @@ def count(call: Callable[[], Any], tuning: hardware.Tuning) -> tuple[Any, Counts
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.counts", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.rehearsal.counts", description=__doc__)
     rehearsal.add_options(parser)
     options, rows, passed = parser.parse_args(arguments), [], True
     for name in rehearsal.job_names(options):

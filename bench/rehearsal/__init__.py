@@ -1,4 +1,7 @@
-"""Run a job on the CPU as an accelerator would, and see each program that it calls."""
+"""Run a job on the CPU as an accelerator would, and see each program that it calls.
+
+Unlike the timed jobs, which must run on any checkout, this reaches into jaxreg's private modules.
+"""
 
 import argparse
 import tempfile
