@@ -253,6 +253,8 @@ ROWS = [
     pin("targets-ridge-tall", PIN_TARGETS(200, True), folds=5, alphas=20),
     pin("targets-ridge-wide", given(data.many_targets, (100, 2_000), 50, True), folds=5, alphas=20),
     pin("sparse", given(data.sparse_square, 3_000), alphas=20, alpha_ratio=0.05),
+    pin("sharded-squared", PIN_TALL(), "sharded", folds=5),
+    pin("sharded-logistic", PIN_TALL("logistic"), "sharded", folds=5),
     # Just over the size up to which a file is read whole.
     pin("streamed", given(data.mapped_file, (340_000, 100))),
 ]

@@ -44,10 +44,20 @@ def pytest_addoption(parser):
 def settings(request):
     from jaxreg._runtime import hardware
 
+    usual = hardware.CPU
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("--gpu-settings"):
             patch.setattr(hardware, "CPU", hardware.for_card(hardware.CPU.memory, "9.0"))
-        yield
+        yield usual
+
+
+@pytest.fixture
+def cpu_settings(settings, monkeypatch):
+    """For a test of a route that a CPU takes. A GPU then takes it too."""
+    from jaxreg._runtime import hardware
+
+    monkeypatch.setattr(hardware, "CPU", settings)
+    monkeypatch.setattr(hardware, "for_card", lambda *_: hardware.CPU)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -84,7 +94,12 @@ def catalog(shared):
 
 
 @pytest.fixture
-def routes(caplog):
+def routes(cpu_settings, routes_taken):
+    return routes_taken
+
+
+@pytest.fixture
+def routes_taken(caplog):
     """A function that lists the route of each round so far."""
     caplog.set_level("DEBUG", "jaxreg")
     return lambda: [record.args[1] for record in caplog.records if record.name == "jaxreg"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,13 +31,14 @@ def prepare(problem: Problem, variant: str) -> Callable[..., Answer]:
     keywords = _keywords(problem) | ({"loss": _own_logistic} if variant == "own loss" else {})
     if variant.startswith("vmap"):
         return _on_each_set(problem, variant.split()[1])
-    if variant == "jit of vmap":
-        return _on_each_target(problem, keywords)
     if variant == "X on the device":
         jax.config.update("jax_enable_x64", True)
         problem = replace(problem, X=jax.block_until_ready(jax.device_put(problem.X)))
-    if variant == "jit":
-        traced = jax.jit(partial(_call, **keywords))
+    if variant == "sharded":
+        with jax.enable_x64(True):
+            problem = replace(problem, X=jaxreg.shard_rows(problem.X))
+    if variant.startswith("jit"):
+        traced = jitted(problem, variant)
         return jax.enable_x64(True)(lambda *_: _answer(traced(problem.X, problem.y)))
 
     def solve(tolerance: float, path: int | None) -> Answer:
@@ -67,7 +68,7 @@ def _call(X: Any, y: Any, **keywords: Any) -> jaxreg.Fit | jaxreg.CrossValidatio
     return (jaxreg.fit if "alpha" in keywords else jaxreg.fit_path)(X, y, **keywords)
 
 
-def _answer(result: jaxreg.Fit | jaxreg.CrossValidation) -> Answer:
+def _answer(result: Any) -> Answer:
     result = jax.device_get(result)
     if isinstance(result, jaxreg.Fit):
         facts = {"alphas": result.alpha, "objectives": result.objective}
@@ -96,22 +97,26 @@ def _on_each_set(problem: Problem, dtype: str) -> Callable[..., Answer]:
     return solve
 
 
-def _on_each_target(problem: Problem, keywords: Record) -> Callable[..., Answer]:
-    """One `cross_validate` under `jit(vmap(...))`."""
-    jax.config.update("jax_enable_x64", True)
+def jitted(problem: Problem, variant: str) -> Any:
+    """A function of `X` and `y`. For `jit of vmap`, each column of `y` is cross-validated."""
+    call = partial(_call, **_keywords(problem))
+    if variant == "jit":
+        return jax.jit(call)
 
-    def for_target(X: jax.Array, y: jax.Array) -> tuple[Any, ...]:
-        cv = _call(X, y, **keywords)
-        return cv.path, cv.fold_errors, cv.fold_converged
+    def for_target(X: jax.Array, y: jax.Array) -> _Folded:
+        cv = call(X, y)
+        return _Folded(cv.path, cv.fold_errors, cv.fold_converged)
 
-    for_all = jax.jit(jax.vmap(for_target, (None, 1), (1, 2, 2)))
+    return jax.jit(jax.vmap(for_target, (None, 1), _Folded(1, 2, 2)))
 
-    def solve(*_: object) -> Answer:
-        path, errors, converged = jax.device_get(for_all(problem.X, problem.y))
-        converged = np.append(path.converged, converged)
-        return replace(_answer(path), fold_errors=errors, converged=converged)
 
-    return solve
+class _Folded(NamedTuple):
+    """The parts of a `CrossValidation` that an answer holds."""
+
+    path: Any
+    fold_errors: Any
+    fold_converged: Any
+    out_of_fold: None = None
 
 
 def _own_logistic(eta: jax.Array, y: jax.Array) -> jax.Array:

@@ -16,7 +16,7 @@ from unittest import mock
 from bench.contenders.jaxreg_calls import prepare
 from bench.data import Source
 from bench.jobs import GROUPS, JOBS
-from bench.problem import Answer
+from bench.problem import Answer, Problem
 from jaxreg._runtime import hardware
 from jaxreg._runtime.programs.compiling import Program
 
@@ -39,13 +39,18 @@ def rehearsing(tuning: hardware.Tuning, watcher: Watcher) -> Iterator[None]:
 
 
 @contextmanager
-def job_call(name: str, options: argparse.Namespace) -> Iterator[Callable[[], Answer]]:
-    job = JOBS[name]
+def job_problem(name: str, options: argparse.Namespace) -> Iterator[Problem]:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*The best alpha")
-        problem = job.data(Source(options.size, options.data, Path(scratch)))
-        solve = prepare(replace(problem, job=name), job.solvers[0].variant)
-        yield lambda: solve(0, None)
+        yield replace(JOBS[name].data(Source(options.size, options.data, Path(scratch))), job=name)
+
+
+def variant(problem: Problem) -> str:
+    return JOBS[problem.job].solvers[0].variant
+
+
+def solve(problem: Problem) -> Answer:
+    return prepare(problem, variant(problem))(0, None)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

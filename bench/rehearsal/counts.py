@@ -139,7 +139,11 @@ def main(arguments: list[str] | None = None) -> int:
     rehearsal.add_options(parser)
     options, rows, passed = parser.parse_args(arguments), [], True
     for name in rehearsal.job_names(options):
-        with rehearsal.job_call(name, options) as call:
+        with rehearsal.job_problem(name, options) as problem:
+            if rehearsal.variant(problem):
+                print(f"{name} is left out, as only plain calls are counted.", file=sys.stderr)
+                continue
+            call = partial(rehearsal.solve, problem)
             (found, gpu), (usual, cpu) = (
                 count(call, rehearsal.card(options)),
                 count(call, hardware.CPU),

@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -118,6 +119,7 @@ def test_a_loaded_program_gives_the_types_of_a_compiled_one(monkeypatch, tmp_pat
     monkeypatch.setenv("JAXREG_CACHE", str(tmp_path))
     for _ in range(2):
         monkeypatch.setattr(dispatch, "_kept", OrderedDict())
-        found = in_float32(np.ones((7, 3, 5), np.float32))
+        with jax.enable_x64(True):
+            found = in_float32(np.ones((7, 3, 5)))
         assert found.aval == jnp.ones((7, 3, 5), np.float32).aval
         assert list((tmp_path / "programs").iterdir())

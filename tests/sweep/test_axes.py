@@ -133,7 +133,7 @@ def test_a_limit_of_zero_gives_the_null_model_and_a_loose_one_changes_nothing():
         support.assert_same(support.fit_path(model, max_features=limit), support.fit_path(model))
 
 
-def test_the_limit_stops_the_work(monkeypatch):
+def test_the_limit_stops_the_work(monkeypatch, cpu_settings):
     cursors, advance = [], proximal_newton.advance
 
     def watched(smooth, goal, window, *rest):

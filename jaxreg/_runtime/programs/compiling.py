@@ -52,6 +52,7 @@ class Program:
         sizes = [argument.num_leaves for argument in key.tree.children()]
         spent = np.flatnonzero(np.isin(np.repeat(np.arange(len(sizes)), sizes), donated))
         self.key, self.jitted = key, jax.jit(of_leaves, donate_argnums=spent.tolist())
+        self.donated = donated
         on_cpu = hardware.default_device().platform == "cpu"
         small = once and on_cpu and all(own.size <= UNOPTIMIZED_ENTRIES for own in key.types)
         self._options = {

@@ -61,7 +61,7 @@ class FISTA(Subsolver):
 
     def in_blocks(self, plan: Plan) -> Self:
         """With as many steps between checks as it takes to outweigh a round trip to the host."""
-        cheap = BLOCK_TRIPS * costs.loop_step(plan) / self._products(plan)
+        cheap = BLOCK_TRIPS * costs.loop_step(plan) / max(self._products(plan), 1)
         steps = 2 ** int(max(cheap, 1)).bit_length() // 2
         return replace(self, steps_per_check=min(steps, plan.tuning.steps_per_check))
 
