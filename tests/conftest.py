@@ -94,6 +94,20 @@ def catalog(shared):
 
 
 @pytest.fixture
+def gpu_settings(monkeypatch):
+    """A function that gives every call the settings of a card, on whichever platform."""
+    from jaxreg._runtime import hardware
+
+    for_card = hardware.for_card
+
+    def use(memory=60 * 10**9, capability="9.0"):
+        monkeypatch.setattr(hardware, "CPU", for_card(memory, capability))
+        monkeypatch.setattr(hardware, "for_card", lambda *_: hardware.CPU)
+
+    return use
+
+
+@pytest.fixture
 def routes(cpu_settings, routes_taken):
     return routes_taken
 

@@ -1,7 +1,7 @@
 """Data that is read a block of rows at a time."""
 
-from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 import support
@@ -9,7 +9,7 @@ from reference import assert_optimal
 from storages import N, P, Sliced, assert_matches_the_reference, awkward, stream_in_blocks_of
 
 import jaxreg
-from jaxreg._runtime import hardware, limits
+from jaxreg._runtime import limits
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{support.GRID_END}")
 BLOCK = 60
@@ -61,10 +61,12 @@ def test_other_losses_take_one_pass_a_round_for_all_lanes(monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(monkeypatch):
+def test_an_array_too_large_for_the_device_is_streamed_under_gpu_settings(
+    monkeypatch, gpu_settings
+):
     model, programs = awkward("logistic"), []
-    small = replace(hardware.ACCELERATOR, memory=model.X.nbytes, read_bytes=8 * P * BLOCK)
-    monkeypatch.setattr(hardware, "CPU", small)
+    gpu_settings()
+    support.tune(monkeypatch, memory=model.X.nbytes, read_bytes=8 * P * BLOCK)
     support.watch_programs(monkeypatch, lambda name, _: programs.append(name))
     assert_matches_the_reference(model, model.X)
     assert "_fused_pass" in programs
@@ -111,3 +113,15 @@ def test_a_call_that_needs_all_rows_in_memory_says_so(monkeypatch):
     monkeypatch.setattr(limits, "memory_left", lambda: model.X.nbytes // 2)
     with pytest.raises(ValueError, match=r"reads X into memory.*folds that are refitted"):
         support.cross_validate(model.but(X=Sliced(model.X)), folds="loo")
+
+
+def test_streaming_without_a_cpu_backend_names_the_remedy(monkeypatch):
+    def devices(backend=None, usual=jax.local_devices):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return usual(backend=backend)
+
+    support.tune(monkeypatch, read_whole_bytes=0)
+    monkeypatch.setattr(jax, "local_devices", devices)
+    with pytest.raises(RuntimeError, match=r"JAX_PLATFORMS.*'cuda,cpu'"):
+        support.fit_path((model := awkward()).but(X=Sliced(model.X)))

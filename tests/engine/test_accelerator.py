@@ -22,8 +22,8 @@ def draw(loss, n, p):
 
 
 @pytest.fixture
-def accelerator_settings(monkeypatch):
-    monkeypatch.setattr(hardware, "CPU", hardware.ACCELERATOR)
+def accelerator_settings(gpu_settings):
+    gpu_settings()
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def assert_fit_for_a_gpu(text):
 
 
 CASES = {
-    "pivoting on a working set": ("logistic", (40, 300), 1.0, penalties.L1()),
+    "ADMM on a working set": ("logistic", (40, 300), 1.0, penalties.L1()),
     "closed form": ("squared", (60, 8), 0.0, penalties.L2()),
     "FISTA": ("squared", (60, 8), 0.0, penalties.Lp(2.0)),
 }

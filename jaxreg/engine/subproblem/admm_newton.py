@@ -18,7 +18,7 @@ Either kind of step is kept only if it lowers the model. A lane stops once the K
 `regularizer.py` is under its target.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import jax
@@ -43,10 +43,16 @@ POLISH = 1e-6  # The share of its target that a lane aims for, if all can take N
 
 @dataclass(frozen=True)
 class ADMMNewton(Subsolver):
+    newton_lanes: int = LEAST_NEWTON_LANES  # The most that take a Newton step together.
+
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self | None:
+        """A trace may be one of thousands under `vmap`, so it holds few factors."""
         support = plan.p if plan.penalty.is_ridge else progress.support
-        return cls.holding(plan, support, progress.slow)
+        if (own := cls.holding(plan, support, progress.slow)) is None or plan.traced:
+            return own
+        affordable = int(3 * NEWTON_FLOPS / (own.working_set or plan.p) ** 3)
+        return replace(own, newton_lanes=min(max(affordable, LEAST_NEWTON_LANES), MAX_WINDOW))
 
     def cost(self, plan: Plan, progress: Progress) -> float:
         k = max(self.working_set or plan.p, plan.support_foreseen(progress))
@@ -64,7 +70,7 @@ class ADMMNewton(Subsolver):
 
     def numbers(self, plan: Plan) -> int:
         k = self.working_set or plan.p
-        return super().numbers(plan) + 2 * _newton_lanes(k, self.window(plan)) * k**2
+        return super().numbers(plan) + 2 * min(self.newton_lanes, self.window(plan)) * k**2
 
     def patience(self, plan: Plan, alternative: float) -> int:
         return MOST_BLOCKS * BLOCK_STEPS
@@ -77,16 +83,12 @@ class ADMMNewton(Subsolver):
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
         H, scaled, unit = models.with_unit_diagonal(hessian.block(fold, columns))
-        end = _descend(_Quadratics(H, scaled))
+        end = _descend(_Quadratics(H, scaled), self.newton_lanes)
         move = end.w - scaled.coef
         step_curvature = jnp.sum(dot(move, H) * move, -1)
         return Minimizers(
             end.w / unit[None], step_curvature, end.n_steps, end.excess * models.stiffness
         )
-
-
-def _newton_lanes(k: int, lanes: int) -> int:
-    return min(max(int(3 * NEWTON_FLOPS / k**3), LEAST_NEWTON_LANES), lanes)
 
 
 class _Iterates(NamedTuple):
@@ -216,11 +218,11 @@ class _Quadratics(NamedTuple):
 UNROLLED = 1
 
 
-def _descend(quadratics: _Quadratics) -> _Iterates:
+def _descend(quadratics: _Quadratics, newton_lanes: int) -> _Iterates:
     H, models = quadratics
-    identity, (n_lanes, k) = jnp.eye(len(H), dtype=H.dtype), models.coef.shape
+    identity, n_lanes = jnp.eye(len(H), dtype=H.dtype), len(models.coef)
     half = linalg.solve_lower(linalg.cholesky(H + quadratics.rho * identity), identity)
-    M, n_newton = dot(half.T, half), _newton_lanes(k, n_lanes)
+    M, n_newton = dot(half.T, half), min(newton_lanes, n_lanes)
     limits = models.limits(MOST_BLOCKS * BLOCK_STEPS)
     target = models.target * (POLISH if n_newton == n_lanes else 1 / 2)
 
