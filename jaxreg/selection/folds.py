@@ -52,6 +52,8 @@ class Splits:
         return np.bincount(self.test_rows[fold][self.is_test[fold]], minlength=n_rows)
 
     def test_weights(self, weight: AnyArray) -> AnyArray:
+        if is_concrete(weight, self.test_rows) and np.all(weight == 1):
+            return self.is_test.astype(weight.dtype)  # A gather is slow on a million rows.
         return namespace(weight, self.test_rows).asarray(weight)[self.test_rows] * self.is_test
 
     def held_out(self, weight: AnyArray) -> HeldOut | None:
@@ -139,8 +141,9 @@ def as_splits(
     else:
         splits = _from_ids(_fold_numbers(items, n, weight))
     if is_concrete(weight):
+        live = weight > 0
         for fold in range(len(splits)):
-            if not np.any(weight * splits.training_counts(fold)):
+            if not np.logical_and(live, splits.training_counts(fold)).any():
                 raise ValueError(
                     f"folds leaves fold {fold} no training row of positive weight. "
                     "Give at least two folds, each with rows to train on."
@@ -215,14 +218,23 @@ def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes
         )
     _check_count(count, n)
     check_seed(seed)
-    # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
-    # exact in any precision.
-    tickets = np.argsort(np.argsort(np.random.default_rng(seed).random(n)))
-    two_valued = xp.all((y == y.min()) | (y == y.max()))
-    keys = xp.asarray(tickets)[xp.cumsum(live) - 1], y * (two_valued | many_classes), ~live
-    order = xp.lexsort(tuple(xp.asarray(key) for key in keys))
+    shuffled = np.argsort(np.random.default_rng(seed).random(n))
+    classes = y * (xp.all((y == y.min()) | (y == y.max())) | many_classes)
+    if xp is np and n_live == n:  # The same order, several times sooner.
+        order = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    else:
+        # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
+        # exact in any precision.
+        keys = xp.asarray(_ranks(shuffled))[xp.cumsum(live) - 1], classes, ~live
+        order = xp.lexsort(tuple(xp.asarray(key) for key in keys))
     places = np.arange(-(-n // count) * count).reshape(-1, count).T
-    return Splits(order[np.minimum(places, n - 1)], places < n, xp.argsort(order) % count)
+    return Splits(order[np.minimum(places, n - 1)], places < n, _ranks(order) % count)
+
+
+def _ranks(order: AnyArray) -> AnyArray:
+    """Each row's place in that order."""
+    places = namespace(order).arange(len(order))
+    return placed(places, order, places)
 
 
 def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
@@ -248,7 +260,8 @@ def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
 
 def _from_ids(fold_of: np.ndarray) -> Splits:
     ends = np.cumsum(np.bincount(fold_of))[:-1]
-    return Splits(*_padded(np.split(np.argsort(fold_of, kind="stable"), ends)), fold_of)
+    short = fold_of.astype(np.min_scalar_type(len(ends)))  # NumPy sorts these by radix.
+    return Splits(*_padded(np.split(np.argsort(short, kind="stable"), ends)), fold_of)
 
 
 def _as_pairs(items: Iterable[Any], n: int) -> list[Pair]:

@@ -9,6 +9,7 @@ from jaxreg._runtime import (
     is_concrete,
     namespace,
     pick,
+    program,
     rounding,
     to_host,
     with_derivatives,
@@ -34,7 +35,7 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     """One path of a batch in the user's units and order, with its certificate and its status."""
     group, request, batch = solved.group, solved.group.request, solved.batch
     plan, local = group.plan, request.container.local
-    lanes, free = pick(local(solved.lanes), path), plan.penalty.free_columns
+    lanes, free = _of_path(request, solved.lanes, path), plan.penalty.free_columns
     if solved.lost is not None and plan.penalty.is_net:
         starts = np.arange(0, plan.p, plan.p // batch.problem.outputs)
         free = np.union1d(free, starts[:, None] + to_host(solved.lost.columns))
@@ -53,10 +54,20 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     provable = (lanes.status != Status.NO_MINIMUM) & (lanes.status != Status.ROUNDED)
     status = xp.where(proven & provable & (not solved.relaxed), Status.CONVERGED, lanes.status)
     status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
-    lanes = pick(local(solved.fitted), path)._replace(status=status)
+    lanes = _of_path(request, solved.fitted, path)._replace(status=status)
     found = solved.alphas, objective, residual, gap, pick(local(solved.task.width), path)
     fit, order = as_fit(request, batch, lanes, solved.target.level.T, *found), group.restore
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
+
+
+def _of_path(request: Request, lanes: Lanes, path: int) -> Lanes:
+    """The other paths stay on an accelerator."""
+    if request.plan.tuning.is_host or namespace(lanes) is np:
+        return pick(request.container.local(lanes), path)
+    return request.container.local(_picked(lanes, np.int32(path)))
+
+
+_picked = program()(pick)
 
 
 def certify_targets_together(

@@ -1,15 +1,16 @@
 """A group of paths on one grid, and a batch of its paths before and after it is solved."""
 
+import operator
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray, even_share, namespace
+from jaxreg._runtime import AnyArray, even_share, namespace, program
 from jaxreg.engine.hessian.collinearity import Lost
 from jaxreg.engine.hessian.grams import FoldSums, HeldOut, Moments, fold_sums, keeps_digits
 from jaxreg.engine.objective.batch import Batch, Lanes, Task
@@ -67,8 +68,11 @@ class PathGroup:
         padded = [min(paths.start + i, paths[-1]) for i in range(size or len(paths))]
         everyone = np.ones(request.shape[0], bool)
         counts = [self.folds.training_counts(path - 1) if path else everyone for path in padded]
-        weights = request.weight[None] * namespace(counts).stack(counts)
-        return rows_to_device(weights, self.plan.n, request.container, 0)
+        factors = request.weight[None], namespace(counts).stack(counts)
+        beside_X = partial(rows_to_device, n_rows=self.plan.n, container=request.container, fill=0)
+        if self.plan.tuning.is_host or self.plan.traced:
+            return beside_X(operator.mul(*factors))
+        return _product(*map(beside_X, factors))  # The counts are an eighth as much to send.
 
     def stores_grams(self, size: int) -> bool:
         return may_store_grams(self.plan, size, self._held_out if size == self.n_paths else None)
@@ -110,6 +114,11 @@ class PathGroup:
             penalized[request.free_columns] = False
             variance = np.asarray(batch.variance)[0, : len(penalized)]
             reporting.warn_if_scales_differ(variance, penalized, request.feature_names)
+
+
+@program()
+def _product(weight: Array, counts: Array) -> Array:
+    return weight * counts
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Data that is read a block of rows at a time."""
 
-
 import jax
 import numpy as np
 import pytest
