@@ -93,6 +93,7 @@ LOGISTIC = given(data.correlated, (20_000, 200), 0.8, 30, 1e-3, "logistic")
 WIDE = given(data.correlated, (200, 10_000), 0.6, 20, 1e-2)
 SQUARE = given(data.correlated, (2_000, 2_000), 0.8, 100, 1e-2)
 SWEEP = partial(given, data.correlated, (1_000_000, 1_000), 0.8, 100, 1e-3)
+MANY_COLUMNS = given(data.correlated, (100_000, 4_000), 0.8, 100, 1e-3, "logistic")
 PERMUTED = given(data.correlated, (500, 100), 0.8, 10, 1e-3)
 TARGETS = partial(given, data.many_targets, (5_000, 1_000))
 PIN_TALL = partial(given, data.correlated, (4_000, 120), 0.8, 15, 1e-3)
@@ -219,6 +220,8 @@ ROWS = [
     gpu("gpu-logistic", LOGISTIC, [JAXREG, ON_HOST]),
     gpu("gpu-wide", WIDE, [JAXREG, *briefly("columns")]),
     gpu("gpu-square", SQUARE, [JAXREG, *briefly("shared-gram")]),
+    unaudited("budgets", "many-columns", MANY_COLUMNS, [JAXREG], judges.optimality,
+              {"alphas": 20, "alpha_ratio": 0.1}),
 
     pin("lasso-tall", PIN_TALL(), folds=5),
     pin("net-tall", PIN_TALL(), folds=5, penalty=ElasticNet(0.5), standardize=True),
