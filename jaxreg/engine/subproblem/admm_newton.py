@@ -166,7 +166,7 @@ class _Quadratics(NamedTuple):
             v += stride * (at.w + dot(right, M) - prox(v))
             return v, aim(v)
 
-        v, _ = lax.fori_loop(0, BLOCK_STEPS, step, (at.v, aim(at.v)), unroll=UNROLLED)
+        v, _ = lax.fori_loop(0, BLOCK_STEPS, step, (at.v, aim(at.v)))
         lower = (jax.vmap(self.change)(at.w, at.gradient, alphas, prox(v)) < 0) & (n_steps > 0)
         # Steps that have not yet led downhill go on from where they are.
         found = self.moved(at, select(lower, prox(v), at.w))
@@ -213,9 +213,6 @@ class _Quadratics(NamedTuple):
         changes = jax.vmap(self.change, (None, None, None, 0))(w, gradient, alpha, tried)
         best = jnp.argmin(changes)
         return jnp.where(changes[best] < 0, tried[best], w), jnp.isfinite(d).all()
-
-
-UNROLLED = 1
 
 
 def _descend(quadratics: _Quadratics, newton_lanes: int) -> _Iterates:

@@ -1,14 +1,14 @@
 """What a subsolver's operations cost, in the flops of a large float32 product.
 
 Only their ratios matter. All are by timing on 2 CPU cores, where 1e8 is about a millisecond. An
-accelerator differs mostly in what a step of a loop costs, which its `Tuning` gives.
+accelerator differs mostly in what a step of a loop costs, which its `Tuning` estimates.
 """
 
 from jaxreg.engine.plan import SPARSE_ENTRY_COST, Plan
 
 KERNELS_PER_STEP = 16  # A step of a loop costs an accelerator as much as so many small kernels.
 SLOW_FLOAT64 = 32  # On most cards, by their makers' figures.
-BATCHED_FACTOR = 10  # Inverting one of a batch of matrices, for each cube of its side.
+BATCHED_FACTOR = 10  # Inverting one of a batch of matrices, for each cube of its side. Estimated.
 ELEMENTWISE = 400  # A first-order step's work on one coefficient.
 READ_LANES = 10  # Reading a matrix costs as much as multiplying it by so many lanes.
 COPY = 300  # Gathering one entry, or weighting and transposing it.

@@ -16,7 +16,7 @@ from jaxreg.inputs.matrices.base import Matrix, Order
 
 ALIGNMENT = 64  # Bytes. JAX takes over an array that starts on such a boundary without a copy.
 THREAD_ENTRIES = 2**21  # Fewer do not pay for a thread.
-SENT_BYTES, SENDERS = 2**25, 8  # One thread cannot copy into the device's buffers at its speed.
+SENT_BYTES, SENDERS = 2**25, 8  # Not timed. Each block passes through a buffer on the host.
 
 
 class InMemory(Matrix):
