@@ -8,14 +8,22 @@ from jaxreg import losses, optim, penalties, solvers
 from jaxreg.api.fitting import fit, fit_path
 from jaxreg.api.objective import objective
 from jaxreg.api.sharding import shard_rows
-from jaxreg.minimizing import Minimum, minimize
-from jaxreg.results import CrossValidation, Fit
+from jaxreg.minimizing import minimize
+from jaxreg.results import (
+    Criteria,
+    CrossValidation,
+    Fit,
+    Minimum,
+    NestedCrossValidation,
+    Stability,
+    Tuned,
+)
 from jaxreg.results.loading import load
-from jaxreg.selection.criteria import Criteria, information_criteria
+from jaxreg.selection.criteria import information_criteria
 from jaxreg.selection.cross_validation import cross_validate
-from jaxreg.selection.nested import NestedCrossValidation, nested_cross_validate
-from jaxreg.selection.stability import Stability, stability_selection
-from jaxreg.selection.tuning import Tuned, tune
+from jaxreg.selection.nested import nested_cross_validate
+from jaxreg.selection.stability import stability_selection
+from jaxreg.selection.tuning import tune
 from jaxreg.sweep.reporting import ConvergenceWarning
 
 __all__ = [

@@ -84,6 +84,27 @@ class OverClasses:
         return self.metric(eta.T, shares.T, weight)
 
 
+@dataclass(frozen=True)
+class Several:
+    """Metrics whose errors lie along a last axis."""
+
+    each: tuple[Metric, ...]
+
+    def _split(self) -> tuple[Recipe, tuple[Any, ...]]:
+        recipes, parameters = zip(*map(split, self.each), strict=True)
+        return Recipe(_several, (recipes,)), parameters
+
+    def at(self, loss_values: Any) -> "Several":
+        return Several(tuple(at(metric, loss_values) for metric in self.each))
+
+    def score(self, eta: Array, y: Array, weight: Array) -> Array:
+        return jnp.stack([score(metric, eta, y, weight) for metric in self.each])
+
+
+def _several(recipes: tuple[Recipe, ...], *parameters: Any) -> Several:
+    return Several(tuple(recipe(own) for recipe, own in zip(recipes, parameters, strict=True)))
+
+
 def at(metric: Metric, loss_values: Any) -> Metric:
     """With its loss given a width, or the values that it closed over. They may be traced."""
     if loss_values is None or not isinstance(metric, Named):
@@ -95,6 +116,10 @@ def is_mean_over_rows(metric: Metric) -> bool:
     """Then it can be summed over blocks of rows."""
     inner = metric.metric if isinstance(metric, OverClasses) else metric
     return isinstance(inner, Named) and inner.name != "auc"
+
+
+def needs_both_classes(metric: Metric) -> bool:
+    return isinstance(metric, Named) and metric.name == "auc"
 
 
 def indicators(places: AnyArray, n_classes: int) -> AnyArray:

@@ -20,10 +20,10 @@ from jax import Array
 from jaxreg._runtime import is_concrete
 from jaxreg._runtime.forks import check_not_forked
 from jaxreg._runtime.settings import lenient
-from jaxreg.inputs.model import as_penalty
-from jaxreg.inputs.trees import Marks
+from jaxreg.inputs.trees import Marks, checked, penalized
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.elastic_net import mixture_parts
+from jaxreg.penalties.leaves import prox_of_array
 
 if TYPE_CHECKING:  # optax is slow to import, so it waits until it is used.
     from optax import GradientTransformation
@@ -54,7 +54,7 @@ def proximal_sgd(
         learning_rate: A number or an optax schedule.
         alpha: The strength of the penalty, as a number or a schedule.
         penalty: One of `penalties`, or any pytree with `value` and `prox`. It sees the marked
-            leaves end to end, as one vector.
+            leaves end to end, as one vector. Or a penalty for each leaf, as in `minimize`.
         where: True for each leaf or subtree to penalize, or a function from `params` to such a
             tree. None marks all.
         momentum: As in `optax.sgd`.
@@ -85,7 +85,7 @@ def proximal_adam(
     """`optax.adam`, then the penalty's prox with each coordinate's own step.
 
     That keeps the minima of the penalized objective as its resting points, which a prox chained
-    after Adam does not. It needs a separable penalty. `b1`, `b2` and `eps` are those of
+    after Adam does not. It takes separable and group penalties. `b1`, `b2` and `eps` are those of
     `optax.adam`, and the other arguments those of `proximal_sgd`.
     """
     import optax
@@ -93,16 +93,15 @@ def proximal_adam(
     _check_decay("b1", b1)
     _check_decay("b2", b2)
     _check_number("eps", eps, "a positive number", lambda eps: eps > 0)
-    if hasattr(penalty, "prox") and not getattr(penalty, "separable", False):
-        raise ValueError(
-            "proximal_adam takes a step of its own in each coordinate, so it needs a separable "
-            "penalty. Use proximal_sgd, or declare `separable = True` if that holds."
-        )
+    if hasattr(penalty, "prox"):
+        _check_takes_any_steps(penalty)
 
     def gain(inner: Any, count: Array) -> Any:
         return jax.tree.map(lambda nu: 1 / (jnp.sqrt(nu / (1 - b2**count)) + eps), inner.nu)
 
-    return _proximal(optax.scale_by_adam(b1, b2, eps), gain, learning_rate, alpha, penalty, where)
+    return _proximal(
+        optax.scale_by_adam(b1, b2, eps), gain, learning_rate, alpha, penalty, where, by_entry=True
+    )
 
 
 def _proximal(
@@ -112,18 +111,28 @@ def _proximal(
     alpha: Scheduled,
     penalty: Any,
     where: Any,
+    by_entry: bool = False,
 ) -> GradientTransformation:
-    """`gain` is what `direction` multiplies a steady gradient by: one number, or one an entry."""
+    """`gain` is what `direction` multiplies a steady gradient by: one number, or one `by_entry`."""
     import optax
 
     for name, value in (("learning_rate", learning_rate), ("alpha", alpha)):
         if not callable(value):
             _check_number(name, value, "a non-negative number or a schedule", lambda v: v >= 0)
 
+    def marked(params: Any) -> tuple[Marks, Any]:
+        floats = (jnp.issubdtype(jnp.result_type(w), jnp.floating) for w in jax.tree.leaves(params))
+        marks, found = penalized(penalty, where, params, Marks(tuple(floats)))
+        if by_entry and isinstance(found, list):
+            for own in found:
+                _check_takes_any_steps(own)
+        return marks, found
+
     @lenient()
     def init(params: Any) -> Any:
         check_not_forked()
-        as_penalty(penalty, Marks.of(where, params).size)
+        marks, found = marked(params)
+        checked(found, marks, params)
         left = [
             jnp.zeros_like(w, jnp.float32) if _is_narrow(w) else None
             for w in jax.tree.leaves(params)
@@ -143,14 +152,14 @@ def _proximal(
             raise ValueError("params is in half precision, but init saw more. Call init on these.")
         pairs = zip(stored, state.remainders or [None] * len(stored), strict=True)
         params = structure.unflatten(w if left is None else _widened(w) + left for w, left in pairs)
-        marks, count = Marks.of(where, params), jnp.asarray(optax.safe_increment(state.n_steps))
+        (marks, each), count = marked(params), jnp.asarray(optax.safe_increment(state.n_steps))
         downhill, inner = direction.update(jax.tree.map(_widened, updates), state.inner, params)
         updates = jax.tree.map(lambda d, w: (-rate * d).astype(w.dtype), downhill, params)
         gains = jax.tree.broadcast(gain(inner, count), params)
         steps = [rate * g for g in marks.pick(gains)]
         before = marks.pick(params)
         descended = [w + move for w, move in zip(before, marks.pick(updates), strict=True)]
-        after = _prox(penalty, descended, steps, strength)
+        after = _prox(each, descended, steps, strength)
         # Where the prox gives zero the update is `-w`, and adding that gives zero exactly.
         moves = [new.astype(w.dtype) - w for new, w in zip(after, before, strict=True)]
         updates = marks.put(updates, moves)
@@ -190,13 +199,26 @@ def _at(value: Scheduled, n_steps: Array) -> Any:
     return value(n_steps) if callable(value) else value
 
 
+def _takes_any_steps(penalty: Any) -> bool:
+    return getattr(penalty, "_takes_any_steps", getattr(penalty, "separable", False))
+
+
+def _check_takes_any_steps(penalty: Any) -> None:
+    if not _takes_any_steps(penalty):
+        raise ValueError(
+            "proximal_adam takes a step of its own in each coordinate, so it needs a separable "
+            "or a group penalty. Use proximal_sgd, or declare `separable = True` if that holds."
+        )
+
+
 def _prox(penalty: Any, leaves: list[Array], steps: list[Any], alpha: Any) -> list[Array]:
-    parts = mixture_parts(penalty)
-    if parts is not None and np.ndim(parts[1]) == 0:
+    if (parts := mixture_parts(penalty)) is not None and np.ndim(parts[1]) == 0:
         # The same for every entry, so a large model need not be copied into one vector.
-        return [penalty.prox(w, step, alpha) for w, step in zip(leaves, steps, strict=True)]
+        penalty = [penalty] * len(leaves)
+    if type(penalty) is list:
+        return [prox_of_array(*own, alpha) for own in zip(penalty, leaves, steps, strict=True)]
     step = steps[0]
-    if getattr(penalty, "separable", False):
+    if _takes_any_steps(penalty):
         spread = (jnp.broadcast_to(s, w.shape) for s, w in zip(steps, leaves, strict=True))
         step = jnp.concatenate([s.ravel() for s in spread])
     vector = penalty.prox(jnp.concatenate([w.ravel() for w in leaves]), step, alpha)

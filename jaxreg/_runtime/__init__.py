@@ -9,6 +9,7 @@ from jaxreg._runtime.arrays import (
     epsilon,
     even_share,
     is_concrete,
+    is_key,
     moderate,
     namespace,
     padded_rows,

@@ -29,6 +29,10 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_key(value: Any) -> bool:
+    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def namespace(*trees: Any) -> ModuleType:
     """NumPy unless a JAX array is among the leaves, as each eager JAX operation compiles."""
     return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np

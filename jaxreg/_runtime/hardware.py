@@ -53,8 +53,8 @@ CPU = Tuning(
     fast_float64=True,
     is_host=True,
 )
-# Launches and round trips to the host dominate, so there are fewer and larger ones. None of these is
-# timed: `loop_step` supposes 50 microseconds for a round trip, and 40 TFLOP/s.
+# Launches and round trips to the host dominate, so there are fewer and larger ones. None of these
+# is timed: `loop_step` supposes 50 microseconds for a round trip, and 40 TFLOP/s.
 ACCELERATOR = Tuning(
     window=20,
     block_bytes=512 * MEGABYTE,

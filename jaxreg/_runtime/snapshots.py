@@ -17,7 +17,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.tree_util import Partial
 
-from jaxreg._runtime.arrays import is_concrete
+from jaxreg._runtime.arrays import is_concrete, is_key
 
 
 def floats(*shape: int) -> jax.ShapeDtypeStruct:
@@ -140,9 +140,8 @@ def digest_of(text: str, values: Iterator[Any]) -> bytes:
 
 
 def _key_data(value: Any) -> Any:
-    is_key = isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
     with jax.ensure_compile_time_eval():
-        return jax.random.key_data(value) if is_key else value
+        return jax.random.key_data(value) if is_key(value) else value
 
 
 def _copy(value: Any) -> Any:

@@ -1,9 +1,11 @@
 """Fit a linear model at one alpha, or along a grid of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxreg.api.assembling import Assembly
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, many_alphas, one_alpha
 from jaxreg.inputs.sharding import on_any_mesh
@@ -11,12 +13,12 @@ from jaxreg.losses import Loss, RowFunction
 from jaxreg.penalties import L1, Penalty
 from jaxreg.results import Fit
 from jaxreg.sweep import reporting
-from jaxreg.sweep.axes import Axes, stack_fits
 from jaxreg.sweep.collect import collect
 from jaxreg.sweep.options import Options
 from jaxreg.sweep.request import prepare_each
 
 LASSO = L1()
+Losses = str | Loss | RowFunction | Sequence[str | Loss | RowFunction]
 
 
 @on_any_mesh
@@ -26,9 +28,10 @@ def fit(
     alpha: Any,
     *,
     gamma: Any = None,
-    loss: str | Loss | RowFunction = "squared",
+    loss: Losses = "squared",
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
+    class_weight: Any = None,
     offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool | None = None,
@@ -47,12 +50,14 @@ def fit(
         y: `(rows,)`, or `(rows, targets)` to fit each target on its own.
         alpha: The strength of the penalty.
         gamma: The relaxed lasso: `gamma` times the fit, plus `1 - gamma` times an unpenalized
-            refit on its columns. A list gives the result a leading axis, as one of penalties does.
+            refit on its columns. A list gives the result an axis.
         loss: A name such as `"squared"` or `"logistic"`, a `losses.Loss`, or a smooth JAX function
-            `(eta, y) -> loss per row`.
-        penalty: One of `penalties`, or any pytree with `value` and `prox`. A list of them gives
-            the result a leading axis.
+            `(eta, y) -> loss per row`. A list gives the result an axis.
+        penalty: One of `penalties`, or any pytree with `value` and `prox`. A list gives the
+            result an axis. They come in the order `(losses, penalties, gammas, alphas, targets)`.
         sample_weight: One for each row. Only their ratios matter.
+        class_weight: `"balanced"`, to give every class the same total weight among the training
+            rows, or a mapping from labels to weights. It multiplies `sample_weight`.
         offset: A known term of each row's linear predictor.
         fit_intercept: The intercept is never penalized.
         standardize: Penalize each coefficient on the scale of its column. Results stay in the
@@ -79,9 +84,10 @@ def fit_path(
     alpha_ratio: float | None = None,
     max_features: int | None = None,
     gamma: Any = None,
-    loss: str | Loss | RowFunction = "squared",
+    loss: Losses = "squared",
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
+    class_weight: Any = None,
     offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool | None = None,
@@ -96,7 +102,7 @@ def fit_path(
 
     Args:
         alphas: An array, answered in its own order, or a count of alphas to space evenly in log
-            from the largest useful one downwards. Each penalty and target then has its own grid.
+            from the largest useful one downwards. Each loss, penalty and target has its own grid.
         alpha_ratio: With a count, the smallest alpha over the largest. None is 1e-3, or 1e-2 with
             more columns than rows; a ridge grid spans the scales of `X`.
         max_features: Stop before the first fit that uses more penalized columns than this. The
@@ -112,8 +118,7 @@ def _fit_grid(X: Any, y: Any, grid: Grid, options: Options, single: bool) -> Fit
     container = Container.of(X)
     with container.scope():
         requests = prepare_each(X, y, grid, options, container)
-        axes = Axes.of(requests[0], alphas=not single)
         (found,) = collect(requests, [(requests[0].weight, None)])
         if not container.traced:
             reporting.warn_if_unconverged(np.array([paths.status for paths in found]))
-        return container.deliver(axes.shown_fit(stack_fits([paths.fit for paths in found], 0)))
+        return Assembly(requests, found, alphas=not single).path()

@@ -14,7 +14,7 @@ PASS_ARRAYS = 8  # Of each lane, in a pass over the rows.
 SOLVER_ARRAYS = 48  # Of a lane's coefficients, in a given solver. L-BFGS has the most.
 MIN_PASS_LANES = 200  # By timing: fewer leave a matrix product short of its full speed.
 THIN_SIDE = 256  # Up to here, a pass's other work outweighs its products unless it is cached.
-MAX_FOLDS = 128  # Of several targets. More would only wait for the slowest among them.
+MAX_FOLDS = 128  # Of several targets or models. More would only wait for the slowest among them.
 
 
 def most_folds(plan: Plan) -> int:

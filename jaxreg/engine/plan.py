@@ -71,7 +71,7 @@ class Plan:
     hopeful: bool = False
     tall: bool = False  # There are more rows of positive weight than columns.
     n_folds: int = 1  # In the batch, counting each target's.
-    n_joined: int = 1  # The targets in the batch, whose folds lie end to end.
+    n_joined: int = 1  # The targets or models in the batch, whose folds lie end to end.
     collinear: bool = False  # A Gram matrix has lost directions that matter.
     stores_grams: bool = False
     folds_alike: bool = False  # One Hessian can serve all of a target's.

@@ -200,7 +200,7 @@ class Route:
         return path if self.targets is None else f"{self.targets} for all targets, or else {path}"
 
 
-def choose_route(plan: Plan, start: Progress = Progress()) -> Route:  # noqa: B008
+def choose_route(plan: Plan, start: Progress = Progress()) -> Route:
     first = _choices(plan, start)[0]
     exact = plan.least_squares and (first.exact_ridge or not plan.penalty.quadratic)
     return Route(

@@ -15,7 +15,7 @@ Sides = tuple[AnyArray, AnyArray]
 def as_bounds(bounds: Any, n_columns: int) -> Sides:
     """From `(lower, upper)`, or from such a pair for each column."""
     lower, upper = _read((None, None) if bounds is None else bounds, n_columns)
-    valid = _leave_room(lower, upper)
+    valid = leave_room(lower, upper)
     if is_concrete(valid) and (bad := first(~valid)) is not None:
         raise ValueError(
             f"bounds leave column {bad[0]} no value: lower is {lower[bad]} and upper is "
@@ -47,9 +47,9 @@ def _two_by_two(bounds: Any) -> Sides:
     if isinstance(bounds, tuple) and not has_tuples and not repeats:
         return sides
     if known:
-        if not _leave_room(*sides).all() or np.array_equal(sides, pairs):
+        if not leave_room(*sides).all() or np.array_equal(sides, pairs):
             return pairs
-        if not _leave_room(*pairs).all():
+        if not leave_room(*pairs).all():
             # In a list of tuples that is a slip, which the other reading would hide.
             return pairs if isinstance(bounds, list) and has_tuples else sides
     raise ValueError(
@@ -82,5 +82,5 @@ def _sides(bounds: Any, n_columns: int) -> Sides:
     return side("lower", lower, -np.inf), side("upper", upper, np.inf)
 
 
-def _leave_room(lower: AnyArray, upper: AnyArray) -> AnyArray:
+def leave_room(lower: AnyArray, upper: AnyArray) -> AnyArray:
     return (lower <= upper) & (lower < np.inf) & (upper > -np.inf)

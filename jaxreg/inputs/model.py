@@ -12,11 +12,11 @@ from jax.typing import ArrayLike
 
 from jaxreg import losses, metrics
 from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, static
-from jaxreg._runtime.snapshots import Snapshot, floats
+from jaxreg._runtime.snapshots import Snapshot, floats, name_of
 from jaxreg.inputs.arrays import as_numbers, first, nan_unless
 from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric
-from jaxreg.penalties import L1, ElasticNet, Penalty
+from jaxreg.penalties import L1, ElasticNet, GroupsAlong, Penalty
 from jaxreg.penalties.elastic_net import mixture_parts
 from jaxreg.penalties.multi_task import MultiTask
 from jaxreg.penalties.selective import Shorthand
@@ -60,7 +60,28 @@ def _check_function(name: str, function: Any, arguments: str) -> None:
         ) from error
 
 
+def is_list(value: Any) -> bool:
+    """Of losses, penalties or metrics. One of the user's own may be a named tuple."""
+    return isinstance(value, list | tuple) and not (hasattr(value, "prox") or callable(value))
+
+
+def as_list(name: str, value: Any) -> list[Any]:
+    if is_list(value) and not value:
+        raise ValueError(f"{name} is an empty list. Give it at least one {name}.")
+    return list(value) if is_list(value) else [value]
+
+
+def check_one(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if is_list(value):
+            raise TypeError(
+                f"{name} is a list, but this function takes one {name} at a time. Call it once "
+                "for each. fit, fit_path and cross_validate take lists."
+            )
+
+
 def as_loss(loss: Any, n_rows: int) -> Loss:
+    check_one(loss=loss)
     if isinstance(loss, str):
         if loss == "quantile":
             raise ValueError(
@@ -69,8 +90,6 @@ def as_loss(loss: Any, n_rows: int) -> Loss:
         return _look_up("loss", loss, losses.BY_NAME, "a function (eta, y) -> loss per row")
     _check_function("loss", loss, "(eta, y)")
     loss = loss if isinstance(loss, Loss) else Loss(loss)
-    if not is_concrete(loss._traits.parameters):  # That of a fit under this trace.
-        loss = Loss(loss.fn, loss.mean, loss.saturated)
     loss = recorded.record(loss)
     rows = (n_rows,)
     if loss._traits.name is None and (shape := _shape_of("loss", loss, rows, rows)) != rows:
@@ -92,11 +111,32 @@ def takes_any_rows(loss: Loss, n_rows: int) -> bool:
 
 
 def as_metric(metric: Any, loss: Loss, outputs: int | None = None) -> Metric:
+    check_one(metric=metric)
     measure, many_classes = _as_function(metric, loss), loss._traits.many_classes
     if not isinstance(measure, metrics.Named):
         etas = floats(PROBED_ROWS, outputs or 1) if many_classes else floats(PROBED_ROWS)
         measure = Snapshot(measure, etas, etas, floats(PROBED_ROWS))
     return metrics.OverClasses(measure) if many_classes else measure
+
+
+def as_metrics(metric: Any, loss: Loss, outputs: int | None = None) -> metrics.Several:
+    return metrics.Several(
+        tuple(as_metric(own, loss, outputs) for own in as_list("metric", metric))
+    )
+
+
+def names_of_metrics(metric: Any) -> str | tuple[str, ...]:
+    """A function's gains a number if another metric has it, or if it is `error`."""
+    names: list[str] = []
+    for own in as_list("metric", metric):
+        stem = name = own if isinstance(own, str) else name_of(own).strip("<>")
+        if isinstance(own, str) and own in names:
+            raise ValueError(f"metric lists {own!r} twice. Give each once.")
+        taken = () if isinstance(own, str) else (*metrics.METRICS, "error", *names)
+        for number in range(2, len(taken) + 2):
+            name = f"{stem}_{number}" if name in taken else name
+        names.append(name)
+    return tuple(names) if is_list(metric) else names[0]
 
 
 def _as_function(metric: Any, loss: Loss) -> Metric:
@@ -129,7 +169,7 @@ def check_metric_shape(metric: Metric, n_rows: int, outputs: int | None = None) 
 
 def check_classes_for(metric: Metric, y: AnyArray, weight: AnyArray, which: str) -> None:
     """The AUC is undefined on one class. Rows are the last axis, and `which` names the others."""
-    if not (isinstance(metric, metrics.Named) and metric.name == "auc" and is_concrete(y, weight)):
+    if not (metrics.needs_both_classes(metric) and is_concrete(y, weight)):
         return
     both = np.any((weight > 0) & (y > 0), -1) & np.any((weight > 0) & (y < 1), -1)
     if (bad := first(~both)) is not None:
@@ -199,6 +239,11 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
         raise TypeError(
             f"penalty is {penalty!r}. Pass an object with `value` and `prox`, such as "
             "penalties.L1(), penalties.L2() or penalties.ElasticNet(l1_ratio=0.5)."
+        )
+    if isinstance(penalty, GroupsAlong):
+        raise TypeError(
+            "GroupsAlong is for the arrays of minimize and optim. For groups of columns, use "
+            "penalties.GroupLasso."
         )
     if (parts := mixture_parts(penalty)) is not None:
         return _as_elastic_net(*parts, n_columns)

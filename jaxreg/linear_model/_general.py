@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from jaxreg import losses, penalties
 from jaxreg.api.fitting import fit
 from jaxreg.inputs import frames
+from jaxreg.inputs.model import check_one
 from jaxreg.linear_model._base import Estimator, fitting, parameters
 from jaxreg.linear_model._data import new_rows, scored_response, training_data
 from jaxreg.linear_model._logistic import log_probabilities
@@ -89,6 +90,7 @@ class _AnyModel(Estimator):
         self, X: Any, y: Any, sample_weight: Any, offset: Any
     ) -> tuple[Any, Any, dict[str, Any]]:
         """`X`, `y` and the keywords that the three functions share."""
+        check_one(loss=self.loss)
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         frames.check_column_options(frames.column_names(X), self.penalty, self.bounds)
         labels, given = self.__sklearn_tags__().classifier_tags, y

@@ -78,7 +78,7 @@ class Loss:
         return Traits()
 
     def _at(self, width: Any) -> "Loss":
-        """With this width, which may be traced. None leaves it as it is."""
+        """With this width, or with a vector of all its parameters. None leaves it as it is."""
         return self
 
     def _split(self) -> tuple[Recipe, tuple[Any, ...]] | None:
@@ -111,10 +111,13 @@ class BuiltIn(Loss):
         """For those that have any. They are not checked, and may be traced."""
         raise NotImplementedError
 
+    def _at(self, width: Any) -> Loss:
+        return self if width is None else defined(type(self), *width)
+
     def _split(self) -> tuple[Recipe, tuple[Any, ...]] | None:
-        if not self.known.parameters or not type(self).__module__.startswith("jaxreg."):
+        if not has_parameters(self):
             return None
-        return Recipe(_defined, (type(self),)), tuple(value for _, value in self.known.parameters)
+        return Recipe(defined, (type(self),)), tuple(value for _, value in self.known.parameters)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BuiltIn) and self._identity == other._identity
@@ -124,7 +127,8 @@ class BuiltIn(Loss):
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        return self.known.name, self.known.parameters
+        values = (value if is_concrete(value) else id(value) for _, value in self.known.parameters)
+        return self.known.name, *values
 
     def __repr__(self) -> str:
         if not self.known.parameters:
@@ -133,17 +137,23 @@ class BuiltIn(Loss):
         return f"losses.{type(self).__name__}({given})"
 
 
-def _defined(kind: type[BuiltIn], *parameters: Any) -> BuiltIn:
+def has_parameters(loss: Loss) -> bool:
+    """Whether `defined` can build it from them. A subclass may have changed the formula."""
+    return bool(loss._traits.parameters) and type(loss).__module__.startswith("jaxreg.")
+
+
+def defined(kind: Any, *parameters: Any) -> BuiltIn:
     (loss := object.__new__(kind))._define(*parameters)
     return loss
 
 
-def as_parameter(name: str, value: Any, is_valid: Callable[[float], bool], wanted: str) -> float:
-    if not is_concrete(value):
-        raise TypeError(
-            f"{name} is traced, but a loss's parameters cannot be. Pass a plain number."
-        )
-    is_number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
+def as_parameter(name: str, value: Any, is_valid: Callable[[Any], Any], wanted: str) -> Any:
+    """A traced value cannot be refused, so a bad one becomes NaN."""
+    if not is_concrete(value) and np.ndim(value) == 0:
+        value = jnp.asarray(value, float)
+        return jnp.where(jnp.isfinite(value) & is_valid(value), value, jnp.nan)
+    is_number = is_concrete(value) and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
     if not (is_number and math.isfinite(value) and is_valid(float(value))):
-        raise ValueError(f"{name} is {value!r}. Give {wanted}.")
+        several = ", and for several a list of losses" * np.iterable(value)
+        raise ValueError(f"{name} is {value!r}. Give {wanted}{several}.")
     return float(value)

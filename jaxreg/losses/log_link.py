@@ -63,9 +63,17 @@ def _tweedie(power: float, eta: Array, y: Array) -> Array:
     rise, fall, positive = 2 - power, power - 1, y > 0
     log_y = jnp.log(jnp.where(positive, y, 1))
     excess = jnp.where(positive, eta - log_y, 0)
-    falling = -excess if _is(power, 1) else jnp.expm1(-fall * excess) / fall
-    shape = jnp.expm1(rise * excess) / rise + falling
-    return jnp.where(positive, jnp.exp(rise * log_y) * shape, jnp.exp(rise * eta) / rise)
+    shape = _growth(rise, excess) + _growth(fall, -excess)
+    at_zero = jnp.exp(rise * eta) / jnp.where(positive, 1, rise)
+    return jnp.where(positive, jnp.exp(rise * log_y) * shape, at_zero)
+
+
+def _growth(rate: Any, x: Array) -> Array:
+    """`expm1(rate * x) / rate`, with its limit and that limit's derivatives at a rate of zero."""
+    at_zero = jnp.asarray(rate) == 0
+    return jnp.where(
+        at_zero, x + rate * x * x / 2, jnp.expm1(rate * x) / jnp.where(at_zero, 1, rate)
+    )
 
 
 def _tweedie_conjugate(power: float, slope: Array, y: Array) -> Array:
@@ -107,7 +115,7 @@ class Tweedie(BuiltIn):
 
     def __init__(self, power: float = 1.5) -> None:
         power = as_parameter(
-            "power", power, lambda a: 1 <= a <= 2, "a number from 1 (Poisson) to 2 (Gamma)"
+            "power", power, lambda a: (a >= 1) & (a <= 2), "a number from 1 (Poisson) to 2 (Gamma)"
         )
         self._define(power)
 

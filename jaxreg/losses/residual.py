@@ -39,7 +39,9 @@ class _Bent(BuiltIn):
     """A loss that bends near a residual of zero, over a width that the data may have to give."""
 
     def _at(self, width: Any) -> Loss:
-        return self if width is None else self._with_width(width)
+        if width is None or getattr(width, "ndim", 0):
+            return super()._at(width)
+        return self._with_width(width)
 
     def _without_width(self) -> Loss:
         return self._with_width(None)
@@ -118,7 +120,10 @@ class Quantile(_Bent):
 
     def __init__(self, level: float, smoothing: float | None = None) -> None:
         level = as_parameter(
-            "level", level, lambda a: 0 < a < 1, "a number between 0 and 1: 0.5 is the median"
+            "level",
+            level,
+            lambda a: (a > 0) & (a < 1),
+            "a number between 0 and 1: 0.5 is the median",
         )
         self._define(level, _as_width("smoothing", smoothing))
 

@@ -5,6 +5,7 @@ from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.concave import MCP, SCAD
 from jaxreg.penalties.elastic_net import L1, L2, ElasticNet
 from jaxreg.penalties.groups import GroupLasso, SparseGroupLasso
+from jaxreg.penalties.leaves import GroupsAlong
 from jaxreg.penalties.lp import Lp
 from jaxreg.penalties.multi_task import MultiTask
 
@@ -15,6 +16,7 @@ __all__ = [
     "SCAD",
     "ElasticNet",
     "GroupLasso",
+    "GroupsAlong",
     "L1Ball",
     "L2Ball",
     "Lp",

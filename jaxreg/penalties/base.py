@@ -110,6 +110,11 @@ class Penalty(ABC):
     def _takes_many_steps(self) -> bool:
         return self.separable or type(self)._even_out is not Penalty._even_out
 
+    @property
+    def _takes_any_steps(self) -> bool:
+        """Whether `prox` is exact with a step for each coefficient, however they differ."""
+        return self.separable
+
     def check(self, n_columns: int) -> None:
         """Raise a `ValueError` if the parameters are invalid. Not called when they are traced."""
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, Self, cast
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -29,6 +29,7 @@ class Blocks(Selective):
     l1_ratio: AnyArray
 
     convex: ClassVar[bool] = True
+    _takes_any_steps: ClassVar[Any] = True
 
     @property
     def l1(self) -> Array:
@@ -42,7 +43,7 @@ class Blocks(Selective):
         """For each block, along the first axis."""
         return jnp.zeros_like(values).at[self.block].add(values, mode="promise_in_bounds")
 
-    def _greatest(self, values: Array) -> Array:
+    def greatest(self, values: Array) -> Array:
         """For each block, and at least zero."""
         return jnp.zeros_like(values).at[self.block].max(values, mode="promise_in_bounds")
 
@@ -53,29 +54,13 @@ class Blocks(Selective):
         return safe_sqrt(self.sums(w**2))
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
-        total = jnp.sum(self.l1 * jnp.abs(w) + self._greatest(self.group) * self.lengths(w))
+        total = jnp.sum(self.l1 * jnp.abs(w) + self.greatest(self.group) * self.lengths(w))
         valid = jnp.all((self.l1 >= 0) & (self.group >= 0))  # Traced values escape `check`.
         return jnp.where(valid, total * alpha, jnp.nan)
 
     def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
-        """Each column may have its own step, so scales within a block do not slow a solver.
-
-        After the L1 term's share, a block becomes `w * t / (t + reach)`, where `t` is its length.
-        """
         strength = jnp.multiply(step, alpha)
-        w, reach = soft_threshold(w, strength * self.l1), strength * self.group
-        penalized = reach > 0
-        reach = jnp.where(penalized, reach, 1)
-
-        def newton_step(length: Array) -> Array:
-            # The reciprocal norm of `w / (t + reach)` is concave in `t`, and linear for even steps.
-            inverse = 1 / (self.by_column(length) + reach)
-            squares = (w * inverse) ** 2
-            total, fall = self.sums(jnp.stack([squares, squares * inverse], -1)).T
-            return (safe_sqrt(total) - 1) * safe_divide(total, fall)
-
-        length = self.by_column(_solve(newton_step, self._greatest(jnp.abs(w) - reach)))
-        return jnp.where(penalized, jnp.where(length > 0, w * (length / (length + reach)), 0), w)
+        return shrink_blocks(self, soft_threshold(w, strength * self.l1), strength * self.group)
 
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array:
         excess = self.by_column(self.lengths(soft_threshold(slope, alpha * self.l1)))
@@ -91,7 +76,7 @@ class Blocks(Selective):
         return replace(taken, block=last_place[taken.block])
 
     def _thresholds(self, gradient: Array) -> Array:
-        size, group = jnp.abs(gradient), self._greatest(self.group)
+        size, group = jnp.abs(gradient), self.greatest(self.group)
 
         def newton_step(alpha: Array) -> Array:
             # A block stays at zero while what its L1 term leaves of the gradient is within `group`.
@@ -142,6 +127,34 @@ class Blocks(Selective):
     def _block_lengths(self, *vectors: Array) -> Array:
         """For each vector, the length of each column's block."""
         return self.by_column(self.lengths(jnp.stack(vectors, -1))).T
+
+
+class Grouping(Protocol):
+    def sums(self, values: Array) -> Array: ...
+
+    def greatest(self, values: Array) -> Array: ...
+
+    def by_column(self, by_block: Array) -> Array: ...
+
+
+def shrink_blocks(blocks: Grouping, w: Array, reach: Array) -> Array:
+    """The prox of the blocks' lengths, where `reach` is each entry's step times its block's weight.
+
+    A block becomes `w * t / (t + reach)`, where `t` is its new length. As each entry may have its
+    own step, scales within a block do not slow a solver.
+    """
+    penalized = reach > 0
+    reach = jnp.where(penalized, reach, 1)
+
+    def newton_step(length: Array) -> Array:
+        # The reciprocal norm of `w / (t + reach)` is concave in `t`, and linear for even steps.
+        inverse = 1 / (blocks.by_column(length) + reach)
+        squares = (w * inverse) ** 2
+        total, fall = jnp.unstack(blocks.sums(jnp.stack([squares, squares * inverse], -1)), axis=-1)
+        return (safe_sqrt(total) - 1) * safe_divide(total, fall)
+
+    length = blocks.by_column(_solve(newton_step, blocks.greatest(jnp.abs(w) - reach)))
+    return jnp.where(penalized, jnp.where(length > 0, w * (length / (length + reach)), 0), w)
 
 
 def _solve(newton_step: Callable[[Array], Array], start: Array) -> Array:

@@ -25,6 +25,7 @@ class _Grouped(Shorthand):
     _leaves: dict[str, AnyArray]
 
     convex: ClassVar[bool] = True
+    _takes_any_steps: ClassVar[Any] = True
 
     def __post_init__(self) -> None:
         wanted = "one number in [0, 1]: 0 is the group lasso, 1 the lasso"

@@ -1,6 +1,16 @@
-"""What the fitting functions return: prediction, printing, tables and files."""
+"""What the public functions return: prediction, printing, tables and files."""
 
 from jaxreg.results.cross_validation import CrossValidation
 from jaxreg.results.fit import Fit
+from jaxreg.results.minimum import Minimum
+from jaxreg.results.selections import Criteria, NestedCrossValidation, Stability, Tuned
 
-__all__ = ["CrossValidation", "Fit"]
+__all__ = [
+    "Criteria",
+    "CrossValidation",
+    "Fit",
+    "Minimum",
+    "NestedCrossValidation",
+    "Stability",
+    "Tuned",
+]

@@ -9,18 +9,23 @@ from jaxreg._runtime import AnyArray, is_concrete, pick, pytree, static, to_host
 from jaxreg.inputs.frames import match_outputs
 from jaxreg.inputs.labels import Classes
 from jaxreg.losses import Loss, recorded
+from jaxreg.results.by_lane import ByLane, Model, compact, expanded
+from jaxreg.results.indexing import AXIS_FLAGS
+from jaxreg.results.kinds import loss_entry
 
 
 class _LossField:
     """A fit stores its loss in a form that is the same for all its lanes and outlives a trace. This
     reads it as the loss that was minimized, where one loss stands for all lanes."""
 
-    def __set__(self, fit: "FitFields", loss: Loss) -> None:
-        vars(fit)["loss"] = loss
+    def __set__(self, fit: "FitFields", loss: Any) -> None:
+        vars(fit)["loss"] = None if isinstance(loss, list) else loss  # `replace` passes one.
 
     def __get__(self, fit: "FitFields | None", owner: type) -> Any:
         if fit is None:
             return self
+        if fit._losses is not None:
+            return fit._built(fit._losses, "loss")
         loss, values = recorded.as_fitted(fit._stored_loss), fit._loss_values
         if values is None or not fit.alpha.size:
             return loss
@@ -56,10 +61,77 @@ class FitFields:
     _output_names: tuple[str, ...] | None = static(default=None)  # Of the columns of `y`.
     _remainder: AnyArray | None = None  # What the intercept misses in float32.
     _loss_values: Any = None  # For each fit: its loss's width, or the traced values that it read.
+    _has_losses: bool = static(default=False)
+    _has_gammas: bool = static(default=False)
+    _has_alphas: bool = static(default=True)  # Unless no axis is left for them.
+    # For a list of losses or for traced parameters, in place of `loss` and `_loss_values`.
+    _losses: ByLane | None = None
+    _model: Model | None = None  # Files of version 1 lack it.
+
+    @property
+    def penalty(self) -> Any:
+        """That of every fit, or else nested lists along the axes on which it differs."""
+        return self._model and self._built(self._model.penalty, "penalty")
+
+    @property
+    def gamma(self) -> AnyArray | None:
+        """Shaped as `alpha`. None unless the fit is relaxed."""
+        return self._model and self._model.gamma
+
+    @property
+    def bounds(self) -> Any:
+        """`(lower, upper)`, or None. Where `vmap` gave the fits others, with its axes first."""
+        if self._model is None or (bounds := self._model.bounds) is None or not self.alpha.size:
+            return None
+        axes = self._axes
+        return pick(bounds, tuple(slice(None) if name == "batch" else 0 for name in axes))
+
+    @property
+    def standardize(self) -> bool | None:
+        return self._model and self._model.standardize
+
+    @property
+    def fit_intercept(self) -> bool | None:
+        return self._model and self._model.fit_intercept
+
+    @property
+    def class_weight(self) -> str | dict[Any, float] | None:
+        given = self._model and self._model.class_weight
+        return dict(given) if isinstance(given, tuple) else given
+
+    def _differing_axes(self) -> list[int]:
+        """Those along which the loss or the penalty does."""
+        each = (self._losses, "loss"), (self._model and self._model.penalty, "penalty")
+        return [axis for own, name in each if own for axis in own.varying(self._axes, name)]
+
+    def _built(self, by_lane: ByLane, own_axis: str) -> Any:
+        varying = by_lane.varying(self._axes, own_axis)
+        return by_lane.built(self.alpha.shape, varying, self._has_targets)
+
+    @property
+    def _axes(self) -> list[str]:
+        """What each leading axis counts."""
+        names = [name for name, flag in AXIS_FLAGS.items() if getattr(self, flag)]
+        if len(names) > self.alpha.ndim and self._has_alphas:
+            names.remove("alpha")
+        return ["batch"] * (self.alpha.ndim - len(names)) + names
 
     @property
     def _stored_loss(self) -> Loss:
-        return vars(self)["loss"]
+        """If there are several, one that says what they have in common."""
+        if self._losses is None:
+            return vars(self)["loss"]
+        return self._losses.kinds[0].template
+
+    @property
+    def _each_loss(self) -> ByLane:
+        if self._losses is not None:
+            return self._losses
+        loss, values = self._stored_loss, to_host(self._loss_values)
+        if values is None and loss._traits.lacks_width:
+            values = np.nan
+        kind, values = loss_entry(loss, values, self.alpha)
+        return ByLane((values,), None, (kind,), ())
 
     def _in_order(self, name: str, by_output: Any) -> Any:
         """A frame with its columns in the order of this fit's targets or classes."""
@@ -74,21 +146,18 @@ class FitFields:
         return leaf.reshape(self.alpha.size, *leaf.shape[self.alpha.ndim :])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"loss": recorded.as_fitted(self._stored_loss)}
+        model = compact(self._model, self.alpha.ndim)
+        return vars(self) | {"loss": recorded.as_fitted(vars(self)["loss"]), "_model": model}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         with jax.enable_x64(state["alpha"].dtype == np.float64):
             vars(self).update(state, loss=recorded.record(state["loss"]))
+        vars(self)["_model"] = expanded(self._model, self.alpha.shape)
 
     @property
     def _outputs(self) -> int | None:
         """The classes or tasks of a multi-output model; None for an ordinary one."""
         return self.coef.shape[-2] if self.coef.ndim == self.alpha.ndim + 2 else None
-
-    @property
-    def _penalty_axis(self) -> int:
-        """Counted back from the alphas, since `vmap` puts its own axes in front."""
-        return max(self.alpha.ndim - self._has_targets - 2, 0)
 
     def _in_use(self) -> np.ndarray:
         """For each fit and column, whether any of its coefficients is not zero."""

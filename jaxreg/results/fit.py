@@ -1,6 +1,7 @@
 """One fit, or many along leading axes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,15 +21,20 @@ from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric
-from jaxreg.results import file_format, prediction, summaries, tables
-from jaxreg.results.archive import PathLike
+from jaxreg.results import prediction, summaries, tables
+from jaxreg.results.base import Indexed
+from jaxreg.results.by_lane import ByLane
 from jaxreg.results.fields import FitFields
-from jaxreg.results.indexing import keeps_axis
+from jaxreg.results.indexing import AXIS_FLAGS, axes_after
 
 
 @pytree
-class Fit(FitFields):
-    """One fit, or many along leading axes: `(penalties, alphas, targets)`, each if asked for.
+class Fit(FitFields, Indexed):
+    """One fit, or many along leading axes: `(losses, penalties, gammas, alphas, targets)`.
+
+    Each is there only if it was asked for. `table()` has a row for each coefficient and intercept
+    that is not zero. A fit also keeps `penalty`, `gamma`, `bounds`, `standardize`, `fit_intercept`
+    and `class_weight`.
 
     Attributes:
         coef: In the units of `X`, with columns on the last axis. Before it, a multinomial or
@@ -42,7 +48,7 @@ class Fit(FitFields):
         residual: The largest violation of the optimality conditions, free of units.
         gap: A proven bound on the objective's distance from its minimum; `inf` if none is known.
         loss: The loss that was minimized, with any width that it took from the data. Where that
-            differs between targets, read it from one of them.
+            differs between targets, read it from one of them. Of several losses, a list.
         history: With a solver's `record=True`, the objective at the start and after each step.
             Once a fit has stopped, its last value repeats.
         classes: The labels in their own order, or else sorted. The last of two is the event. None
@@ -53,7 +59,7 @@ class Fit(FitFields):
 
     @on_any_mesh
     def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
-        """`X @ w + b + offset`, of shape `(penalties, alphas, rows, targets)` less absent axes.
+        """`X @ w + b + offset`, with the fit's axes, and one of rows before that of any targets.
 
         The classes or tasks of a multi-output model take the place of the targets.
         """
@@ -65,6 +71,8 @@ class Fit(FitFields):
     @on_any_mesh
     def predict(self, X: Any, offset: Any = None) -> AnyArray:
         """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
+        if self._losses is not None:
+            return self._for_each_loss(lambda own: own.predict(X, offset), by_row=True)
         loss = recorded.as_fitted(self._stored_loss)
         if loss.mean is None:
             raise ValueError(
@@ -88,8 +96,9 @@ class Fit(FitFields):
     @on_any_mesh
     def classify(self, X: Any, offset: Any = None) -> AnyArray:
         """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
-        traits = self._stored_loss._traits
-        if not (traits.two_class or traits.many_classes):
+        present = self._each_loss.present(self.alpha.shape)
+        every, traits = [own.template._traits for own, *_ in present], self._stored_loss._traits
+        if not all(own.two_class or own.many_classes for own in every):
             raise ValueError(
                 "classify needs a fit with loss='logistic' or 'multinomial'. "
                 "Call predict or linear_predictor."
@@ -115,6 +124,9 @@ class Fit(FitFields):
         offset: Any = None,
     ) -> AnyArray:
         """The error of each fit on new data. `metric` is as in `cross_validate`."""
+        if self._losses is not None:
+            given = {"sample_weight": sample_weight, "offset": offset}
+            return self._for_each_loss(lambda own: own.error(X, y, metric, **given))
         check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         container = Container.of(X)
         with container.scope():
@@ -141,18 +153,34 @@ class Fit(FitFields):
             y = prediction.by_lane(y, eta.shape[:-1])
             return container.deliver(prediction.errors(measure, eta, y, weight, values))
 
-    def table(self, backend: str | None = None) -> Any:
-        """A data frame with a row for each coefficient and intercept that is not zero.
+    def _for_each_loss(self, method: Callable[["Fit"], AnyArray], by_row: bool = False) -> AnyArray:
+        """Each kind of loss takes all lanes at once, and keeps its own."""
+        found, n_inner = None, self.alpha.ndim - self._has_targets
+        for kind, values, lanes in self._each_loss.present(self.alpha.shape):
+            traits, values = kind.template._traits, kind.for_template(values)
+            classes = self.classes if traits.two_class or traits.many_classes else None
+            own = self._replace(
+                loss=kind.template, _loss_values=values, _losses=None, classes=classes
+            )
+            part = method(own)
+            if by_row:
+                lanes = lanes.reshape(*lanes.shape[:n_inner], 1, *lanes.shape[n_inner:])
+                lanes = lanes.reshape(lanes.shape + (1,) * (part.ndim - lanes.ndim))
+            found = part if found is None else namespace(part, lanes).where(lanes, part, found)
+        return found
 
-        Args:
-            backend: `"pandas"`, `"polars"` or `"pyarrow"`. None is the library of `X`, or else
-                the first of these that is installed.
-        """
-        return tables.coefficient_table(self, backend)
+    def _columns(self) -> tables.Columns:
+        return tables.coefficients(self)
 
-    def save(self, path: PathLike) -> None:
-        """Write one `.npz` file, atomically and without pickle, for `jaxreg.load` to read."""
-        file_format.write(path, {"fit": self}, {})
+    def _facts(self) -> dict[str, str]:
+        return summaries.of_fit(self)
+
+    def _preview(self) -> tables.Columns:
+        return self._points() if self.alpha.ndim else self._columns()
+
+    def _points(self) -> tables.Columns:
+        sizes = {"n_features": self._in_use().sum(-1), "converged": self.converged}
+        return tables.points(self) | {name: np.ravel(values) for name, values in sizes.items()}
 
     def _eta(
         self, X: Any, offset: Any, container: Container, up_to_a_shift: bool = True
@@ -172,16 +200,17 @@ class Fit(FitFields):
     def _rows_first(self, by_row: AnyArray) -> AnyArray:
         return by_row.swapaxes(-1, -2) if self._has_targets or self._outputs else by_row
 
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self.alpha.shape
+
+    def _take(self, axis: int, part: Any) -> "Fit":
+        return self[(slice(None),) * axis + (part,)]
+
     def __len__(self) -> int:
         if not self.alpha.shape:
             raise TypeError("A single fit has no length. fit_path returns one for each alpha.")
         return len(self.alpha)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator["Fit"]:
-        return (self[i] for i in range(len(self)))
 
     @lenient()
     def __getitem__(self, index: Any) -> "Fit":
@@ -195,24 +224,25 @@ class Fit(FitFields):
         # Indexing the lanes' numbers gives NumPy's rules and errors to every kind of leaf.
         xp = np if is_concrete(index) else jnp
         lanes = xp.arange(self.alpha.size).reshape(shape)[index]
-
-        def pick(leaf: AnyArray) -> AnyArray:
-            return namespace(leaf, lanes).asarray(self._flat(leaf))[lanes]
-
-        ndim, names = len(shape), self._output_names
-        has_targets = self._has_targets and keeps_axis(index, ndim, ndim - 1, paired=True)
+        places = tuple(grid[index] for grid in xp.indices(shape))
+        fit = jax.tree.map(lambda leaf: namespace(leaf, places).asarray(leaf)[places], self)
+        axes, names = axes_after(self._axes, index), self._output_names
+        flags = {flag: name in dict(axes) for name, flag in AXIS_FLAGS.items()}
         if self._has_targets and names is not None:
-            known = has_targets and is_concrete(lanes) and lanes.size
+            known = flags["_has_targets"] and is_concrete(lanes) and lanes.size
             picked = np.asarray(lanes).reshape(-1, lanes.shape[-1])[0] if known else ()
             names = tuple(names[lane % len(names)] for lane in picked) or None
-        return jax.tree.map(pick, self)._replace(
-            _has_targets=has_targets,
-            _output_names=names,
-            _has_penalties=self._has_penalties and keeps_axis(index, ndim, self._penalty_axis),
-        )
+
+        def followed(own: ByLane) -> ByLane:
+            along = (name for name, sources in axes if sources & {"batch", *own.along})
+            return replace(own, along=tuple(name for name in along if name != "batch"))
+
+        model = fit._model and replace(fit._model, penalty=followed(fit._model.penalty))
+        losses = fit._losses and followed(fit._losses)
+        return fit._replace(**flags, _output_names=names, _model=model, _losses=losses)
 
     def __repr__(self) -> str:
-        return summaries.of_fit(self)
+        return self._text()
 
 
 def _mean(loss: Loss, values: Any, eta: AnyArray) -> AnyArray:

@@ -2,20 +2,26 @@
 
 from typing import Any
 
-from jaxreg.losses import Loss, RowFunction
-from jaxreg.results import file_format
-from jaxreg.results.archive import PathLike
-from jaxreg.results.cross_validation import CrossValidation
-from jaxreg.results.fit import Fit
+from jaxreg import results
+from jaxreg.results.cross_validation import Errors
+from jaxreg.results.files import layouts
+from jaxreg.results.files.archive import PathLike
 
 
-def load(path: PathLike, *, loss: Loss | RowFunction | None = None) -> Any:
-    """The `Fit` or `CrossValidation` that `save` wrote, in NumPy arrays. No stored code is run.
+def load(path: PathLike, *, loss: Any = None, like: Any = None) -> Any:
+    """The result that `save` wrote, in NumPy arrays. No stored code is run.
 
     Args:
         path: The file, named in full.
-        loss: If the model had a loss of your own, that loss. A file cannot hold a function.
+        loss: If the model had a loss of your own, that loss, or the list that held it. A file
+            cannot hold a function.
+        like: For a `Minimum`, a model with the structure of its `params`. Without it, any but
+            dictionaries, lists and tuples of arrays come as one dictionary, by each array's path.
     """
-    fits, arrays = file_format.read(path, loss)
-    fits = {part: Fit(**fields) for part, fields in fits.items()}
-    return fits["fit"] if "fit" in fits else CrossValidation(**fits, **arrays)
+    return layouts.read(path, loss, like, _build)
+
+
+def _build(kind: str, fields: dict[str, Any]) -> Any:
+    if kind == "Tuned":
+        fields["penalty"] = fields["best"].penalty
+    return (Errors if kind == "Errors" else getattr(results, kind))(**fields)

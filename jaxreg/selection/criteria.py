@@ -9,6 +9,7 @@ The cost is `df`. But a fit that can interpolate would drive the misfit to its l
 data it is `k n / (n - k - 1)`, as in AICc, where `k` counts `df`, intercept and dispersion.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -22,7 +23,6 @@ from jaxreg._runtime import (
     is_tracing,
     namespace,
     program,
-    pytree,
     to_host,
 )
 from jaxreg.api.fitting import LASSO
@@ -31,42 +31,27 @@ from jaxreg.engine.objective.batch import Task
 from jaxreg.engine.objective.intercept import best_intercept
 from jaxreg.engine.objective.single_output import SingleOutput
 from jaxreg.engine.objective.width import with_widths
-from jaxreg.inputs.arrays import as_real, per_row
+from jaxreg.inputs.arrays import as_real, per_row, row_weights
+from jaxreg.inputs.class_weights import ClassWeights
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.frames import select_columns
+from jaxreg.inputs.frames import check_rows_agree, select_columns
 from jaxreg.inputs.grid import Grid
+from jaxreg.inputs.model import check_one
 from jaxreg.inputs.placement import to_device
+from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.penalties import Penalty
-from jaxreg.results import Fit
+from jaxreg.results import Criteria, Fit
 from jaxreg.selection.influence import ridge_spectrum
 from jaxreg.selection.influence.leverage import influence
 from jaxreg.selection.std_error import far_rows
+from jaxreg.sweep.axes import stack
 from jaxreg.sweep.groups import PathGroup
 from jaxreg.sweep.options import Options
 from jaxreg.sweep.request import Request, prepare
 
 UNIT_DISPERSION = ("logistic", "poisson")
 RELAXED_RESIDUAL = 0.05  # A converged fit that is so far from optimal is a blend.
-
-
-@pytree
-class Criteria:
-    """Each field has the shape of the path's `alpha`.
-
-    Attributes:
-        df: The trace of the hat matrix, less one for an intercept. For the lasso it is the number
-            of independent columns in use, and so it is for a penalty that is not convex.
-        deviance_explained: One less the deviance over that of the intercept and offset alone.
-        aic: Minus twice the log-likelihood, up to a constant, plus `2 * df`. In wide data
-            it is AICc, which is infinite for a fit that interpolates.
-        bic: The same, with `log(rows) * df`.
-    """
-
-    df: AnyArray
-    deviance_explained: AnyArray
-    aic: AnyArray
-    bic: AnyArray
 
 
 @on_any_mesh
@@ -76,7 +61,7 @@ def information_criteria(
     y: Any,
     *,
     dispersion: float | None = None,
-    penalty: Penalty | Any = LASSO,
+    penalty: Penalty | Any = None,
     sample_weight: Any = None,
     offset: Any = None,
     fit_intercept: bool | None = None,
@@ -88,36 +73,81 @@ def information_criteria(
     Args:
         dispersion: For the squared loss, the variance of the noise in a row of weight one. None is
             1 for the logistic and Poisson losses, and for any other each fit's own estimate.
-        fit_intercept: None is whether `path` has any intercept but zero; under a trace, True.
+        sample_weight, offset: As in the fit, whose data they are.
 
-    The other arguments must be those that `path` was fitted with, which a plain call checks.
+    `path` knows the other arguments, unless it is from a file of version 1 or was saved with a
+    penalty of your own. A plain call checks that they and the data give its objective.
     """
     if not isinstance(path, Fit):
         raise TypeError(f"path is a {type(path).__name__}. Pass a Fit, such as cv.path.")
-    if path._has_penalties:
-        raise ValueError(
-            "path has an axis of penalties. Score one at a time: path[i], with its own penalty."
-        )
     if path._outputs is not None:
         raise ValueError(
             "information_criteria does not serve multinomial or multi-task models. Choose alpha "
             "by cross_validate; path.error(X, y) gives their mean deviance."
         )
     _check_dispersion(dispersion)
+    check_one(penalty=penalty)
+    settings = {"penalty": penalty, "standardize": standardize, "bounds": bounds}
+    settings["fit_intercept"] = fit_intercept
+    found = _of_each_model(path, X, y, dispersion, sample_weight, offset, settings)
+    return replace(found, alpha=path.alpha, _axes=tuple(n for n in path._axes if n != "batch"))
+
+
+def _of_each_model(path: Fit, X: Any, *given: Any) -> Criteria:
+    if not (axes := path._differing_axes()):
+        return _of_one_model(path, X, *given)
+    size, container = path.alpha.shape[axes[0]], Container.of(X)
+    parts = [_of_each_model(path._take(axes[0], k), X, *given) for k in range(size)]
+    with container.scope():
+        return container.deliver(stack(container.local(parts), axes[0]))
+
+
+def _as_fitted(path: Fit, given: dict[str, Any], traced: bool) -> dict[str, Any]:
+    """Each setting as it is given, or else as `path` has it."""
+    found = {name: getattr(path, name) if own is None else own for name, own in given.items()}
+    if path._model is None:
+        has_intercept = traced or bool(np.any(to_host(path.intercept)))
+        usual = {"penalty": LASSO, "fit_intercept": has_intercept}
+        return found | {name: own for name, own in usual.items() if found[name] is None}
+    if found["penalty"] is None:
+        raise ValueError("path has lost its penalty, which was your own. Pass it as penalty.")
+    if given["bounds"] is None and (sides := found["bounds"]) is not None:
+        # `vmap` repeats them, and only the objective can show that they differ.
+        n_batch = path._axes.count("batch")
+        found["bounds"] = tuple(side[(0,) * n_batch] for side in to_host(sides))
+    return found
+
+
+def _with_class_weights(path: Fit, y: Any, sample_weight: Any) -> AnyArray:
+    n, loss = len(y), path._stored_loss
+    weight = row_weights(sample_weight, n)
+    by_class: Any = ClassWeights.of(path.class_weight, *response(y, loss, weight), loss)
+    at_their_size = weight if sample_weight is None else per_row("sample_weight", sample_weight, n)
+    return at_their_size * by_class.by_row(weight)
+
+
+def _of_one_model(
+    path: Fit,
+    X: Any,
+    y: Any,
+    dispersion: Any,
+    sample_weight: Any,
+    offset: Any,
+    given: dict[str, Any],
+) -> Criteria:
     X, container = select_columns(X, path.feature_names), Container.of(X)
     y = path._in_order("y", y)
+    if path.class_weight is not None:
+        check_rows_agree(X, y=y, sample_weight=sample_weight)
+        sample_weight = _with_class_weights(path, y, sample_weight)
     # Under a trace the fits cannot be seen to agree on the values that a loss closed over.
     alike = container.traced and isinstance(path._loss_values, dict) and path.alpha.ndim
-    model = {
+    model = _as_fitted(path, given, container.traced) | {
         "loss": (path[(0,) * path.alpha.ndim] if alike else path).loss,
-        "penalty": penalty,
         "sample_weight": sample_weight,
         "offset": offset,
-        "standardize": standardize,
-        "bounds": bounds,
     }
-    if fit_intercept is None:
-        fit_intercept = container.traced or bool(np.any(to_host(path.intercept)))
+    fit_intercept = model.pop("fit_intercept")
     options = Options.of(model | {"fit_intercept": fit_intercept})
     with container.scope():
         request = prepare(X, y, Grid(1, np.ones(1)), options, container, whole=True)
@@ -262,7 +292,7 @@ def _check_not_relaxed(request: Request, path: Fit) -> None:
 
 
 def _check_same_model(request: Request, path: Fit, reached: np.ndarray, null: np.ndarray) -> None:
-    """A `Fit` does not keep its penalty or its data, but its objective tells them apart."""
+    """A `Fit` does not keep its data, but its objective tells them apart."""
     stored, reached = (np.reshape(a, (-1, null.size)) for a in (path.objective, reached))
     allowed = epsilon(stored) ** (1 / 3) * (np.abs(stored) + null)
     if stored.dtype != np.float64:  # Rounding may have moved a fit just outside a constraint.
@@ -272,5 +302,5 @@ def _check_same_model(request: Request, path: Fit, reached: np.ndarray, null: np
     if differs or (not request.options.fit_intercept and np.any(path.intercept)):
         raise ValueError(
             "path was not fitted with these arguments, as they give it another objective. Pass "
-            "the same X, y, penalty, standardize, sample_weight, offset, bounds and fit_intercept."
+            "the same X, y, sample_weight and offset, and no other penalty or settings."
         )

@@ -1,66 +1,41 @@
-"""Turn the `folds` argument into each fold's training and held-out rows."""
+"""Turn `folds`, `groups`, `repeats` and `seed` into `Splits`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
-from jaxreg.engine.hessian.grams import HeldOut
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.labels import sortable
 from jaxreg.inputs.sharding import ShardedRows, gather
+from jaxreg.selection import shuffling
+from jaxreg.selection.splits import Pair, Splits, each_row, from_ids, from_pairs, repeated
 
 FORMS = (
     "a count, 'loo', a fold id for each row, a splitter, or an iterable of (train, test) indices"
 )
+DEFAULT_FOLDS = 10
 # More folds than this are refused, unless all of them together pass over few rows.
 MANY_FOLDS, MOST_ROW_PASSES = 1000, 10_000**2
-MOST_FRACTIONAL_IDS = 100  # Ten times the usual count of folds.
-
-Pair = tuple[np.ndarray, np.ndarray]
+MOST_FRACTIONAL_IDS = 10 * DEFAULT_FOLDS
 
 
-@dataclass(frozen=True)
-class Splits:
-    """Held-out rows are padded to one length, so that all folds can be scored as a batch."""
+class Scheme(NamedTuple):
+    """What shapes the folds, beside `folds` and `seed`."""
 
-    test_rows: AnyArray  # (folds, m)
-    is_test: AnyArray  # (folds, m); false in the padding.
-    fold_of: AnyArray | None = None  # If no row is held out twice, and all others train.
-    train_rows: list[np.ndarray] | None = None  # If not.
-    n_rows: int = 0
-    keeps_some_in: bool = False  # Rows of positive weight may have no fold.
-    leaves_one_out: bool = False  # Each fold is one row, refitted only where it must be.
-
-    def __len__(self) -> int:
-        return len(self.test_rows)
-
-    def training_counts(self, fold: int) -> AnyArray:
-        if self.train_rows is not None:
-            return np.bincount(self.train_rows[fold], minlength=self.n_rows)
-        return self.fold_of != fold
-
-    def test_counts(self, fold: int, n_rows: int) -> AnyArray:
-        if self.fold_of is not None:
-            return self.fold_of == fold
-        return np.bincount(self.test_rows[fold][self.is_test[fold]], minlength=n_rows)
-
-    def test_weights(self, weight: AnyArray) -> AnyArray:
-        if is_concrete(weight, self.test_rows) and np.all(weight == 1):
-            return self.is_test.astype(weight.dtype)  # A gather is slow on a million rows.
-        return namespace(weight, self.test_rows).asarray(weight)[self.test_rows] * self.is_test
-
-    def held_out(self, weight: AnyArray) -> HeldOut | None:
-        if self.fold_of is None or self.keeps_some_in:
-            return None
-        parts = HeldOut(self.test_rows, self.test_weights(weight) / weight.sum())
-        return jax.tree.map(lambda part: namespace(part).pad(part, ((1, 0), (0, 0))), parts)
+    groups: np.ndarray | None = None  # From `group_numbers`.
+    repeats: Any = 1
+    n_folds: Any = None  # Of traced ids.
+    usual: int = DEFAULT_FOLDS  # The count, if none is given.
+    # If each fold must hold out both classes: every target, with rows on the last axis.
+    two_classes: AnyArray | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +61,7 @@ def split_by(
     y: Any,
     n: int,
     many_classes: bool,
-    remedy: str = "Pass splitter.split(X, y, groups) in its place",
+    groups: Any = None,
 ) -> Any:
     """The pairs that a splitter makes of the user's `X` and `y`. Other `folds` pass through."""
     if not is_splitter(folds):
@@ -94,8 +69,11 @@ def split_by(
     if isinstance(spread := X, ShardedRows):
         X = Unread((n, *spread.shape[1:]), cache(lambda: gather(spread)))
     y = gather(y) if isinstance(y, ShardedRows) else y
+    given = (
+        () if groups is None else (gather(groups) if isinstance(groups, ShardedRows) else groups,)
+    )
     try:
-        return _as_pairs(folds.split(X, y), n)
+        return _as_pairs(folds.split(X, y, *given), n)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise TypeError(
             "The splitter reads X or y, which is traced. Split outside of jit, vmap or grad, and "
@@ -103,27 +81,71 @@ def split_by(
         ) from error
     except (TypeError, ValueError) as error:
         if "'groups'" in str(error):
-            raise ValueError(f"{type(folds).__name__} needs groups. {remedy}.") from error
+            raise ValueError(
+                f"{type(folds).__name__} needs groups. Pass a label for each row as the groups of "
+                "cross_validate, or pass splitter.split(X, y, groups) in its place."
+            ) from error
         if np.ndim(y) != 2:
             raise
     # One that stratifies takes a single value for each row.
-    return _as_pairs(folds.split(X, strata(np.asarray(y).T, many_classes)), n)
+    return _as_pairs(folds.split(X, strata(np.asarray(y).T, many_classes), *given), n)
 
 
 def as_splits(
-    folds: Any, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool = False
+    folds: Any,
+    seed: Any,
+    y: AnyArray,
+    weight: AnyArray,
+    many_classes: bool = False,
+    scheme: Scheme = Scheme(),
 ) -> Splits:
     """For `folds` that have been through `split_by`.
 
     `y` has rows on its last axis. With `many_classes` it holds their numbers or shares.
     """
-    n, y = len(weight), strata(y, many_classes)
-    if is_loo(folds):
-        return _each_row(weight)
-    if is_count(folds):
-        return _shuffled(int(folds), seed, y, weight, many_classes)
+    shuffles, groups = folds is None or is_count(folds), scheme.groups
+    _check_scheme(scheme, shuffles)
+    if shuffles:
+        return _shuffled(
+            folds, shuffling.as_seed(seed), strata(y, many_classes), weight, many_classes, scheme
+        )
+    if is_loo(folds) and groups is None:
+        return each_row(weight)
+    splits = _as_given(groups if is_loo(folds) else folds, weight, scheme.n_folds)
+    if is_concrete(splits.fold_of):
+        if scheme.n_folds not in (None, len(splits)):
+            raise ValueError(
+                f"n_folds is {scheme.n_folds}, but folds makes {len(splits)}. Drop n_folds."
+            )
+        _check_each_fold(splits, weight, groups)
+    elif groups is not None:
+        _, leads = np.unique(groups, return_index=True)
+        ids: Any = splits.fold_of
+        splits = replace(splits, valid=splits.valid & (ids[leads[groups]] == ids).all())
+    return splits
+
+
+def _check_scheme(scheme: Scheme, shuffles: bool) -> None:
+    if not is_count(scheme.repeats) or scheme.repeats < 1:
+        raise ValueError(f"repeats is {scheme.repeats!r}. Give a whole number of at least 1.")
+    if scheme.repeats > 1 and not shuffles:
+        raise ValueError(
+            "repeats shuffles the rows anew, but these folds are fixed, so each repeat would be "
+            "the same. Pass folds as a count, or drop repeats."
+        )
+    if (room := scheme.n_folds) is not None and (shuffles or not is_count(room) or room < 2):
+        raise ValueError(
+            f"n_folds is {room!r}, but it only says how many traced fold ids there are, from 2 up. "
+            "For a count of shuffled folds, pass folds."
+        )
+
+
+def _as_given(folds: Any, weight: AnyArray, room: int | None) -> Splits:
+    n = len(weight)
     if isinstance(folds, jax.Array | ShardedRows):
         folds = to_host(as_array("folds", folds))
+    if getattr(folds, "shape", None) == (n,) and not is_concrete(folds):
+        return _of_traced_ids(folds, weight, room or DEFAULT_FOLDS)
     if not _is_collection(folds) and is_concrete(folds):
         raise TypeError(f"folds is {folds!r}. Pass {FORMS}.")
     items: Any = folds
@@ -133,22 +155,60 @@ def as_splits(
         items = [*first, *islice(rest, most)]
     if not is_concrete(items):
         raise TypeError(
-            "folds is traced, but the number of folds must be known. Close over it, as a count or "
-            "as NumPy arrays, rather than passing it through jit or vmap."
+            "folds is traced, which only an id for each row may be. Close over a count or pairs, "
+            "rather than passing them through jit or vmap."
         )
     if _is_collection(next(iter(items), None)):
-        splits = _from_pairs(_as_pairs(items, n), n, weight)
-    else:
-        splits = _from_ids(_fold_numbers(items, n, weight))
-    if is_concrete(weight):
-        live = weight > 0
-        for fold in range(len(splits)):
-            if not np.logical_and(live, splits.training_counts(fold)).any():
-                raise ValueError(
-                    f"folds leaves fold {fold} no training row of positive weight. "
-                    "Give at least two folds, each with rows to train on."
-                )
-    return splits
+        return from_pairs(_as_pairs(items, n), n, weight)
+    numbers = _fold_numbers(items, n, weight)
+    return from_ids(numbers, numbers.max() + 1)
+
+
+def _of_traced_ids(ids: AnyArray, weight: AnyArray, room: int) -> Splits:
+    """Numbered as by `_fold_numbers`. Folds beyond the last hold out no row."""
+    _check_count(room, len(weight))
+    ids = jnp.where(weight > 0, ids, ids[jnp.argmax(weight)])
+    numbers = jnp.unique_inverse(ids, size=len(ids)).inverse_indices
+    valid = (numbers.max() < room) & jnp.isfinite(ids).all()
+    return replace(from_ids(numbers, room), valid=valid)
+
+
+def _check_each_fold(splits: Splits, weight: AnyArray, groups: np.ndarray | None) -> None:
+    live = weight > 0 if is_concrete(weight) else np.ones(len(weight), bool)
+    for fold in range(len(splits)):
+        if not (trains := np.logical_and(live, splits.training_counts(fold))).any():
+            raise ValueError(
+                f"folds leaves fold {fold} no training row of positive weight. "
+                "Give at least two folds, each with rows to train on."
+            )
+        if groups is None:
+            continue
+        tested = np.flatnonzero(np.logical_and(live, splits.test_counts(fold, len(live))))
+        if (parted := tested[np.isin(groups[tested], groups[trains])]).size:
+            raise ValueError(
+                f"Fold {fold} holds out row {parted[0]}, and trains on others of its group. Pass "
+                "folds as a count, or as a splitter that keeps groups together, such as GroupKFold."
+            )
+
+
+def group_numbers(groups: Any, n: int) -> np.ndarray | None:
+    """0, 1, ... in the labels' order."""
+    if groups is None:
+        return None
+    if not is_concrete(groups):
+        raise TypeError("groups is traced. Close over it, or pass traced fold ids as folds.")
+    labels = sortable("groups", gather(groups) if isinstance(groups, ShardedRows) else groups)
+    if labels.shape != (n,):
+        raise ValueError(
+            f"groups has shape {labels.shape}, but X has {n} rows. Give one label for each row. "
+            "For groups of columns, see penalties.GroupLasso."
+        )
+    if labels.dtype.kind == "f":
+        check_finite("groups", labels)
+    try:
+        return np.unique(labels, return_inverse=True)[1]
+    except TypeError as error:
+        raise TypeError("groups has missing labels, or mixes types. Label each row.") from error
 
 
 def strata(y: AnyArray, many_classes: bool) -> AnyArray:
@@ -162,33 +222,6 @@ def is_loo(folds: Any) -> bool:
 
 def is_splitter(folds: Any) -> bool:
     return hasattr(folds, "split") and not isinstance(folds, str | bytes)
-
-
-def check_seed(seed: Any) -> None:
-    if not is_count(seed) or seed < 0:
-        raise TypeError(f"seed is {seed!r}. Give a non-negative int; under jit, a static one.")
-
-
-def holding_out(rows: AnyArray, n_rows: int) -> Splits:
-    """A fold for each of `rows`, which trains on all other rows."""
-    fold_of = placed(np.full(n_rows, -1), rows, np.arange(len(rows)))
-    return Splits(rows[:, None], np.ones((len(rows), 1), bool), fold_of, keeps_some_in=True)
-
-
-def placed(whole: AnyArray, rows: AnyArray, part: AnyArray) -> AnyArray:
-    """A copy of `whole`, with `part` in those rows."""
-    if (xp := namespace(whole, rows, part)) is not np:
-        return xp.asarray(whole).at[rows].set(part)
-    whole = whole.copy()
-    whole[rows] = part
-    return whole
-
-
-def _each_row(weight: AnyArray) -> Splits:
-    rows = np.flatnonzero(weight) if is_concrete(weight) else np.arange(len(weight))
-    if len(rows) < 2:
-        raise ValueError("Leaving one row out needs at least two rows of positive weight.")
-    return replace(holding_out(rows, len(weight)), keeps_some_in=False, leaves_one_out=True)
 
 
 def _is_collection(value: Any) -> bool:
@@ -207,34 +240,45 @@ def _check_count(count: int, n: int) -> None:
         )
 
 
-def _shuffled(count: int, seed: int, y: AnyArray, weight: AnyArray, many_classes: bool) -> Splits:
-    """Deal shuffled rows out in turn: class by class, if `y` holds classes or two values."""
-    xp, n, live = namespace(y, weight), len(weight), weight > 0
-    n_live = int(live.sum()) if is_concrete(weight) else n
+def _shuffled(
+    count: int | None, seed: Any, y: AnyArray, weight: AnyArray, many_classes: bool, scheme: Scheme
+) -> Splits:
+    """Deal shuffled rows or groups out in turn: by class, if `y` holds classes or two values."""
+    groups, n, live = scheme.groups, len(weight), weight > 0
+    classes = y * (namespace(y).all((y == y.min()) | (y == y.max())) | many_classes)
+    if groups is not None:
+        classes, live = shuffling.of_groups(groups, classes, live)
+    n_live = int(live.sum()) if is_concrete(live) else len(live)
+    count = _usual_count(scheme, weight, n_live) if count is None else int(count)
     if not 2 <= count <= n_live:
+        units = "rows" if groups is None else "groups"
         raise ValueError(
-            f"folds is {count}, but there are {n_live} rows of positive weight. "
-            "Give at least 2 folds, and no more folds than rows."
+            f"folds is {count}, but there are {n_live} {units} of positive weight. "
+            f"Give at least 2 folds, and no more folds than {units}."
         )
-    _check_count(count, n)
-    check_seed(seed)
-    shuffled = np.argsort(np.random.default_rng(seed).random(n))
-    classes = y * (xp.all((y == y.min()) | (y == y.max())) | many_classes)
-    if xp is np and n_live == n:  # The same order, several times sooner.
-        order = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    else:
-        # Tickets go to live rows only, so a row of weight zero changes nothing. As ranks they are
-        # exact in any precision.
-        keys = xp.asarray(_ranks(shuffled))[xp.cumsum(live) - 1], classes, ~live
-        order = xp.lexsort(tuple(xp.asarray(key) for key in keys))
-    places = np.arange(-(-n // count) * count).reshape(-1, count).T
-    return Splits(order[np.minimum(places, n - 1)], places < n, _ranks(order) % count)
+    _check_count(count * scheme.repeats, n)
+
+    def partition(repeat: int) -> Splits:
+        order = shuffling.dealing_order(shuffling.later_seed(seed, repeat), classes, live)
+        fold_of = shuffling.ranks(order) % count
+        if groups is not None:
+            return from_ids(fold_of[groups], count)
+        places = np.arange(-(-n // count) * count).reshape(-1, count).T
+        return Splits(order[np.minimum(places, n - 1)], places < n, fold_of)
+
+    return repeated([partition(repeat) for repeat in range(scheme.repeats)])
 
 
-def _ranks(order: AnyArray) -> AnyArray:
-    """Each row's place in that order."""
-    places = namespace(order).arange(len(order))
-    return placed(places, order, places)
+def _usual_count(scheme: Scheme, weight: AnyArray, n_live: int) -> int:
+    """Fewer if there are fewer groups, or fewer rows or groups of a class that each fold needs."""
+    groups, count = scheme.groups, scheme.usual
+    if groups is not None:
+        count = min(count, n_live)
+    if scheme.two_classes is not None and is_concrete(scheme.two_classes, weight):
+        for y in scheme.two_classes.reshape(-1, len(weight)):
+            for has_it in (y > 0) & (weight > 0), (y < 1) & (weight > 0):
+                count = min(count, has_it.sum() if groups is None else len(set(groups[has_it])))
+    return max(int(count), 2)
 
 
 def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
@@ -256,12 +300,6 @@ def _fold_numbers(ids: Any, n: int, weight: AnyArray) -> np.ndarray:
         )
     _check_count(len(known), n)
     return numbers
-
-
-def _from_ids(fold_of: np.ndarray) -> Splits:
-    ends = np.cumsum(np.bincount(fold_of))[:-1]
-    short = fold_of.astype(np.min_scalar_type(len(ends)))  # NumPy sorts these by radix.
-    return Splits(*_padded(np.split(np.argsort(short, kind="stable"), ends)), fold_of)
 
 
 def _as_pairs(items: Iterable[Any], n: int) -> list[Pair]:
@@ -289,27 +327,3 @@ def _as_pair(pair: Any, fold: int, n: int) -> Pair:
         return rows.astype(np.int64, copy=False)
 
     return as_rows("train", parts[0]), as_rows("test", parts[1])
-
-
-def _from_pairs(pairs: list[Pair], n: int, weight: AnyArray) -> Splits:
-    if is_concrete(weight):
-        pairs = [pair for pair in pairs if weight[pair[1]].any()]
-    if not pairs:
-        raise ValueError("folds holds out no row of positive weight. Give it some to test on.")
-
-    def once_each(parts: Iterable[np.ndarray]) -> bool:
-        return bool(np.all(np.bincount(np.concatenate(list(parts)), minlength=n) == 1))
-
-    train, test = zip(*pairs, strict=True)
-    if once_each(test) and all(once_each(pair) for pair in pairs):
-        fold_of = np.empty(n, np.int64)
-        for fold, rows in enumerate(test):
-            fold_of[rows] = fold
-        return _from_ids(fold_of)
-    return Splits(*_padded(list(test)), train_rows=list(train), n_rows=n)
-
-
-def _padded(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.array([len(part) for part in parts])
-    rows = np.array([np.pad(part, (0, lengths.max() - len(part)), "edge") for part in parts])
-    return rows, np.arange(lengths.max()) < lengths[:, None]

@@ -15,23 +15,38 @@ from jaxreg._runtime.series import as_series
 from jaxreg.inputs.frames import as_frame
 from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.sharding import ShardedRows, gather
-from jaxreg.selection.folds import Pair, Splits, Unread, as_splits, is_splitter, split_by
+from jaxreg.selection.folds import (
+    DEFAULT_FOLDS,
+    Scheme,
+    Unread,
+    as_splits,
+    is_loo,
+    is_splitter,
+    split_by,
+)
+from jaxreg.selection.splits import Pair, Splits
 
-MOST_FOLDS = 10  # The default of `cross_validate`.
 FOLDS_IN_TIME = 5  # That of scikit-learn's `TimeSeriesSplit`.
 LARGEST_BLOCK = 0.75  # Of the training rows. Beyond that, the blocks make poor folds.
 BY_IDS = "an inner fold id for each row, equal for rows that belong together"
 
 
 class InnerFolds:
-    """`folds` and `outer_folds` are as the user gave them."""
+    """`folds`, `outer_folds` and `groups` are as the user gave them."""
 
     def __init__(
-        self, folds: Any, outer_folds: Any, outer: Splits, X: Any, y: Any, weight: AnyArray
+        self,
+        folds: Any,
+        outer_folds: Any,
+        outer: Splits,
+        X: Any,
+        y: Any,
+        weight: AnyArray,
+        groups: Any = None,
     ) -> None:
-        self.n = len(weight)
-        if folds is None and (is_count(outer_folds) or outer.leaves_one_out):
-            folds = MOST_FOLDS
+        self.n, self.groups = len(weight), groups
+        shuffled = outer_folds is None or is_count(outer_folds) or is_loo(outer_folds)
+        self.follows = folds is None and not shuffled
         self.folds = gather(folds) if isinstance(folds, ShardedRows) else folds
         self.outer_folds, self.outer, self.X, self.y, self.weight = outer_folds, outer, X, y, weight
         if is_splitter(folds):
@@ -46,26 +61,34 @@ class InnerFolds:
                     f"{self.n} rows."
                 )
 
-    def of(self, fold: int, seed: int, y: AnyArray, many_classes: bool) -> Splits:
+    def of(
+        self, fold: int, seed: Any, y: AnyArray, many_classes: bool, scheme: Scheme = Scheme()
+    ) -> Splits:
         """`y` is as `as_splits` takes it."""
         folds, counts = self.folds, self.outer.training_counts(fold)
         # Counts and ids skip rows of weight zero by themselves. A splitter must not see them.
-        if folds is None or is_splitter(folds):
+        if self.follows or is_splitter(folds):
             rows = np.flatnonzero(counts * self.weight if is_concrete(self.weight) else counts)
 
             def split(splitter: Any) -> list[Pair]:
                 own = _take(self.X, rows), _take(self.y, rows)
-                remedy = f"Pass folds as {BY_IDS}, such as the group's number % 5"
-                pairs = split_by(splitter, *own, len(rows), many_classes, remedy)
+                groups = None if self.groups is None else _take(self.groups, rows)
+                pairs = split_by(splitter, *own, len(rows), many_classes, groups)
                 return [(rows[train], rows[test]) for train, test in pairs]
 
-            folds = self._like_outer(fold, rows, split) if folds is None else split(folds)
-        return as_splits(folds, seed, y, self.weight * counts, many_classes)
+            folds = (
+                self._like_outer(fold, rows, split, scheme.groups)
+                if folds is None
+                else split(folds)
+            )
+        return as_splits(folds, seed, y, self.weight * counts, many_classes, scheme)
 
-    def _like_outer(self, fold: int, rows: np.ndarray, split: Callable[[Any], list[Pair]]) -> Any:
+    def _like_outer(
+        self, fold: int, rows: np.ndarray, split: Callable[[Any], list[Pair]], groups: Any
+    ) -> Any:
         for direction in (1, -1):
             if (gap := self._gaps[direction]) >= 0 and (pairs := _forward(rows[::direction], gap)):
-                return pairs
+                return pairs if groups is None else _purged(pairs, groups)
         _, block, sizes = np.unique(self._blocks[rows], return_inverse=True, return_counts=True)
         usable = len(sizes) > 1 and not self._is_one_way
         if is_splitter(self.outer_folds) and (
@@ -80,7 +103,7 @@ class InnerFolds:
                 f"Pass folds as {BY_IDS}; as a splitter; or as a count if the rows are independent."
             )
         if sizes.max() == 1:
-            return min(MOST_FOLDS, len(rows))
+            return None if len(rows) >= DEFAULT_FOLDS else len(rows)
         ids = np.zeros(self.n, int)
         ids[rows] = _dealt(sizes)[block]
         return ids
@@ -127,9 +150,15 @@ def _forward(rows: np.ndarray, gap: int) -> list[Pair]:
     return pairs if gap < len(rows) else []
 
 
+def _purged(pairs: list[Pair], groups: np.ndarray) -> list[Pair]:
+    """Without the training rows of any group that is held out."""
+    pairs = [(train[~np.isin(groups[train], groups[test])], test) for train, test in pairs]
+    return [pair for pair in pairs if pair[0].size]
+
+
 def _dealt(sizes: np.ndarray) -> np.ndarray:
     """A fold for each block: the largest first, each to the fold that has the fewest rows."""
-    filled = np.zeros(min(-(-sizes.sum() // sizes.max()), MOST_FOLDS), int)
+    filled = np.zeros(min(-(-sizes.sum() // sizes.max()), DEFAULT_FOLDS), int)
     fold_of = np.empty(len(sizes), int)
     for block in np.argsort(-sizes, kind="stable"):
         fold_of[block] = filled.argmin()

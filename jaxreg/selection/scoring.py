@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, Shaped
 
-from jaxreg import metrics
 from jaxreg._runtime import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
 from jaxreg.engine import budgets
@@ -17,8 +16,8 @@ from jaxreg.engine.paths.many_targets.base import Coordinates
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
 from jaxreg.inputs.sharding import gather
-from jaxreg.metrics import Metric, Named, is_mean_over_rows, score
-from jaxreg.selection.folds import Splits
+from jaxreg.metrics import Several, is_mean_over_rows, needs_both_classes
+from jaxreg.selection.splits import Splits
 from jaxreg.sweep.blocks import SolvedBlock
 from jaxreg.sweep.groups import Solved
 from jaxreg.sweep.request import Request
@@ -28,7 +27,7 @@ class Scores(NamedTuple):
     """What is kept of the folds' fits, each with the axes `(folds, alphas)`."""
 
     status: AnyArray
-    errors: AnyArray
+    errors: AnyArray  # With a further axis of metrics.
     eta: AnyArray | None  # With a further axis of held-out rows.
 
 
@@ -45,26 +44,28 @@ def score_folds(
     lanes: Lanes,
     width: Array | None,
     test: TestRows,
-    metric: Metric,
+    metric: Several,
     keep: bool,
     whole_rows: bool,
     lanes_at_once: int,
-) -> tuple[Float[Array, "folds lanes"], Float[Array, "folds lanes m"] | None]:
+) -> tuple[Float[Array, "folds lanes metrics"], Float[Array, "folds lanes m"] | None]:
     """Errors, and if `keep` the held-out `eta`. With `whole_rows` the metric sees every row."""
-    metric = metrics.at(metric, width)
+    metric = metric.at(width)
 
     def for_fold(fold: tuple[Array, Array, TestRows]) -> tuple[Array, Array | None]:
         coef, intercept, (rows, weights) = fold
         times, own_offset = X.on_rows(rows), offset[..., rows]
+        # Under a trace a fold may be empty. Its NaN must not reach the others' derivatives.
+        weights = jnp.where(empty := ~weights.any(), 1, weights)
 
         def for_lane(lane: tuple[Array, Array]) -> tuple[Array, Array | None]:
             eta = times(lane[0]) + lane[1][..., None] + own_offset
             if whole_rows:
                 all_weights = jnp.zeros(X.shape[0], y.dtype).at[rows].add(weights)
-                error = score(metric, jnp.zeros_like(y).at[..., rows].set(eta), y, all_weights)
+                error = metric.score(jnp.zeros_like(y).at[..., rows].set(eta), y, all_weights)
             else:
-                error = score(metric, eta, y[..., rows], weights)
-            return jnp.asarray(error, eta.dtype), eta if keep else None
+                error = metric.score(eta, y[..., rows], weights)
+            return jnp.where(empty, jnp.nan, error), eta if keep else None
 
         return lax.map(for_lane, (coef, intercept), batch_size=lanes_at_once)
 
@@ -80,11 +81,11 @@ def score_in_one_pass(
     width: Array | None,
     weight: Float[Array, " n"],
     test_counts: Shaped[Array, "folds n"],
-    metric: Metric,
+    metric: Several,
     traced: bool,
-) -> Float[Array, "folds lanes"]:
+) -> Float[Array, "folds lanes metrics"]:
     """The errors of `score_folds`, for a metric that is a mean over rows. No row is moved."""
-    metric = metrics.at(metric, width)
+    metric = metric.at(width)
 
     def for_block(part: Design, weight: Array, counts: Array, *by_row: Array) -> Any:
         def for_fold(fold: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -93,7 +94,7 @@ def score_in_one_pass(
             def sums(rows: Design, weights: Array, y: Array, offset: Array) -> tuple[Array, Array]:
                 eta = rows.times(coef) + intercept[..., None] + offset[None]
                 errors, total = (
-                    jax.vmap(lambda eta: score(metric, eta, y, weights))(eta),
+                    jax.vmap(lambda eta: metric.score(eta, y, weights))(eta),
                     weights.sum(),
                 )
                 return jnp.where(total > 0, errors * total, 0), total
@@ -106,10 +107,10 @@ def score_in_one_pass(
 
     size = lanes.intercept[0].size
     errors, totals = X.sum_over_rows(for_block, weight, test_counts, y, offset, width=size)
-    return errors / totals[:, None]
+    return errors / totals[:, None, None]
 
 
-def score_held_out(solved: Solved | SolvedBlock, metric: Metric, keep: bool) -> Scores:
+def score_held_out(solved: Solved | SolvedBlock, metric: Several, keep: bool) -> Scores:
     """With the axes `(folds, alphas)`, or for a block `(alphas, targets)`."""
     if isinstance(solved, Solved):
         return _score_batch(solved, metric, keep)
@@ -130,7 +131,7 @@ def score_held_out(solved: Solved | SolvedBlock, metric: Metric, keep: bool) -> 
     )
     at_once = budgets.alphas_per_pass(request.plan, len(targets), sum(features.shape))
     errors, eta = to_host(score_targets(*fits, *given, metric, keep, at_once))
-    status = np.full(errors.shape, Status.CONVERGED, np.int32)
+    status = np.full(errors.shape[:-1], Status.CONVERGED, np.int32)
     return Scores(status, errors, None if eta is None else eta[..., : len(own)])
 
 
@@ -143,16 +144,16 @@ def score_targets(
     level: Float[Array, " targets"],
     offset: Float[Array, " m"],
     weights: Float[Array, " m"],
-    metric: Metric,
+    metric: Several,
     keep: bool,
     alphas_at_once: int,
-) -> tuple[Float[Array, "alphas targets"], Float[Array, "alphas targets m"] | None]:
+) -> tuple[Float[Array, "alphas targets metrics"], Float[Array, "alphas targets m"] | None]:
     """As `score_folds`, for one fold of a block of targets."""
 
     def for_alpha(own: Array) -> tuple[Array, Array | None]:
         eta = dot(own * coordinates.common, features.T) + intercept[:, None]
         eta += level[:, None] + offset[None]
-        errors = jax.vmap(lambda eta, y: score(metric, eta, y, weights))(eta, y)
+        errors = jax.vmap(lambda eta, y: metric.score(eta, y, weights))(eta, y)
         return jnp.asarray(errors, eta.dtype), eta if keep else None
 
     return lax.map(for_alpha, coordinates.by_alpha, batch_size=alphas_at_once)
@@ -164,21 +165,26 @@ def _padded_size(request: Request, splits: Splits) -> int:
 
 
 def check_scoring(
-    request: Request, splits: Splits, metric: Metric, keep: bool, n_penalties: int = 1
+    request: Request, splits: Splits, metric: Several, keep: bool, n_models: int = 1
 ) -> None:
     """Raise now whatever would otherwise go wrong only after the folds were fitted."""
-    n_rows, n_lanes = request.shape[0], n_penalties * request.grid.size * len(request.targets)
+    n_rows, n_lanes = request.shape[0], n_models * request.grid.size * len(request.targets)
     n_scored = n_rows if request.whole_rows else splits.test_rows.shape[1]
-    check_metric_shape(metric, n_scored, request.outputs)
-    n_numbers = (len(splits) + keep * n_rows * (request.outputs or 1)) * n_lanes
+    for own in metric.each:
+        check_metric_shape(own, n_scored, request.outputs)
+    n_numbers = (len(splits) * len(metric.each) + keep * n_rows * (request.outputs or 1)) * n_lanes
     check_fits_in_memory("the held-out results", n_numbers, "alphas or folds")
     weights, by_target = splits.test_weights(request.weight), request.targets.responses.y
-    if isinstance(metric, Named) and metric.name == "auc" and is_concrete(by_target, weights):
-        for y in by_target.reshape(-1, n_rows):
-            check_classes_for(metric, y[splits.test_rows], weights, "held-out fold {}")
+    for own in filter(needs_both_classes, metric.each):
+        for y in (
+            by_target.reshape(-1, n_rows)
+            if is_concrete(by_target, weights, splits.test_rows)
+            else ()
+        ):
+            check_classes_for(own, y[splits.test_rows], weights, "held-out fold {}")
 
 
-def _score_batch(solved: Solved, metric: Metric, keep: bool) -> Scores:
+def _score_batch(solved: Solved, metric: Several, keep: bool) -> Scores:
     """For the folds among a batch of paths, with alphas in the user's order."""
     group, request, target = solved.group, solved.group.request, solved.target
     plan, container, splits = group.plan, request.container, group.folds
@@ -192,7 +198,7 @@ def _score_batch(solved: Solved, metric: Metric, keep: bool) -> Scores:
 
     given = target.task.X, beside_X(target.y), beside_X(target.level + request.offset)
     given = *given, lanes, group.width
-    if plan.costs.rows_apart and is_mean_over_rows(metric) and not keep:
+    if plan.costs.rows_apart and all(map(is_mean_over_rows, metric.each)) and not keep:
         counts = [splits.test_counts(fold, request.shape[0]) for fold in folds]
         by_row = beside_X(request.weight, 0), beside_X(namespace(counts).stack(counts), 0)
         errors, eta = score_in_one_pass(*given, *by_row, metric, container.traced), None
@@ -212,7 +218,7 @@ def _score_batch(solved: Solved, metric: Metric, keep: bool) -> Scores:
 
 def out_of_fold(splits: Splits, eta: AnyArray, n_rows: int) -> AnyArray:
     """From `(folds, ..., held-out rows)` to `(..., rows)`, averaging over repeats."""
-    xp = namespace(eta, splits.test_rows)
+    xp = namespace(eta, splits.test_rows, splits.is_test)
     rows, counted = splits.test_rows.reshape(-1), splits.is_test.reshape(-1)
     length = {"minlength": n_rows} if xp is np else {"length": n_rows}
 

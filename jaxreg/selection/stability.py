@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg._runtime import AnyArray, is_concrete, pytree, static, to_host
-from jaxreg._runtime.settings import lenient
+from jaxreg._runtime import AnyArray, to_host
 from jaxreg.api.fitting import LASSO
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.frames import listed
+from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import is_count, many_alphas
 from jaxreg.inputs.placement import check_fits_in_memory
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.penalties import Penalty
-from jaxreg.selection.folds import as_splits, check_seed
+from jaxreg.results import Stability
+from jaxreg.selection.folds import Scheme, as_splits, group_numbers
+from jaxreg.selection.shuffling import as_seed, independent_seeds
 from jaxreg.sweep import reporting
 from jaxreg.sweep.driver import sweep_target
 from jaxreg.sweep.groups import PathGroup, Solved
@@ -26,50 +27,6 @@ from jaxreg.sweep.request import Request, prepare
 DEFAULT_ALPHA_RATIO = 1e-2
 
 
-@pytree
-class Stability:
-    """How often each column is selected, and the columns that are selected reliably.
-
-    Attributes:
-        alpha: From the largest to the smallest.
-        frequency: `(alphas, columns)`: the share of subsamples in which a coefficient is not zero.
-        false_bound: For each alpha, the bound on the expected number of false selections if the
-            path is followed down to it.
-        n_alphas_used: How many alphas keep that bound within `max_false`.
-        score: Each column's highest frequency over those alphas.
-        selected: For each column, whether its score reaches the threshold.
-        threshold: As given.
-        feature_names: The names of the columns, if `X` had any.
-    """
-
-    alpha: AnyArray
-    frequency: AnyArray
-    false_bound: AnyArray
-    n_alphas_used: AnyArray
-    score: AnyArray
-    selected: AnyArray
-    threshold: AnyArray
-    feature_names: tuple[str, ...] | None = static(default=None)
-
-    @property
-    def selected_names(self) -> list[str]:
-        """The selected columns, the most stable first; `x0`, `x1`, ... if `X` had no names."""
-        order = np.argsort(-np.asarray(self.score), kind="stable")
-        chosen = order[np.asarray(self.selected)[order]]
-        return [self.feature_names[j] if self.feature_names else f"x{j}" for j in chosen]
-
-    @lenient()
-    def __repr__(self) -> str:
-        if not (is_concrete(self) and hasattr(self.selected, "dtype")):
-            return f"Stability(selected={self.selected!r})"
-        names, used = self.selected_names, int(self.n_alphas_used)
-        return (
-            f"Stability(selected={len(names)} of {len(self.score)} [{listed(names)}], "
-            f"threshold={float(self.threshold):.3g}, alphas used={used} of {len(self.alpha)}, "
-            f"expected false selections<={float(self.false_bound[used - 1]) if used else 0:.3g})"
-        )
-
-
 def stability_selection(
     X: Any,
     y: Any,
@@ -77,12 +34,14 @@ def stability_selection(
     *,
     alpha_ratio: float | None = None,
     subsamples: int = 200,
-    seed: int = 0,
+    groups: Any = None,
+    seed: Any = 0,
     threshold: float = 0.75,
     max_false: float = 1.0,
     loss: str | Loss | RowFunction = "squared",
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
+    class_weight: Any = None,
     offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool | None = None,
@@ -100,7 +59,9 @@ def stability_selection(
     Args:
         alpha_ratio: As in `fit_path`, but None is 1e-2.
         subsamples: How many halves. They come in complementary pairs, so it is even.
-        seed: Shuffles the rows.
+        groups: A label for each row. Halves then take whole groups, as the bound needs if the rows
+            of a group are alike.
+        seed: An int or a JAX key, which shuffles the rows.
         threshold: The frequency that a column must reach, above 0.5.
         max_false: The path is followed down for as long as the bound stays within this.
 
@@ -111,8 +72,7 @@ def stability_selection(
         raise TypeError(
             "stability_selection does not work under jit, vmap or grad. Call it plainly."
         )
-    if isinstance(penalty, list | tuple):
-        raise TypeError("penalty is a list, but stability_selection takes one penalty at a time.")
+    check_rows_agree(X, y=y, groups=groups)
     _check_settings(subsamples, threshold, max_false)
     ratio = DEFAULT_ALPHA_RATIO if alpha_ratio is None and is_count(alphas) else alpha_ratio
     options = Options.of(locals())
@@ -120,7 +80,8 @@ def stability_selection(
         request = prepare(X, y, many_alphas(alphas, ratio), options, container)
         _check_model(request)
         rows = request.targets[0].y, request.weight, request.loss._traits.many_classes
-        alpha, frequency, q, p = _count(request, halves(subsamples, seed, *rows))
+        drawn = halves(subsamples, seed, *rows, group_numbers(groups, request.shape[0]))
+        alpha, frequency, q, p = _count(request, drawn)
         bound = q**2 / ((2 * threshold - 1) * p)
         used = np.sum(bound <= max_false)
         # Once a half uses a column for every other row, smaller alphas add few.
@@ -147,14 +108,26 @@ class _Halves:
         return None
 
 
-def halves(count: int, seed: int, y: np.ndarray, weight: np.ndarray, many_classes: bool) -> _Halves:
+def halves(
+    count: int,
+    seed: Any,
+    y: np.ndarray,
+    weight: np.ndarray,
+    many_classes: bool,
+    groups: np.ndarray | None = None,
+) -> _Halves:
     """Stratified as folds are, so that no half lacks a class."""
-    check_seed(seed)
-    if (n_live := np.count_nonzero(weight)) < 4:
-        raise ValueError(f"X has {n_live} rows of positive weight. Each half needs at least two.")
     check_fits_in_memory("the subsamples", count * len(weight) // 16, "subsamples")
-    seeds = np.random.SeedSequence(seed).generate_state(count // 2)
-    splits = (as_splits(2, int(own), y, weight, many_classes) for own in seeds)
+    seeds, units = (
+        independent_seeds(as_seed(seed), count // 2),
+        "rows" if groups is None else "groups",
+    )
+    n_live = np.count_nonzero(weight if groups is None else np.bincount(groups, weight))
+    if n_live < 4:
+        raise ValueError(
+            f"X has {n_live} {units} of positive weight. Each half needs at least two."
+        )
+    splits = (as_splits(2, own, y, weight, many_classes, Scheme(groups)) for own in seeds)
     return _Halves([split.fold_of == 1 for split in splits])
 
 

@@ -18,7 +18,7 @@ from jax import Array
 from jaxreg import metrics
 from jaxreg._runtime import AnyArray, is_concrete, namespace, program, to_host
 from jaxreg.metrics import Metric, Named
-from jaxreg.selection.folds import Splits
+from jaxreg.selection.splits import Splits
 
 # An outlier's residual is this many times the upper quartile of their sizes: 5.8 sigmas of normal
 # noise. Its error is also this many times the usual held-out one, which overfitting cannot shrink.
@@ -34,9 +34,10 @@ def mean_over_folds(errors: AnyArray, fold_weights: AnyArray) -> AnyArray:
 
 def std_error(errors: AnyArray, splits: Splits, weight: AnyArray) -> AnyArray:
     """Of `mean_over_folds`."""
-    xp, totals = namespace(errors, weight, splits.test_rows), splits.test_weights(weight).sum(1)
+    xp = namespace(errors, totals := splits.test_weights(weight).sum(1))
     with np.errstate(invalid="ignore", over="ignore"):
-        variance = mean_over_folds((errors - mean_over_folds(errors, totals)[None]) ** 2, totals)
+        known = xp.where((totals > 0).reshape(-1, *(1,) * (errors.ndim - 1)), errors, 0)
+        variance = mean_over_folds((known - mean_over_folds(known, totals)[None]) ** 2, totals)
     spare = _effective_folds(splits, weight, totals) - 1
     variance /= xp.where(spare > 1e-4, spare, 1)
     # The root of zero has no derivative.
@@ -46,7 +47,7 @@ def std_error(errors: AnyArray, splits: Splits, weight: AnyArray) -> AnyArray:
 def _effective_folds(splits: Splits, weight: AnyArray, totals: AnyArray) -> AnyArray:
     xp, n = namespace(weight, totals), len(weight)
     if splits.fold_of is not None:
-        return xp.sum(totals > 0).astype(totals.dtype)
+        return xp.sum(totals > 0).astype(totals.dtype) / splits.n_repeats
     times = np.bincount(splits.test_rows[splits.is_test], minlength=n)
     own = xp.stack([xp.sum(weight * splits.test_counts(k, n) ** 2) for k in range(len(splits))])
     return totals.sum() * xp.sum(own / xp.where(totals > 0, totals, 1)) / xp.sum(weight * times**2)
@@ -80,11 +81,11 @@ def without_outliers(
     `errors` is `(folds, models, targets)`. `eta`, of one good model, and `y` are
     `(targets, tasks, rows)`. `widths` are the targets', if the loss lacks one.
     """
-    xp, far = namespace(errors, eta, y, weight, splits.test_rows), far_rows(eta, y, weight)
+    held_out, far = splits.test_weights(weight), far_rows(eta, y, weight)
+    xp = namespace(errors, far, held_out, splits.test_rows)
     if is_concrete(far) and not far.any():
         return errors
     own = to_host(_row_errors(metric, widths, xp.where(far, eta, y), y))
-    held_out = splits.test_weights(weight)
     totals = held_out.sum(1)
 
     def by_fold(cells: AnyArray) -> AnyArray:

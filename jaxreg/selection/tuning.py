@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg import metrics
-from jaxreg._runtime import AnyArray, parametrized, pick, pytree, static, to_host
+from jaxreg._runtime import parametrized, pick, pytree, static, to_host
 from jaxreg._runtime.snapshots import Snapshot, floats, of_optimizer
 from jaxreg.api.fitting import LASSO, fit
 from jaxreg.engine.objective.batch import Status, Task
@@ -27,12 +27,12 @@ from jaxreg.inputs.placement import check_fits_in_memory, pad, to_device
 from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import Metric
 from jaxreg.penalties import Penalty
-from jaxreg.results import Fit
+from jaxreg.results import Tuned
 from jaxreg.selection.choice import choose_lanes
 from jaxreg.selection.cross_validation import splits_for
-from jaxreg.selection.folds import Splits
 from jaxreg.selection.hyperparameters import Space
 from jaxreg.selection.scoring import TestRows, check_scoring, score_folds, score_held_out
+from jaxreg.selection.splits import Splits
 from jaxreg.selection.std_error import mean_over_folds
 from jaxreg.sweep import reporting
 from jaxreg.sweep.driver import sweep_target
@@ -42,25 +42,6 @@ from jaxreg.sweep.request import Request, prepare
 
 STARTING_GRID = 20  # Alphas that are about 1.4 times apart, which the first steps can cross.
 NUMBERS_PER_STEP = 40  # The room that a point takes, as a dictionary of small arrays.
-
-
-@pytree
-class Tuned:
-    """The hyperparameters with the least cross-validated error that `tune` met.
-
-    Attributes:
-        best: The fit to all rows, `fit(X, y, best.alpha, penalty=penalty)`.
-        penalty: With the tuned `l1_ratio`, and each group's strength in its `factor`.
-        group_alphas: Each group's strength, in the sorted order of their labels. None without them.
-        mean_error: The cross-validated error there. As it was minimized, it flatters the fit.
-        history: That error at the start and after each step; NaN where a fold did not converge.
-    """
-
-    best: Fit
-    penalty: Any
-    group_alphas: AnyArray | None
-    mean_error: AnyArray
-    history: AnyArray
 
 
 def tune(
@@ -129,7 +110,7 @@ def tune(
         penalty = LASSO if penalty is None else penalty
         space = Space.of(penalty, groups, hold_l1_ratio, request)
         splits = splits_for(request, X, y, folds, seed)
-        measure = as_metric(metric, request.loss)
+        measure = metrics.Several((as_metric(metric, request.loss),))
         check_scoring(request, splits, measure, False)
         with reporting.progress_bar(progress, (steps + 1) * len(splits)) as report:
             alpha = _best_of_grid(request, splits, measure) if alpha is None else float(alpha)
@@ -158,14 +139,14 @@ class _Search:
     test: TestRows
     limits: Limits
     space: Space
-    metric: Metric = parametrized()
+    metric: metrics.Several = parametrized()
     whole_rows: bool = static()
     optimizer: Any = static()
     snapshot: Snapshot = static()  # Of the optimizer.
 
     @staticmethod
     def of(
-        request: Request, splits: Splits, space: Space, metric: Metric, optimizer: Any
+        request: Request, splits: Splits, space: Space, metric: metrics.Several, optimizer: Any
     ) -> "_Search":
         target, n = request.targets[0], request.plan.n
         test = TestRows(splits.test_rows, splits.test_weights(request.weight))
@@ -231,7 +212,7 @@ def _step(plan: Plan, search: _Search, progress: _Progress) -> tuple[_Progress, 
         settings = search.metric, False, search.whole_rows, 1
         scored = task.X, search.y, search.offset, folds, pick(task.width, 0)
         errors, _ = score_folds(*scored, search.test, *settings)
-        mean = mean_over_folds(errors, search.test.weights.sum(1))[0]
+        mean = mean_over_folds(errors, search.test.weights.sum(1))[0, 0]
         converged = jnp.all(folds.status == Status.CONVERGED)
         return mean, (Start(lanes.coef[0], lanes.intercept[0]), converged)
 
@@ -263,11 +244,13 @@ def _default_optimizer() -> Any:
     return optax.adam(lambda count: 0.3 / (1 + count / 20), b1=0.5, b2=0.9)
 
 
-def _best_of_grid(request: Request, splits: Splits, metric: Metric) -> float:
+def _best_of_grid(request: Request, splits: Splits, metric: metrics.Several) -> float:
     group = PathGroup(request, splits)
     errors = [score_held_out(solved, metric, False).errors for solved in sweep_target([group])]
     alphas = group.alphas[group.restore]
-    mean = mean_over_folds(np.concatenate(errors), splits.test_weights(request.weight).sum(1))
+    mean = mean_over_folds(
+        np.concatenate(errors)[..., 0], splits.test_weights(request.weight).sum(1)
+    )
     _, best, _ = choose_lanes(*(a[None, :, None] for a in (alphas, mean, np.zeros_like(mean))))
     return float(alphas[best[0]])
 

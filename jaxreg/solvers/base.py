@@ -36,6 +36,7 @@ class Composite:
     metric: Array  # Each coordinate's scale: its step is the learning rate over this squared.
     penalty: Callable[[Array], Array] = lambda params: jnp.zeros((), params.dtype)
     rows: Rows | None = None
+    within: Callable[[Array], Array] = lambda params: params  # Where `smooth` may be evaluated.
 
     def objective(self, params: Array) -> Array:
         return self.smooth(params) + self.penalty(params)

@@ -65,7 +65,7 @@ class ProximalGradient(Solver):
 
         gradients = state.gradients and (reached, beyond(reached, state.gradients[0]))
         optimality, ahead = reached - gradient - move / steps, beyond(params, state.params)
-        moved = State(params, optimality, ahead, momentum, state.rate, gradients)
+        moved = State(params, optimality, problem.within(ahead), momentum, state.rate, gradients)
         if self.learning_rate is not None:
             return moved
         return backtrack(state, moved, move, steps, gradient, reached - gradient)

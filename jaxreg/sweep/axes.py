@@ -1,7 +1,4 @@
-"""Give results the leading axes `(penalties, alphas, targets)`, each only if it was asked for.
-
-Until they are delivered, results have all three.
-"""
+"""The leading axes of results, and how parts are put along them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,38 +6,32 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxreg._runtime import AnyArray, T, namespace
+from jaxreg.inputs.model import is_list
 from jaxreg.inputs.placement import pad
 from jaxreg.results import Fit
-from jaxreg.sweep.options import is_penalty_list
 from jaxreg.sweep.request import Request
 
 
 class Axes(NamedTuple):
-    """Which of them the user sees. A list of gammas takes the place of one of penalties."""
+    """Which of them the user sees."""
 
+    losses: bool
     penalties: bool
+    gammas: bool
     alphas: bool
     targets: bool
 
     @classmethod
     def of(cls, request: Request, alphas: bool = True) -> "Axes":
-        gammas = request.gammas
-        listed = is_penalty_list(request.options.penalty), gammas is not None and gammas.ndim == 1
-        if all(listed):
-            raise ValueError(
-                "penalty and gamma are both lists, but a path has one axis for the two. "
-                "Pass one penalty or one gamma, and call again for the others."
-            )
-        return cls(any(listed), alphas, request.has_targets)
+        options, gammas = request.options, request.gammas is not None and request.gammas.ndim == 1
+        return cls(
+            is_list(options.loss), is_list(options.penalty), gammas, alphas, request.has_targets
+        )
 
     def shown(self, array: AnyArray, leading: int = 0) -> AnyArray:
         """Without the axes that were not asked for, which follow `leading` others."""
         index = (slice(None),) * leading + tuple(slice(None) if kept else 0 for kept in self)
         return array[index]
-
-    def shown_fit(self, fit: Fit) -> Fit:
-        fit = jax.tree.map(self.shown, fit)
-        return fit._replace(_has_penalties=self.penalties, _has_targets=self.targets)
 
 
 def stack(parts: Sequence[T], axis: int) -> T:

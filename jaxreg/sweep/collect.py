@@ -1,4 +1,4 @@
-"""Run the driver for each penalty, and put what it yields on the axes of a result."""
+"""Run the driver for each loss and penalty, and keep what is wanted of each batch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg._runtime import AnyArray, even_share, padded_rows, pick
+from jaxreg._runtime import AnyArray, even_share, padded_rows, pick, to_host
+from jaxreg._runtime.pytrees import split
 from jaxreg.engine import budgets
+from jaxreg.losses.base import has_parameters
 from jaxreg.sweep import reporting
 from jaxreg.sweep.axes import concatenate, place, stack, stack_fits
 from jaxreg.sweep.blocks import SolvedBlock
-from jaxreg.sweep.driver import sweep
+from jaxreg.sweep.driver import sweep, sweep_models
 from jaxreg.sweep.fits import check_init, to_fit
 from jaxreg.sweep.groups import Folds, PathGroup, Paths, Solved
 from jaxreg.sweep.reporting import Report
@@ -23,41 +25,65 @@ from jaxreg.sweep.request import Request
 
 Rows = tuple[AnyArray, Folds | None]  # A group's weights, and the folds of the rows that have any.
 Score = Callable[[Any], Any]  # Of a `Solved` or a `SolvedBlock`: a pytree of what is kept.
-TARGET_AXES = 1, 1, 0, 2  # In each field of `Paths`.
+TARGET_AXES = 1, 1, 0, 2  # In the fields of `Paths` that have one.
 
 
 def collect(
     requests: list[Request], rows: Sequence[Rows], score: Score | None = None
 ) -> list[list[Paths]]:
-    """For each of `rows`, the paths of each penalty or gamma."""
-    first, found = requests[0], [[] for _ in rows]
+    """For each of `rows`, the paths of each request in turn, with each gamma."""
+    first, found = requests[0], {}
     check_init(first)
     n_paths = sum(1 + len(folds or ()) for _, folds in rows)
     n_fits = len(requests) * len(first.targets) * n_paths * first.grid.size
     wanted = not first.container.traced and first.options.progress
-    gather = _in_one_program if first.plan.traced and first.plan.n_targets > 1 else _gather
+    # Otherwise targets or outer folds fill the batches.
+    joins = len(requests) > 1 and len(rows) == first.plan.n_targets == 1 and not first.plan.traced
+    shared = {} if joins else None
+
+    def groups_of(request: Request) -> list[PathGroup]:
+        own = _with_own_init(request, requests[-1].place)
+        own = own if request is first else own.without_warnings()
+        return [PathGroup(replace(own, weight=weight), folds, shared) for weight, folds in rows]
+
     with reporting.progress_bar(wanted, n_fits, first.matrix) as report:
-        for index, request in enumerate(requests):
-            request = _with_own_init(request, index, len(requests))
-            request = request.without_warnings() if index else request
-            groups = [PathGroup(replace(request, weight=weight), folds) for weight, folds in rows]
-            for so_far, paths in zip(found, gather(groups, score, report), strict=True):
-                so_far.extend(paths)
-    return found
+        for family in _families(requests) if joins else [[own] for own in requests]:
+            groups = [group for request in family for group in groups_of(request)]
+            if first.plan.traced and first.plan.n_targets > 1:
+                paths = _in_one_program(groups, score, report)
+            else:
+                paths = _gather(groups, score, report, sweep_models if joins else sweep)
+            for k, (group, own) in enumerate(zip(groups, paths, strict=True)):
+                found[k % len(rows), group.request.place] = own
+    return [[p for own in requests for p in found[k, own.place]] for k in range(len(rows))]
 
 
-def _with_own_init(request: Request, index: int, n_penalties: int) -> Request:
-    init = request.options.init
-    if init is None or not init._has_penalties or len(init) != n_penalties:
+def _families(requests: list[Request]) -> list[list[Request]]:
+    """Those that run the same programs."""
+    found = defaultdict(list)
+    for request in requests:
+        loss, (leaves, structure) = request.loss, jax.tree.flatten(request.task.penalty)
+        # Of all losses, only a built-in one can have parameters for each fold.
+        kind = (split(loss)[0], loss._traits.lacks_width) if has_parameters(loss) else loss
+        found[request.plan, kind, structure, *(leaf.shape for leaf in leaves)].append(request)
+    return list(found.values())
+
+
+def _with_own_init(request: Request, last: tuple[int, int]) -> Request:
+    """From a fit with lists as long as this call's, the part at the request's place."""
+    if (init := request.options.init) is None:
         return request
-    return replace(request, options=replace(request.options, init=init[index]))
+    for name, own, end in zip(("loss", "penalty"), request.place, last, strict=True):
+        if name in init._axes and init.alpha.shape[axis := init._axes.index(name)] == end + 1:
+            init = init._take(axis, own)
+    return replace(request, options=replace(request.options, init=init))
 
 
-def _gather(groups: list[PathGroup], score: Score | None, report: Report) -> Any:
+def _gather(groups: list[PathGroup], score: Score | None, report: Report, run: Any = sweep) -> Any:
     request = groups[0].request
     # Each target of a batch comes with a copy of its group.
     kept = {id(group.request): defaultdict(_Kept) for group in groups}
-    for solved in sweep(groups, report):
+    for solved in run(groups, report):
         kept[id(solved.group.request)][solved.blend].add(solved, score)
         del solved  # Or two batches would be held at once.
     return [[own.paths(request.plan.n_targets) for own in each.values()] for each in kept.values()]
@@ -69,8 +95,12 @@ class _Kept:
     def __init__(self) -> None:
         self.alone: dict[int, Paths] = {}
         self.shared: Any = Paths(*cast(Any, [None] * 4))
+        self.variance: AnyArray | None = None
 
     def add(self, solved: Solved | SolvedBlock, score: Score | None) -> None:
+        if self.variance is None:  # The path on all rows comes first.
+            batch = solved.batch if isinstance(solved, Solved) else solved.factor.batch
+            self.variance = to_host(batch.variance)[0, : solved.group.request.shape[1]]
         if isinstance(solved, SolvedBlock):
             return self._add_block(solved, score)
         if solved.paths.start == 0:
@@ -97,12 +127,14 @@ class _Kept:
     def paths(self, n_targets: int) -> Paths:
         alone = {i: own._replace(scores=concatenate(own.scores)) for i, own in self.alone.items()}
         if len(alone) == n_targets:
-            fits, *rest = zip(*alone.values(), strict=True)
-            return Paths(stack_fits(fits, 1), *map(stack, rest, TARGET_AXES[1:]))
+            fits, *rest, _ = zip(*alone.values(), strict=True)
+            return Paths(stack_fits(fits, 1), *map(stack, rest, TARGET_AXES[1:]))._replace(
+                variance=self.variance
+            )
         for index, own in alone.items():
-            for axis, whole, part in zip(TARGET_AXES, self.shared, own, strict=True):
+            for axis, whole, part in zip(TARGET_AXES, self.shared, own, strict=False):
                 place(whole, (slice(None),) * axis + (index,), part)
-        return self.shared
+        return self.shared._replace(variance=self.variance)
 
 
 def _in_one_program(groups: list[PathGroup], score: Score | None, report: Report) -> Any:
@@ -132,4 +164,7 @@ def _in_one_program(groups: list[PathGroup], score: Score | None, report: Report
         found = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n_targets], found)
     else:
         found = lax.map(for_target, by_target)
-    return [[Paths(*map(in_place, TARGET_AXES, paths)) for paths in own] for own in found]
+    return [
+        [Paths(*map(in_place, TARGET_AXES, p))._replace(variance=p.variance[0]) for p in own]
+        for own in found
+    ]

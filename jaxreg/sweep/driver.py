@@ -19,7 +19,7 @@ from jaxreg.sweep.blocks import SolvedBlock, sweep_blocks
 from jaxreg.sweep.fits import certify_targets_together, start_from_init
 from jaxreg.sweep.groups import PathGroup, Posed, Solved
 from jaxreg.sweep.joining import parted
-from jaxreg.sweep.posing import Together, pose_paths, pose_targets
+from jaxreg.sweep.posing import Together, pose_models, pose_paths, pose_targets
 from jaxreg.sweep.relaxation import relax
 from jaxreg.sweep.reporting import Report
 from jaxreg.sweep.room import room_for
@@ -39,6 +39,18 @@ def sweep(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBl
         left = (yield from sweep_blocks(group, report)) if group.shares_targets else everyone
         if left:
             yield from sweep_targets(group, left, report)
+
+
+def sweep_models(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBlock]:
+    """Groups with one target, whose losses and penalties differ only in their parameters."""
+    first = groups[0]
+    at_once = budgets.targets_at_once(first.plan, first.n_paths, len(groups))
+    if at_once == 1 or first.shares_targets or first.request.options.init:
+        for group in groups:
+            yield from sweep([group], report)
+        return
+    for block in padded_rows(len(groups), at_once).tolist():
+        yield from _solve(pose_models([groups[k] for k in block]), len(set(block)), report)
 
 
 def sweep_targets(group: PathGroup, indices: Sequence[int], report: Report) -> Iterator[Solved]:
@@ -84,7 +96,7 @@ def _solve(whole: Together, n_wanted: int, report: Report) -> Iterator[Solved]:
     parts, sizes = whole.parts, [len(part.weights) for part in whole.parts]
     first, request, limits = parts[0], parts[0].group.request, parts[0].group.limits
     collinear = any(part.lost is not None for part in parts)
-    plan = replace(request.plan, collinear=collinear, n_joined=whole.n_targets)
+    plan = replace(request.plan, collinear=collinear, n_joined=whole.n_joined)
     plan, length = replace(plan, n_alphas=first.group.plan.n_alphas), plan.n_alphas
     grids = namespace(grids := [part.group.alphas for part in parts]).stack(grids)
     leads = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
@@ -97,7 +109,7 @@ def _solve(whole: Together, n_wanted: int, report: Report) -> Iterator[Solved]:
     found = traced_lanes(job, first.task, first.weights) if plan.traced else (solve_path(job), None)
     on_progress(length)
     certificates = None
-    if whole.n_targets > 1:  # Then the parts are many and small, and best cut on the host.
+    if whole.n_joined > 1:  # Then the parts are many and small, and best cut on the host.
         if not (collinear or plan.stops):
             certificates = certify_targets_together(request, job, leads, found[0])
         found = to_host(found)

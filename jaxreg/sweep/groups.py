@@ -1,7 +1,7 @@
 """A group of paths on one grid, and a batch of its paths before and after it is solved."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray, even_share, namespace, program
+from jaxreg._runtime import AnyArray, T, even_share, namespace, program
 from jaxreg.engine.hessian.collinearity import Lost
 from jaxreg.engine.hessian.grams import FoldSums, HeldOut, Moments, fold_sums, keeps_digits
 from jaxreg.engine.objective.batch import Batch, Lanes, Task
@@ -48,8 +48,9 @@ class PathGroup:
     limits: Limits
     _kept_sums: FoldSums | None = None
 
-    def __init__(self, request: Request, folds: Any = None) -> None:
-        """`folds` are `Folds`, or None."""
+    def __init__(self, request: Request, folds: Any = None, shared: dict | None = None) -> None:
+        """`folds` are `Folds`, or None. Other models on the same folds may have `shared` too."""
+        self._shared = shared
         tall = not request.plan.traced and request.shape[1] < np.count_nonzero(request.weight)
         self.request, self.folds, self.n_paths = request, folds, 1 + len(folds or ())
         self.plan = replace(request.plan, tall=bool(tall))
@@ -68,6 +69,8 @@ class PathGroup:
         padded = [min(paths.start + i, paths[-1]) for i in range(size or len(paths))]
         everyone = np.ones(request.shape[0], bool)
         counts = [self.folds.training_counts(path - 1) if path else everyone for path in padded]
+        if (by_class := request.class_weights) is not None:
+            counts = [own * by_class.by_row(request.weight * own) for own in counts]
         factors = request.weight[None], namespace(counts).stack(counts)
         beside_X = partial(rows_to_device, n_rows=self.plan.n, container=request.container, fill=0)
         if self.plan.tuning.is_host or self.plan.traced:
@@ -81,7 +84,17 @@ class PathGroup:
         """None where they would not pay, or are known to lose accuracy."""
         if not (self.stores_grams(len(weights)) and (self.plan.traced or keeps_digits(batch))):
             return None
-        return self._kept_sums or self._sums(weights)
+        if len(weights) == self.n_paths:
+            return self._kept_sums or self.once("sums", partial(self._sums, weights))
+        return self._sums(weights)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For all models on these folds."""
+        if self._shared is None:
+            return compute()
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
 
     def keep_sums(self) -> None:
         """Under a trace, ahead of a loop over the targets, which all share them."""
@@ -153,9 +166,10 @@ class Solved(Posed):
 
 
 class Paths(NamedTuple):
-    """What is kept of a group, for one penalty or gamma. One target has no axis of its own."""
+    """What is kept of a group, for one gamma. One target has no axis of its own."""
 
     fit: Fit  # To all rows: `(alphas, targets)`.
     status: AnyArray
     stopped: AnyArray  # For each target: `max_features` ended its path.
     scores: Any = None  # `(folds, alphas, targets)`.
+    variance: AnyArray | None = None  # Of each column.

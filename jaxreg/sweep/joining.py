@@ -5,18 +5,34 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from jaxreg._runtime import T, namespace, pick, program
+from jaxreg._runtime import T, namespace, pick, program, to_host
 from jaxreg.engine.objective.batch import Batch
+from jaxreg.engine.objective.smooth import Smooth
+from jaxreg.inputs.container import Container
+from jaxreg.inputs.placement import to_device
+from jaxreg.losses.base import defined
 from jaxreg.sweep.axes import concatenate
 
 
-def joined_batch(batches: list[Batch]) -> Batch:
+def joined_batch(batches: list[Batch], container: Container) -> Batch:
     """`X` is kept out of the program, which would copy it."""
     if len(batches) == 1:
         return batches[0]
-    problem = batches[0].problem
+    problem, problems = batches[0].problem, [batch.problem for batch in batches]
     whole = _concatenate([batch._replace(problem=batch.problem.by_fold) for batch in batches])
-    return whole._replace(problem=replace(problem, **whole.problem))
+    problem = replace(problem, **whole.problem)
+    if any(own.loss != problem.loss for own in problems):
+        by_fold = np.concatenate([_parameters(own) for own in problems])
+        template = defined(type(problem.loss), *[None] * by_fold.shape[1])
+        problem = replace(problem, loss=template, width=to_device(by_fold, container))
+    return whole._replace(problem=problem)
+
+
+def _parameters(problem: Smooth) -> np.ndarray:
+    """Those of each fold's loss."""
+    width, size = to_host(problem.width), len(problem.weights)
+    given = (width if own is None else own for _, own in problem.loss._traits.parameters)
+    return np.stack([np.full(size, own) for own in given], 1)
 
 
 def parted(whole: T, sizes: list[int]) -> list[T]:

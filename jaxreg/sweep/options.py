@@ -41,23 +41,12 @@ class Options:
     progress: Any
     max_features: Any
     gamma: Any
+    class_weight: Any
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From those of a public function. Any that it does not take is None."""
         return cls(*(arguments.get(field.name) for field in fields(cls)))
-
-
-def is_penalty_list(penalty: Any) -> bool:
-    return isinstance(penalty, list | tuple) and not hasattr(penalty, "prox")
-
-
-def as_penalty_list(penalty: Any) -> list[Any]:
-    if not is_penalty_list(penalty):
-        return [penalty]
-    if not penalty:
-        raise ValueError("penalty is an empty list. Give it at least one, such as penalties.L1().")
-    return list(penalty)
 
 
 def checked_limits(tol: Any, max_iter: Any) -> tuple[Any, Any]:

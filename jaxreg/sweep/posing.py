@@ -1,4 +1,4 @@
-"""Pose a batch: some paths of one target, or all paths of several, as lanes side by side."""
+"""Pose a batch: some paths of one target, or all paths of several targets or models,."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -26,17 +26,24 @@ class Together(NamedTuple):
     parts: list[Posed]
     batch: Batch
     moments: Moments | None
-    n_targets: int = 1
+    n_joined: int = 1  # Targets or models, each with as many folds.
 
     @classmethod
     def of(cls, parts: list[Posed]) -> "Together":
         """For one target."""
-        return cls(parts, joined_batch([part.batch for part in parts]), parts[0].moments)
+        return cls(
+            parts,
+            joined_batch([part.batch for part in parts], parts[0].group.request.container),
+            parts[0].moments,
+        )
 
 
 def pose_paths(group: PathGroup, index: int, paths: range, size: int) -> Posed:
     request, plan, weights = group.request, group.plan, group.weights(paths, size)
-    task = with_widths((target := request.targets[index]).task, weights)
+    target, key = request.targets[index], (request.place[0], index, paths, size)
+    task = replace(
+        target.task, width=group.once(key, lambda: with_widths(target.task, weights).width)
+    )
     batch = traced_batch(plan, task, weights) if plan.traced else set_up(task, weights)
     if len(paths) < size:  # The rounds pass over a fold that has no minimum.
         real = to_host(batch.has_minimum) & (np.arange(size) < len(paths))
@@ -57,6 +64,17 @@ def pose_paths(group: PathGroup, index: int, paths: range, size: int) -> Posed:
     sums = group.fold_sums(batch, weights) if lost is None else None
     moments = sums.moments(batch) if sums else None
     return Posed(group, index, target, paths, task, weights, batch, moments, lost)
+
+
+def pose_models(groups: Sequence[PathGroup]) -> Together:
+    """For losses and penalties that differ only in their parameters."""
+    size = groups[0].n_paths
+    posed = {group: pose_paths(group, 0, range(size), size) for group in dict.fromkeys(groups)}
+    parts = [posed[group] for group in groups]
+    batch = joined_batch([part.batch for part in parts], groups[0].request.container)
+    sums = parts[0].group.fold_sums(parts[0].batch, parts[0].weights)
+    exact = all(part.moments is not None for part in parts)
+    return Together(parts, batch, sums.moments(batch) if sums and exact else None, len(parts))
 
 
 def pose_targets(group: PathGroup, indices: Sequence[int]) -> Together:

@@ -1,7 +1,8 @@
 """Check a whole call, and turn it into the engine's terms."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from jaxreg.engine.plan import Plan
 from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_flag, row_weights
 from jaxreg.inputs.bounds import as_bounds
+from jaxreg.inputs.class_weights import ClassWeights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.labels import Classes
 from jaxreg.inputs.matrices import Matrix, as_matrix
 from jaxreg.inputs.matrices.base import Order
-from jaxreg.inputs.model import as_loss, as_penalty, takes_any_rows
+from jaxreg.inputs.model import as_list, as_loss, as_penalty, check_one, takes_any_rows
 from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
 from jaxreg.inputs.response import as_offset, count_outputs, response
 from jaxreg.losses import Loss
@@ -28,11 +30,9 @@ from jaxreg.sweep.options import (
     Options,
     as_gammas,
     as_limits,
-    as_penalty_list,
     as_stop,
     check_dense_copy,
     check_pairing,
-    is_penalty_list,
 )
 from jaxreg.sweep.targets import Responses, Targets
 
@@ -41,9 +41,10 @@ WHOLE_ROWS = 2**62  # A block size that no data reaches.
 
 @dataclass(frozen=True)
 class Request:
-    """A call, for one of its penalties."""
+    """A call, for one of its losses and one of its penalties."""
 
     options: Options
+    place: tuple[int, int]  # In their lists.
     container: Container
     matrix: Matrix
     plan: Plan
@@ -58,6 +59,7 @@ class Request:
     offset: AnyArray
     loss: Loss
     classes: Classes | None
+    class_weights: ClassWeights | None
     whole_rows: bool  # The loss can only be applied to all rows at once.
     feature_names: tuple[str, ...] | None
     output_names: tuple[str, ...] | None  # Of the columns of `y`.
@@ -69,6 +71,10 @@ class Request:
     def shape(self) -> tuple[int, int]:
         """Of `X` as given. The plan has its shape after padding."""
         return self.matrix.shape
+
+    @property
+    def n_gammas(self) -> int:
+        return 1 if self.gammas is None else self.gammas.size
 
     @property
     def is_wide(self) -> bool:
@@ -93,66 +99,80 @@ class Request:
 def prepare(
     X: Any, y: Any, grid: Grid, options: Options, container: Container, whole: bool = False
 ) -> Request:
-    """For a function that takes one penalty."""
-    if is_penalty_list(options.penalty):
-        raise TypeError(
-            "penalty is a list, which only fit, fit_path and cross_validate take. "
-            "Call this function once for each penalty."
-        )
+    """For a function that takes one loss and one penalty."""
+    check_one(loss=options.loss, penalty=options.penalty)
     return prepare_each(X, y, grid, options, container, whole)[0]
+
+
+class _Observed(NamedTuple):
+    """`y` as one of the losses reads it."""
+
+    loss: Loss
+    y: AnyArray
+    classes: Classes | None
 
 
 def prepare_each(
     X: Any, y: Any, grid: Grid, options: Options, container: Container, whole: bool = False
 ) -> list[Request]:
-    """One for each penalty, all on one copy of `X`, which if `whole` is on one device."""
+    """For each loss, one for each penalty. They share a copy of `X`: if `whole`, on one device."""
     names, output_names = frames.column_names(X), frames.output_names(y)
     frames.check_rows_agree(X, y=y, sample_weight=options.sample_weight, offset=options.offset)
     frames.check_column_options(names, options.penalty, options.bounds)
     matrix = as_matrix(X)
     n, p = matrix.shape
-    given = as_penalty_list(options.penalty)
-    loss, penalties = as_loss(options.loss, n), [as_penalty(penalty, p) for penalty in given]
+    given = as_list("penalty", options.penalty)
+    losses = [as_loss(loss, n) for loss in as_list("loss", options.loss)]
+    penalties = [as_penalty(penalty, p) for penalty in given]
     weight = row_weights(options.sample_weight, n)
-    y, classes = response(y, loss, weight)
-    outputs = _outputs(y, classes, loss, given)
+    observed = [_Observed(loss, *response(y, loss, weight)) for loss in losses]
+    class_weights = [ClassWeights.of(options.class_weight, *own[1:], own.loss) for own in observed]
+    (_, y, classes), outputs = observed[0], _outputs(observed, given)
     offset = frames.match_outputs("offset", options.offset, output_names or classes)
     offset = as_offset(offset, n, outputs)
     lower, upper = as_bounds(options.bounds, p)
     fit_intercept = as_flag("fit_intercept", options.fit_intercept)
     standardize = options.standardize is not None and as_flag("standardize", options.standardize)
-    limits = as_limits(options, container)
-    n_coefficients = len(given) * grid.size * (outputs or y.size // n) * p
-    check_fits_in_memory("the coefficients", n_coefficients, "alphas")
+    limits, gammas = (
+        as_limits(options, container),
+        as_gammas(options.gamma, container.traced, outputs),
+    )
+    n_fits = (
+        len(losses)
+        * len(given)
+        * (1 if gammas is None else gammas.size)
+        * grid.size
+        * (outputs or y.size // n)
+    )
+    check_fits_in_memory("the coefficients", n_fits * p, "alphas")
 
-    gammas = as_gammas(options.gamma, container.traced, outputs)
     bounded = not is_concrete(lower, upper) or bool(np.isfinite([lower, upper]).any())
     holds_zero = is_concrete(lower, upper) and bool(np.all((lower <= 0) & (upper >= 0)))
-    structures = [penalty._structure(p) for penalty in penalties]
-    settings, least_squares = hardware.for_array(X), loss._traits.least_squares
+    structures, settings = [penalty._structure(p) for penalty in penalties], hardware.for_array(X)
     solver = None if isinstance(options.solver, NormalEquation) else options.solver
-    whole_rows, has_targets = not takes_any_rows(loss, n), y.ndim == 2 and outputs is None
+    whole_rows = not all(takes_any_rows(loss, n) for loss in losses)
+    has_targets = y.ndim == 2 and outputs is None
     if whole or whole_rows or getattr(solver, "samples_rows", False):
         matrix = matrix.whole()
     container = matrix.housed(container)
     rows, columns = matrix.padded_shape(rounded=solver is None and not container.traced)
     rows, columns = n if whole_rows else rows, columns if all(s.is_net for s in structures) else p
-    plans = []
-    for penalty, structure in zip(penalties, structures, strict=True):
+    plans: dict[tuple[int, int], Plan] = {}
+    for i, j in product(range(len(losses)), range(len(penalties))):
         plan = Plan(
-            *(rows, columns, grid.size, least_squares, structure, bounded, container.traced),
-            *(settings, matrix.costs, matrix.entries),
+            *(rows, columns, grid.size, losses[i]._traits.least_squares, structures[j], bounded),
+            *(container.traced, settings, matrix.costs, matrix.entries),
             positive=grid.positive,
             unpenalized=grid.all_zero,
             stops=options.max_features is not None,
             given_solver=solver is not None,
             relaxed=gammas is not None,
             n_targets=y.shape[1] if has_targets else 1,
-            zero_is_free=holds_zero and not (structure.free and bounded),
+            zero_is_free=holds_zero and not (structures[j].free and bounded),
         )
-        plans.append(plan if outputs is None else _for_outputs(plan, outputs))
-        check_dense_copy(plans[-1], grid, whole)
-        check_pairing(plans[-1], penalty, grid, options.solver, whole_rows)
+        plans[i, j] = plan if outputs is None else _for_outputs(plan, outputs)
+        check_dense_copy(plans[i, j], grid, whole)
+        check_pairing(plans[i, j], penalties[j], grid, options.solver, whole_rows)
 
     if solver is not None:
         solver = replace(solver, _snapshot=solver.snapshot())
@@ -160,54 +180,65 @@ def prepare_each(
     centre = matrix.centre(weight) if shifts else np.zeros(p)
     block_bytes = WHOLE_ROWS if whole_rows else settings.block_bytes
     design = matrix.design(Order(centre, weight, (rows, columns), block_bytes, names), container)
-    by_target = y.T if has_targets else y.T[None]
-    responses = Responses.of(by_target, offset, weight, least_squares, shifts)
-    own_y = rows_to_device(responses.for_tasks(0), rows, container)
-    own_offset = responses.offset_for_tasks(rows, container)
 
-    def targets(penalty: Penalty) -> Targets:
+    def by_row(own: _Observed) -> tuple[Responses, Any, Any]:
+        by_target = own.y.T if has_targets else own.y.T[None]
+        found = Responses.of(by_target, offset, weight, own.loss._traits.least_squares, shifts)
+        own_y = rows_to_device(found.for_tasks(0), rows, container)
+        return found, own_y, found.offset_for_tasks(rows, container)
+
+    def by_column(penalty: Penalty) -> tuple[Any, ...]:
         if columns > p:
             assert isinstance(penalty, ElasticNet)
             penalty = ElasticNet(penalty.l1_ratio, pad(penalty.factor, columns, 1))
-        flags: tuple[Any, Any] = np.array(fit_intercept), np.array(standardize)
         bounds = pad(lower, columns, 0), pad(upper, columns, 0)
         if outputs is not None:
             penalty, bounds = _flattened(penalty, bounds, outputs, fit_intercept)
-        model = to_device((*flags, penalty, *bounds), container)
-        return Targets(
-            responses,
-            Task(design, own_y, own_offset, *model, loss=loss, outputs=outputs),
-            container,
+        return to_device(
+            (np.array(fit_intercept), np.array(standardize), penalty, *bounds), container
         )
 
+    responses, models = list(map(by_row, observed)), list(map(by_column, penalties))
     return [
         Request(
             options=options,
+            place=(i, j),
             container=container,
             matrix=matrix,
             plan=plan,
             solver=solver,
-            limits=limits._replace(stop=as_stop(options.max_features, penalty, plan, p)),
+            limits=limits._replace(stop=as_stop(options.max_features, penalties[j], plan, p)),
             grid=grid,
             gammas=gammas,
-            targets=targets(penalty),
+            targets=Targets(
+                responses[i][0],
+                Task(design, *responses[i][1:], *models[j], loss=losses[i], outputs=outputs),
+                container,
+            ),
             has_targets=has_targets,
             centre=centre,
             weight=weight,
             offset=offset,
-            loss=loss,
-            classes=classes,
+            loss=losses[i],
+            classes=observed[i].classes,
+            class_weights=class_weights[i],
             whole_rows=whole_rows,
             feature_names=names,
             output_names=output_names,
-            free_columns=None if structure.free is None else structure.free_columns,
+            free_columns=None if structures[j].free is None else structures[j].free_columns,
             bounds=(lower, upper),
         )
-        for penalty, plan, structure in zip(penalties, plans, structures, strict=True)
+        for (i, j), plan in plans.items()
     ]
 
 
-def _outputs(y: AnyArray, classes: Classes | None, loss: Loss, penalties: list[Any]) -> int | None:
+def _outputs(observed: list[_Observed], penalties: list[Any]) -> int | None:
+    if len({own.loss._traits.many_classes for own in observed}) > 1:
+        raise ValueError(
+            "loss lists the multinomial loss, which has coefficients for each class, beside one "
+            "that does not. Their results have different axes, so make a call for each kind."
+        )
+    loss, y, classes = observed[0]
     counts = {count_outputs(y, classes, loss, penalty) for penalty in penalties}
     if len(counts) > 1:
         raise ValueError(

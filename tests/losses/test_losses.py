@@ -101,9 +101,12 @@ def test_bad_input_is_refused(build, words):
         build()
 
 
-def test_a_traced_parameter_is_refused():
-    with pytest.raises(TypeError, match="delta is traced"):
-        jax.grad(lambda delta: Huber(delta)(jnp.zeros(1), jnp.ones(1)).sum())(1.0)
+def test_a_traced_parameter_has_a_derivative_and_a_bad_one_is_nan():
+    def loss(delta):
+        return Huber(delta)(jnp.zeros(1), jnp.full(1, 3.0)).sum()
+
+    assert jax.grad(loss)(1.0) == 2  # Of `delta * (3 - delta / 2)`.
+    assert np.isnan(jax.vmap(loss)(jnp.array([1.0, -1.0]))).tolist() == [False, True]
 
 
 def test_proportions_with_weights_are_the_trials_one_by_one():

@@ -219,7 +219,8 @@ def test_results_print_a_summary():
     cv = support.cross_validate(simulate("poisson"))
     fit = cv.path[1]
     assert repr(fit).startswith(
-        f"Fit(loss=poisson, alpha=0.1, nonzero={np.count_nonzero(fit.coef)} of 6, "
+        "Fit(loss=poisson, penalty=ElasticNet(l1_ratio=1), "
+        f"alpha=0.1, nonzero={np.count_nonzero(fit.coef)} of 6, "
         f"objective={fit.objective:.6g}, converged=True, gap="
     )
     assert "shape=(5,), alpha=0.003..0.3" in repr(cv.path)

@@ -19,7 +19,7 @@ from reference import simulate
 
 import jaxreg
 from jaxreg import losses
-from jaxreg.results import file_format
+from jaxreg.results.files import fits, layouts
 
 rng = np.random.default_rng(0)
 
@@ -117,10 +117,10 @@ def test_a_loaded_cross_validation_predicts_by_name_and_starts_a_fit(path):
 
 
 def test_the_choice_among_penalties_comes_back_as_a_pair(path):
-    fits, index = fit_of((2, 4, 3), _has_penalties=True, _has_targets=True), np.arange(3) % 2
-    errors, best = rng.random((5, 2, 4, 3)), fits[1, 2]
+    every, index = fit_of((2, 4, 3), _has_penalties=True, _has_targets=True), np.arange(3) % 2
+    errors, best = rng.random((5, 2, 4, 3)), every[1, 2]
     cv = jaxreg.CrossValidation(
-        fits, errors, errors > 0.5, errors[0], errors[1], best, best, (index, index + 2)
+        every, errors, errors > 0.5, errors[0], errors[1], best, best, (index, index + 2)
     )
     reloaded(cv, path)
 
@@ -157,8 +157,8 @@ def as_saved_in_version_1():
         fold_converged=errors > 2,
         mean_error=errors[1],
         std_error=errors[2],
-        best=path[1, 2],
-        best_1se=path[1, 0],
+        best=path[1, 2]._replace(_has_alphas=True),  # Version 1 does not say.
+        best_1se=path[1, 0]._replace(_has_alphas=True),
         best_index=(np.array([1], np.int32), np.array([2], np.int32)),
         out_of_fold=counting(2, 3, 5, 1),
     )
@@ -179,11 +179,20 @@ def test_files_of_version_1_stay_readable():
 
 
 def test_the_format_covers_every_field():
-    statics = {"loss", "classes", "feature_names", *(f"_{flag}" for flag in file_format.FLAGS)}
-    arrays = {*file_format.FIT_ARRAYS, *file_format.PRIVATE_ARRAYS.values()}
+    statics = {"loss", "classes", "feature_names", *(f"_{flag}" for flag in fits.FLAGS)}
+    arrays = {*fits.FIT_ARRAYS, *fits.PRIVATE_ARRAYS.values(), "_model", "_losses"}
     assert {field.name for field in fields(jaxreg.Fit)} == {*arrays, *statics, "_output_names"}
-    stored = {*file_format.CV_ARRAYS, *file_format.CV_FITS} - {"best_penalty_index"}
-    assert {field.name for field in fields(jaxreg.CrossValidation)} == stored
+    others = {
+        "CrossValidation": {"best_index", "metric", "by_metric"},
+        "NestedCrossValidation": {"inner", "choice", "by_metric"},
+        "Criteria": {"_axes"},
+        "Stability": {"feature_names"},
+        "Tuned": {"penalty"},
+        "Minimum": {"params", "aux"},
+    }
+    for name, own in others.items():
+        stored = {*layouts.RESULT_ARRAYS[name], *layouts.RESULT_FITS.get(name, ()), *own}
+        assert {field.name for field in fields(getattr(jaxreg, name))} == stored
 
 
 def test_the_file_has_the_given_name_and_keeps_its_mode_and_links(tmp_path):
@@ -278,7 +287,7 @@ def test_a_foreign_file_is_refused(path, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, a: h.update(version=2, fits=None), "version 2, from a newer jaxreg.*Upgrade"),
+        (lambda h, a: h.update(version=3, fits=None), "version 3, from a newer jaxreg.*Upgrade"),
         (lambda h, a: h.update(version="1"), "damaged.*version"),
         (lambda h, a: h.update(type="Forest"), "damaged.*'Forest'"),
         (lambda h, a: h["fits"]["fit"]["loss"].update(name="cox"), "'cox'.*later release"),

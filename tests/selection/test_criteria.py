@@ -229,5 +229,5 @@ def test_refusals():
         jaxreg.information_criteria(path, X, y, dispersion=0)
     with pytest.raises(TypeError, match="Pass a Fit"):
         jaxreg.information_criteria(X, X, y)
-    with pytest.raises(ValueError, match="one at a time"):
-        jaxreg.information_criteria(fit_path(model, penalty=[penalties.L1()]), X, y)
+    with pytest.raises(TypeError, match="one penalty at a time"):
+        jaxreg.information_criteria(path, X, y, penalty=[penalties.L1()])

@@ -149,7 +149,7 @@ GROUPED = model_selection.GroupKFold(4)
         (jaxreg.cross_validate, {"folds": GROUPED}, r"splitter.split\(X, y, groups\)"),
         (jaxreg.tune, {"folds": GROUPED}, r"splitter.split\(X, y, groups\)"),
         (jaxreg.nested_cross_validate, {"outer_folds": GROUPED}, r"split\(X, y, groups\)"),
-        (jaxreg.nested_cross_validate, {"folds": GROUPED}, "fold id for each row"),
+        (jaxreg.nested_cross_validate, {"folds": GROUPED}, "label for each row"),
         (jaxreg.nested_cross_validate, {"outer_folds": PATIENT % 2}, "belong together"),
         (jaxreg.cross_validate, {"folds": X[:, 0]}, "measurements"),
         (jaxreg.cross_validate, {"folds": itertools.repeat((ROWS, ROWS))}, "folds makes over"),

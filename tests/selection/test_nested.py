@@ -75,9 +75,9 @@ def batches(monkeypatch):
     """The number of folds in each batch that went through the engine."""
     sizes, joined_batch = [], posing.joined_batch
 
-    def watched(parts):
+    def watched(parts, container):
         sizes.append(sum(len(part.mean) for part in parts))
-        return joined_batch(parts)
+        return joined_batch(parts, container)
 
     monkeypatch.setattr(posing, "joined_batch", watched)
     return sizes

@@ -94,7 +94,6 @@ def test_unequal_scales_draw_one_warning():
         ({"penalty": []}, ValueError, "empty list"),
         ({"penalty": [penalties.L1(), 0.5]}, TypeError, "penalty is 0.5"),
         ({"penalty": [penalties.L1(), penalties.MultiTask()]}, ValueError, "different axes"),
-        ({"penalty": NETS, "gamma": [0, 1]}, ValueError, "both lists"),
         ({"max_features": -1}, ValueError, "max_features is -1"),
         ({"max_features": 0.5}, ValueError, "max_features is 0.5"),
         ({"max_features": True}, ValueError, "max_features is True"),

@@ -83,7 +83,9 @@ def test_each_fold_is_refitted_on_its_own_support(model):
 
 
 def test_a_gamma_of_one_changes_nothing():
-    assert_same(fit_path(simulate(), gamma=1), fit_path(simulate()))
+    relaxed, plain = fit_path(simulate(), gamma=1), fit_path(simulate())
+    assert_same(relaxed._replace(_model=None), plain._replace(_model=None))
+    assert np.all(relaxed.gamma == 1) and plain.gamma is None
 
 
 def test_targets_and_alphas_in_any_order():

@@ -28,7 +28,7 @@ CANCELLED_DIGITS = 1 / 4  # The share that a column's variance may lose by that 
 
 
 class HeldOut(NamedTuple):
-    """Folds that hold out each row exactly once, after a first that holds out none."""
+    """Folds that hold out each row once in each repeat, after a first that holds out none."""
 
     rows: Int[Array, "folds m"]
     weights: Float[Array, "folds m"]  # As shares of the weight of all rows.
@@ -136,12 +136,12 @@ def _from_held_out(
         held_out = jax.vmap(lambda r, v: X.take_rows(r).weighted(v, origin))(rows, shares)
         return FoldSums(X.gram(weights[0] / weights[0].sum(), origin), held_out, kept)
     parts = lax.map(lambda f: X.take_rows(f[0]).gram(f[1], origin), (rows[1:], shares[1:]))
-    return FoldSums(parts.sum(0), _after_zeros(parts), kept)
+    return FoldSums(parts.sum(0) / jnp.round(shares.sum()), _after_zeros(parts), kept)
 
 
 @program(static="partition")
 def _in_one_pass(X: Design, weights: Array, partition: bool) -> FoldSums:
-    """In a `partition`, the folds after the first hold out each row once, so it is used once."""
+    """In a `partition`, the folds after the first hold out each row once in each repeat."""
     origin = jnp.zeros(X.shape[1], weights.dtype)
 
     def of_rows(X: Design, weights: Array) -> tuple[Array, Array]:
@@ -155,7 +155,9 @@ def _in_one_pass(X: Design, weights: Array, partition: bool) -> FoldSums:
 
     grams, shares = X.sum_over_rows(by_fold, weights / weights.sum(-1, keepdims=True), width=1)
     if partition:
-        return FoldSums(grams.sum(0), _after_zeros(grams), 1 - _after_zeros(shares))
+        return FoldSums(
+            grams.sum(0) / jnp.round(shares.sum()), _after_zeros(grams), 1 - _after_zeros(shares)
+        )
     return FoldSums(grams[0], grams[:1] - grams, jnp.ones_like(shares))
 
 

@@ -106,7 +106,7 @@ class Smooth(ABC):
     weights: Float[Array, "folds n"]
     fit_intercept: Bool[Array, ""]
     loss: Loss = parametrized()
-    width: Float[Array, " folds"] | None = None  # Of a loss that lacks one.
+    width: Float[Array, "folds ..."] | None = None  # As `Loss._at` takes it.
     centre: Float[Array, "folds p"] | None = None  # Only if `w` holds the intercepts too.
     outputs: int = static(default=1)
     every_row: bool = static(default=False)  # As in `row_terms`.

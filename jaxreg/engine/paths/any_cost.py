@@ -36,19 +36,30 @@ class Descent(Supervisor):
     cost: Callable[[Array], Array]
     penalty: Penalty
     size: int
+    bounds: tuple[Array, Array] | None = None  # Only where the penalty is separable and convex.
+
+    def within(self, w: Array) -> Array:
+        """Not by `clip`, whose derivative on a bound is split between the two."""
+        if self.bounds is None:
+            return w
+        lower, upper = self.bounds
+        return jnp.where(
+            w > lower, jnp.where(w < upper, w, upper), jnp.where(jnp.isnan(w), w, lower)
+        )
 
     def problem(self, alpha: Array, like: Array) -> Composite:
         def prox(w: Array, steps: Array) -> Array:
             step = steps[: self.size] if self.penalty.separable else steps[0]
             shrunk = self.penalty.prox(w[: self.size], step, alpha)
-            return jnp.concatenate([jnp.asarray(shrunk, w.dtype), w[self.size :]])
+            return self.within(jnp.concatenate([jnp.asarray(shrunk, w.dtype), w[self.size :]]))
 
         def value(w: Array) -> Array:
             return jnp.asarray(self.penalty.value(w[: self.size], alpha), w.dtype)
 
-        return Composite(self.cost, prox, jnp.ones_like(like), value)
+        return Composite(self.cost, prox, jnp.ones_like(like), value, within=self.within)
 
     def begin(self, alpha: Array, start: Array) -> Run:
+        start = self.within(start)
         origin, gradient = jax.value_and_grad(self.cost)(jnp.zeros_like(start))
         at_zero, at_start = jnp.linalg.norm(gradient), jnp.linalg.norm(jax.grad(self.cost)(start))
         # The slope at a poor start can be so steep that anything passes for flat beside it.

@@ -72,7 +72,7 @@ def _sent(X: np.ndarray, centre: np.ndarray, shape: tuple[int, int]) -> tuple[Ar
     dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
     # The last block reaches back into the one before it.
     starts = np.minimum(np.arange(0, len(X), size), len(X) - size).astype(np.int32)
-    shifted, squares, centre = _zeros(shape), [], jax.device_put(centre)
+    shifted, squares, origin = _zeros(shape), [], jax.device_put(centre)
 
     def send(start: int) -> Array:
         return jax.device_put(np.ascontiguousarray(X[start : start + size], dtype))
@@ -81,7 +81,7 @@ def _sent(X: np.ndarray, centre: np.ndarray, shape: tuple[int, int]) -> tuple[Ar
     for first in range(0, len(starts), at_once):
         own = starts[first : first + at_once].tolist()
         for start, rows in zip(own, in_threads(send, own), strict=True):
-            shifted, part = _put_shifted(shifted, rows, np.int32(start), centre)
+            shifted, part = _put_shifted(shifted, rows, np.int32(start), origin)
             squares.append(part)
     with np.errstate(all="ignore"):
         return shifted, np.sum(to_host(squares), 0)

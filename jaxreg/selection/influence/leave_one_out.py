@@ -15,11 +15,12 @@ from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.placement import pad, to_device
 from jaxreg.metrics import Metric, score
 from jaxreg.results import Fit
-from jaxreg.selection.folds import Splits, holding_out, placed
 from jaxreg.selection.influence import ridge_spectrum
 from jaxreg.selection.influence.doubts import assess, dominance
 from jaxreg.selection.influence.leverage import influence
 from jaxreg.selection.scoring import Scores, score_held_out
+from jaxreg.selection.shuffling import placed
+from jaxreg.selection.splits import Splits, holding_out
 from jaxreg.sweep.axes import concatenate
 from jaxreg.sweep.driver import sweep_target
 from jaxreg.sweep.groups import PathGroup
@@ -138,7 +139,9 @@ class LeaveOneOut:
         batches = sweep_target(
             [PathGroup(replace(request, grid=grid, limits=limits), splits)], index
         )
-        refits = concatenate([score_held_out(solved, self.metric, True) for solved in batches])
+        metric = metrics.Several((self.metric,))
+        refits = concatenate([score_held_out(solved, metric, True) for solved in batches])
+        refits = refits._replace(errors=refits.errors[..., 0])
         self.refit_statuses.append(refits.status)
         return refits
 
@@ -166,6 +169,8 @@ def check_leaves_one_out(request: Request) -> None:
         raise ValueError(
             "gamma needs a refit in each fold, which folds='loo' avoids. Pass folds as a count."
         )
+    if request.class_weights is not None:
+        raise ValueError(f"folds='loo' does not weigh the classes anew for each row. {REMEDY}.")
     if request.outputs is not None:
         raise ValueError(f"folds='loo' does not serve multinomial or multi-task models. {REMEDY}.")
     if not request.task.penalty.convex:

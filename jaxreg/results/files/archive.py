@@ -16,7 +16,7 @@ PathLike = str | os.PathLike[str]
 
 HEADER = "jaxreg"
 # Raised whenever an older release would misread a new file. Every earlier one stays readable.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ZIP_MAGIC = b"PK\x03\x04"
 # What zipfile and NumPy raise, depending on which bytes are wrong.
 READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)

@@ -1,0 +1,1 @@
+"""The format of a saved result, which docs/results.md describes."""
