@@ -89,7 +89,7 @@ class Assembly:
         ]
         size = self.n_penalties * self.n_gammas
         bounds = None if options.bounds is None else request.bounds
-        if options.bounds is not None and length(options.bounds) == 2 and request.shape[1] != 2:
+        if options.bounds is not None and length(options.bounds) == 2:
             sides = zip(options.bounds, request.bounds, strict=True)
             bounds = tuple(own if length(side) else own[0] for side, own in sides)
         common = bounds, namespace(variance).sqrt(variance)

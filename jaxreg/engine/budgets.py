@@ -34,6 +34,12 @@ def targets_at_once(plan: Plan, n_paths: int, n_targets: int) -> int:
     return even_share(n_targets, min(most_folds(plan), by_hessians, MAX_FOLDS) // n_paths)
 
 
+def models_at_once(plan: Plan, n_paths: int, n_models: int, stores_grams: bool) -> int:
+    """By timing, lanes that outgrow a block lose more by waiting for each other than they gain."""
+    most = plan.tuning.block_bytes // (8 * (plan.etas * (not stores_grams) + plan.window * plan.p))
+    return even_share(n_models, min(most // n_paths, targets_at_once(plan, n_paths, n_models)))
+
+
 def most_shared_folds(plan: Plan) -> int:
     """In a batch whose targets share their work."""
     return plan.budget // (8 * (ROW_ARRAYS * plan.n + WINDOW_ARRAYS * plan.p))

@@ -14,6 +14,9 @@ WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 # By timing: up to so many columns, choosing among them costs more than it saves.
 ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, TRACED_ALL_COLUMNS = 256, 512, 1024
 LARGEST_SPARSE_SET = 512  # By timing. Larger ones serve only lanes on which FISTA is slow.
+# Under a sharp loss only one lane gains from a round. On less data the others cost too little to
+# be worth a second set of programs.
+LONE_LANE_ENTRIES = 100_000
 MAX_WINDOW = 128  # The default grid, whole.
 SLOW_AGE = 8  # Rounds at the front of the window, where Newton's method needs two or three.
 LEAST_GAIN = 1.25  # For another size of subsolver. Its square is for another kind.
@@ -117,6 +120,8 @@ class Plan:
     @property
     def window(self) -> int:
         """The usual one. A fold's lanes should share one sweep through a sparse matrix."""
+        if self.sharp and self.tuning.is_host and self.n * self.p >= LONE_LANE_ENTRIES:
+            return 1
         most = self.tuning.sparse_lanes if self.costs.per_entry else self.n_alphas
         return min(self.n_alphas, self.tuning.window, most)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import jax
@@ -20,16 +20,21 @@ from jaxreg.penalties.leaves import ByLeaf
 PLAIN_NODES = dict, list, tuple
 
 
-def trainable(params: Any, in_module: bool = False, in_class: bool = False) -> list[bool]:
+def trainable(
+    params: Any, name: str = "params", in_module: bool = False, in_class: bool = False
+) -> list[bool]:
     """For each leaf. Arrays of floats are, and so are Python floats outside a module.
 
     A module is a node that can be called, and its numbers are settings, such as a dropout rate.
     Whole numbers are left alone in it and in other classes, but elsewhere are likely a slip.
     """
-    children, structure = jax.tree.flatten(params, is_leaf=lambda node: node is not params)
+    children, structure = jax.tree.flatten_with_path(params, lambda node: node is not params)
     if not jax.tree_util.treedef_is_leaf(structure) or not children:
         inside = in_module or callable(params), in_class or not isinstance(params, PLAIN_NODES)
-        return [flag for child in children for flag in trainable(child, *inside)]
+        each = (
+            trainable(own, name + jax.tree_util.keystr(path), *inside) for path, own in children
+        )
+        return list(chain(*each))
     if isinstance(params, np.ndarray | np.generic | Array):
         if jnp.issubdtype(params.dtype, jnp.floating):
             return [True]
@@ -40,7 +45,7 @@ def trainable(params: Any, in_module: bool = False, in_class: bool = False) -> l
         is_slip = isinstance(params, int | complex) and not isinstance(params, bool)
     if is_slip and (not in_class or jnp.iscomplexobj(params)):
         raise TypeError(
-            f"params has a leaf that is {getattr(params, 'dtype', repr(params))}, but its numbers "
+            f"{name} is {getattr(params, 'dtype', repr(params))}, but its numbers "
             "must be floats. Convert it, or let the cost close over it."
         )
     return [False]

@@ -43,8 +43,8 @@ def sweep(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBl
 
 def sweep_models(groups: list[PathGroup], report: Report) -> Iterator[Solved | SolvedBlock]:
     """Groups with one target, whose losses and penalties differ only in their parameters."""
-    first = groups[0]
-    at_once = budgets.targets_at_once(first.plan, first.n_paths, len(groups))
+    first, size = groups[0], groups[0].n_paths
+    at_once = budgets.models_at_once(first.plan, size, len(groups), first.stores_grams(size))
     if at_once == 1 or first.shares_targets or first.request.options.init:
         for group in groups:
             yield from sweep([group], report)

@@ -53,7 +53,7 @@ def test_only_the_largest_of_many_columns_are_named_and_alpha_may_be_zero(ax):
     names = tuple("abcdefghijkl")
     path = path_of(np.array([1, 0.1, 0]), np.outer([0, 1, 2], np.arange(12)), feature_names=names)
     plot.coefficient_path(path, ax=ax)
-    assert len(ax.lines) == 12 and legend(ax) == list(names[2:])
+    assert len(ax.lines) == 12 and legend(ax) == list(names[:1:-1])
     assert ax.get_xlim()[0] <= 0
 
 
@@ -210,3 +210,49 @@ except ImportError as error:
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert "pip install matplotlib" in done.stdout
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    nets = [penalties.ElasticNet(ratio) for ratio in (0.25, 0.5)]
+    given = {"folds": 3, "penalty": nets, "gamma": [0, 1], "standardize": True, "metric": "mae"}
+    return jaxreg.cross_validate(X * [100, 0.01], Y, [9, 1, 0.1, 0], loss=["squared"] * 2, **given)
+
+
+def test_effects_are_drawn_and_ranked_for_a_standard_deviation(ax, sweep):
+    cv = sweep[0]
+    plot.coefficient_path(cv, ax=ax)
+    coef = cv.path.coef[cv.best_index[:2]][::-1]
+    assert abs(coef[0, 0]) < abs(coef[0, 1]) and legend(ax)[:2] == ["x0", "x1"]
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), coef[:, 0] * 100 * X[:, 0].std())
+    assert [line.get_xdata()[0] for line in ax.lines[2:]] == [cv.best.alpha, cv.best_1se.alpha]
+    ax.clear()
+    plot.coefficient_path(cv, standardize=False, ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), coef[:, 1])
+
+
+def test_curves_and_axes_have_their_real_names(ax, sweep):
+    plot.cross_validation(sweep[0], ax=ax)
+    assert legend(ax)[:4] == [f"l1_ratio={a}, gamma={b}" for a in (0.25, 0.5) for b in (0, 1)]
+    assert ax.get_ylabel().startswith("mean absolute error")
+    with pytest.raises(ValueError, match=r"cv\[0\]"):
+        plot.cross_validation(sweep, ax=ax)
+
+
+def test_a_heat_map_shows_the_least_error_over_other_axes(ax, sweep):
+    plot.heat_map(cv := sweep[0], ax=ax)
+    np.testing.assert_allclose(ax.collections[0].get_array(), cv.mean_error.min(-1))
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("l1_ratio", "gamma")
+    assert ax.lines[0].get_xydata().tolist() == [[cv.best_index[1], cv.best_index[0]]]
+    other = plot.heat_map(sweep, "loss", "alpha", ax=Figure().subplots())
+    curve = cv.mean_error.min((0, 1))[::-1]
+    np.testing.assert_allclose(other.collections[0].get_array()[0], curve / curve.min())
+    with pytest.raises(ValueError, match="cannot be compared"):
+        plot.heat_map(sweep, "penalty", "gamma", ax=ax)
+
+
+def test_long_names_leave_room_for_the_axes_and_stay_distinct():
+    ax = Figure(layout="constrained").subplots()
+    names = ["a" * 80 + middle + "z" * 80 for middle in "123"]
+    plot.coefficient_path(path_of(), names=names, ax=ax).figure.draw_without_rendering()
+    assert ax.get_position().width > 0.4 and len(set(legend(ax))) == 3

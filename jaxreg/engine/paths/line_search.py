@@ -5,6 +5,8 @@
 That is where some row begins to bend, so the next Hessian knows of it (Madsen and Nielsen, 1990).
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,6 +17,7 @@ from jaxreg.engine.objective.single_output import SingleOutput
 from jaxreg.engine.window import Goal, Trial, Window, put_columns
 
 HALVINGS, SHORTEST_LOG_STRIDE = 40, -40.0  # Strides down to eps, each to ten digits.
+FLAT_SHARE = 0.01  # Of the slope at the start. Among many rows, a few halvings reach it.
 NEARLY_WHOLE = 0.9  # By trial. Such a step is left whole, to land exactly on its zeros.
 
 
@@ -29,15 +32,24 @@ def _best_strides(problem: SingleOutput, goal: Goal, window: Window, trial: Tria
         move, lift = coef[fold, lane] - start, trial.intercept[fold, lane] - intercept
         eta, along = problem.eta(start, intercept), problem.X.times(move) + lift
 
-        def halve(i: int, low: Array) -> Array:
-            middle = low - SHORTEST_LOG_STRIDE * 0.5 ** (i + 1)
-            stride = jnp.exp(middle)
+        promised = trial.slope + trial.penalty_after - trial.penalty_before
+
+        def slope_at(stride: Array) -> Array:
             rows = problem.terms_in(fold, eta + stride * along)
             here = start + stride * move
             _, rise = jax.jvp(lambda w: regularizer.value(w, alphas[fold, lane]), (here,), (move,))
-            return jnp.where(jnp.sum(rows.slope * along) + rise < 0, middle, low)
+            return jnp.sum(rows.slope * along) + rise
 
-        return jnp.exp(lax.fori_loop(0, HALVINGS, halve, SHORTEST_LOG_STRIDE + 0 * intercept))
+        def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            i, low, _ = state
+            # The first try is the longest stride that would be taken, and most steps pass it.
+            middle = jnp.where(i == 0, math.log(NEARLY_WHOLE), low - SHORTEST_LOG_STRIDE * 0.5**i)
+            slope = slope_at(jnp.exp(middle))
+            flat = (slope < 0) & ((i == 0) | (slope > FLAT_SHARE * promised[fold, lane]))
+            return i + 1, jnp.where(slope < 0, jnp.where(i == 0, 0, middle), low), flat
+
+        first = 0 * intercept, SHORTEST_LOG_STRIDE + 0 * intercept, ~wanted[fold, lane]
+        return jnp.exp(lax.while_loop(lambda s: (s[0] <= HALVINGS) & ~s[2], halve, first)[1])
 
     def search() -> Array:
         return jax.vmap(for_fold)(jnp.arange(len(lane)), lane, goal.regularizer)
