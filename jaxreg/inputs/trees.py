@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import getattr_static
 from itertools import chain, compress
 from typing import Any
 
@@ -110,7 +111,8 @@ def checked(penalty: Any, marks: "Marks", params: Any) -> Penalty:
 
 
 def _is_penalty(node: Any) -> bool:
-    return node is None or hasattr(node, "prox")
+    """Not a wrapper that passes on the attributes of its leaf, as flax's variables do."""
+    return node is None or getattr_static(node, "prox", None) is not None
 
 
 def _for_array(penalty: Any, name: str, leaf: Any) -> Penalty:

@@ -97,7 +97,7 @@ def heat_map(
     target: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean held-out error over two axes of a sweep, at its least over any others.
+    """The mean held-out error over two axes of a sweep, at the best choice on any others.
 
     A star marks `best`. Errors under different losses are shown as multiples of each one's least.
 
@@ -130,10 +130,12 @@ def heat_map(
         )
         best.insert(0, np.arange(len(errors)))
     shown = axes.index(rows), axes.index(columns)
-    cells, alphas = (
-        np.fmin.reduce(np.moveaxis(a, shown, (0, 1)), tuple(range(2, a.ndim)))
-        for a in (errors, np.asarray(paths.alpha))
-    )
+    cells, alphas = (np.moveaxis(a, shown, (0, 1)) for a in (errors, np.asarray(paths.alpha)))
+    cells, alphas = (a.reshape(*a.shape[:2], -1) for a in (cells, alphas))
+    ranked = np.where(np.isnan(cells), np.inf, cells)
+    # Each entry of another list has its own grid, so a row of alphas shows one of them whole.
+    place = (ranked.min(1, keepdims=True) if columns == "alpha" else ranked).argmin(2)[..., None]
+    cells, alphas = (np.take_along_axis(a, place, 2)[..., 0] for a in (cells, alphas))
     ax, norm = axes_or_new(ax), PowerNorm(CONTRAST, np.nanmin(cells), np.nanmax(cells))
     style: dict[str, Any] = {"norm": norm, "cmap": colormaps["viridis_r"]}
     y, x = best[shown[0]], best[shown[1]]

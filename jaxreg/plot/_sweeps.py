@@ -74,7 +74,11 @@ def entries(path: Fit, axis: str) -> tuple[str, list[str]]:
         return numbers[0], differing[numbers[0]]
     labels = []
     for k in range(len(line)):
-        given = ", ".join(f"{name}={texts[name][k]}" for name in numbers if texts[name][k])
+        given = ", ".join(
+            f"{name}={texts[name][k]}"
+            for name in numbers
+            if texts[name][k] and name not in tables.IMPLIED.get(texts[axis][k], ())
+        )
         labels.append(texts[axis][k] + f"({given})" * bool(given) if texts else "")
     return axis, labels if _tell_apart(labels) else [
         f"{k} {own}".strip() for k, own in enumerate(labels)

@@ -245,7 +245,7 @@ def test_a_heat_map_shows_the_least_error_over_other_axes(ax, sweep):
     assert (ax.get_ylabel(), ax.get_xlabel()) == ("l1_ratio", "gamma")
     assert ax.lines[0].get_xydata().tolist() == [[cv.best_index[1], cv.best_index[0]]]
     other = plot.heat_map(sweep, "loss", "alpha", ax=Figure().subplots())
-    curve = cv.mean_error.min((0, 1))[::-1]
+    curve = cv.mean_error[cv.best_index[:2]][::-1]
     np.testing.assert_allclose(other.collections[0].get_array()[0], curve / curve.min())
     with pytest.raises(ValueError, match="cannot be compared"):
         plot.heat_map(sweep, "penalty", "gamma", ax=ax)
