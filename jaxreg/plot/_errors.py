@@ -130,9 +130,10 @@ def heat_map(
         )
         best.insert(0, np.arange(len(errors)))
     shown = axes.index(rows), axes.index(columns)
-    cells, alphas = (np.moveaxis(a, shown, (0, 1)) for a in (errors, np.asarray(paths.alpha)))
-    cells, alphas = (a.reshape(*a.shape[:2], -1) for a in (cells, alphas))
-    ranked = np.where(np.isnan(cells), np.inf, cells)
+    ranked = np.where(np.isnan(errors), np.inf, errors)
+    ranked[tuple(best)] = -np.inf  # It wins any tie.
+    moved = (np.moveaxis(a, shown, (0, 1)) for a in (errors, np.asarray(paths.alpha), ranked))
+    cells, alphas, ranked = (a.reshape(*a.shape[:2], -1) for a in moved)
     # Each entry of another list has its own grid, so a row of alphas shows one of them whole.
     place = (ranked.min(1, keepdims=True) if columns == "alpha" else ranked).argmin(2)[..., None]
     cells, alphas = (np.take_along_axis(a, place, 2)[..., 0] for a in (cells, alphas))
