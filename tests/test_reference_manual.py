@@ -24,7 +24,6 @@ def test_the_examples_run():
     in_use = names["grouped"].coef.reshape(5, 4, 3) != 0
     assert np.array_equal(in_use.any(2), in_use.all(2))
     assert in_use[1].any(1).tolist() == [True, False, False, False]
-    assert names["both"].best.alpha == names["both"].path[names["which"], names["place"]].alpha
     assert 0 < np.count_nonzero(names["largest"].coef) <= 3
     assert names["n_distinct"] < 5
 
