@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg._runtime.series import as_series
-from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless
+from jaxreg.inputs.arrays import as_array, as_floats, check_finite, first, locate, nan_unless
 from jaxreg.inputs.columns import is_real
 from jaxreg.inputs.frames import label_order
 from jaxreg.inputs.placement import check_memory
@@ -70,6 +70,22 @@ def sortable(name: str, labels: Any) -> np.ndarray:
     place_of = {label: place for place, label in enumerate(order)}
     series = as_series(labels)
     return np.array([place_of[label] for label in (labels if series is None else series.to_list())])
+
+
+def group_places(groups: Any, size: int, unit: str) -> np.ndarray:
+    """0, 1, ... in the order of the labels, of which each row or column has one."""
+    labels = sortable("groups", groups)
+    if labels.shape != (size,):
+        raise ValueError(
+            f"groups has shape {labels.shape}, but X has {size} {unit}s. "
+            f"Give one label for each {unit}."
+        )
+    if labels.dtype.kind == "f":
+        check_finite("groups", labels)
+    try:
+        return np.unique(labels, return_inverse=True)[1]
+    except TypeError as error:
+        raise TypeError(f"groups has missing labels, or mixes types. Label each {unit}.") from error
 
 
 def _as_shares(y: AnyArray, live: AnyArray) -> AnyArray:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
-from jaxreg.inputs.labels import sortable
+from jaxreg.inputs.labels import group_places, sortable
 from jaxreg.inputs.sharding import ShardedRows, gather
 from jaxreg.selection import shuffling
 from jaxreg.selection.splits import Pair, Splits, each_row, from_ids, from_pairs, repeated
@@ -197,18 +197,7 @@ def group_numbers(groups: Any, n: int) -> np.ndarray | None:
         return None
     if not is_concrete(groups):
         raise TypeError("groups is traced. Close over it, or pass traced fold ids as folds.")
-    labels = sortable("groups", gather(groups) if isinstance(groups, ShardedRows) else groups)
-    if labels.shape != (n,):
-        raise ValueError(
-            f"groups has shape {labels.shape}, but X has {n} rows. Give one label for each row. "
-            "For groups of columns, see penalties.GroupLasso."
-        )
-    if labels.dtype.kind == "f":
-        check_finite("groups", labels)
-    try:
-        return np.unique(labels, return_inverse=True)[1]
-    except TypeError as error:
-        raise TypeError("groups has missing labels, or mixes types. Label each row.") from error
+    return group_places(gather(groups) if isinstance(groups, ShardedRows) else groups, n, "row")
 
 
 def strata(y: AnyArray, many_classes: bool) -> AnyArray:

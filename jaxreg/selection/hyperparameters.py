@@ -10,9 +10,9 @@ from jax import Array
 from scipy.special import expit, logit
 
 from jaxreg._runtime import AnyArray, pytree, static
-from jaxreg.inputs.arrays import as_flag, check_finite
+from jaxreg.inputs.arrays import as_flag
 from jaxreg.inputs.frames import check_order
-from jaxreg.inputs.labels import sortable
+from jaxreg.inputs.labels import group_places
 from jaxreg.inputs.placement import pad
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.base import Structure
@@ -48,7 +48,7 @@ class Space:
                 "penalty, differentiate cross_validate(...).mean_error yourself."
             )
         check_order("groups", groups, request.feature_names)
-        group_of = _group_numbers(groups, p)
+        group_of = group_places(groups, p, "column")
         return Space(pad(group_of, request.plan.p), l1_ratio, int(group_of.max()) + 1, p, structure)
 
     def start(self, alpha: float) -> dict[str, AnyArray]:
@@ -75,18 +75,3 @@ class Space:
         if self.l1_ratio is not None:
             penalty = replace(penalty, l1_ratio=float(expit(point["logit"])))
         return alpha, penalty, group_alphas
-
-
-def _group_numbers(groups: Any, n_columns: int) -> np.ndarray:
-    labels = sortable("groups", groups)
-    if labels.shape != (n_columns,):
-        raise ValueError(
-            f"groups has shape {labels.shape}, but X has {n_columns} columns. "
-            "Give one label for each column."
-        )
-    if labels.dtype.kind == "f":
-        check_finite("groups", labels)
-    try:
-        return np.unique(labels, return_inverse=True)[1]
-    except TypeError as error:
-        raise TypeError("groups has missing labels, or mixes types. Label each column.") from error

@@ -115,7 +115,9 @@ class PathGroup:
 
     @cached_property
     def _held_out(self) -> HeldOut | None:
-        return self.folds.held_out(self.request.weight) if self.folds else None
+        return self.once(
+            "held out", lambda: self.folds and self.folds.held_out(self.request.weight)
+        )
 
     def choose_grid(self, batch: Batch, ends: Callable[[], Sequence[AnyArray]]) -> None:
         """From the batch that holds path 0. `ends` is as in `Grid.descending`."""
