@@ -69,7 +69,9 @@ def alpha_scale(ax: Axes, alphas: np.ndarray) -> None:
 def support_sizes(ax: Axes, alphas: np.ndarray, in_use: np.ndarray) -> None:
     """`alphas` ascend. The ticks are evenly spaced on the page, whatever the grid."""
     page = ax.xaxis.get_transform().transform(alphas)
-    wanted = np.linspace(page[0], page[-1], MAX_SUPPORT_TICKS)
+    ends = ax.xaxis.get_transform().transform(np.array(ax.get_xlim()))
+    share = (page[-1] - page[0]) / (ends[1] - ends[0])  # Other curves may widen the axis.
+    wanted = np.linspace(page[0], page[-1], max(round(MAX_SUPPORT_TICKS * share), 2))
     ticks = np.unique(np.abs(page[None] - wanted[:, None]).argmin(1))
     top = ax.secondary_xaxis("top")
     top.set_xticks(alphas[ticks], [str(size) for size in in_use[ticks].sum(1)])

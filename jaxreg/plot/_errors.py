@@ -84,6 +84,8 @@ def cross_validation(
     marks, marked = mark_choices(ax, cv, own)
     add_legend(ax, lines + marks, labels + marked, **(BESIDE if len(lines) > 3 else {}))
     ax.set_ylabel(fitted([metric_label(cv)])[0] + ", held out", **AS_TEXT)
+    if (top := _ceiling(alphas, means)) < np.nanmax(means, initial=-np.inf):
+        ax.set_ylim(least.min() - (top - least.min()) / 10, top)
     alpha_scale(ax, alphas)
     support_sizes(ax, np.asarray(chosen.alpha), chosen._in_use())
     return ax
@@ -137,7 +139,8 @@ def heat_map(
     # Each entry of another list has its own grid, so a row of alphas shows one of them whole.
     place = (ranked.min(1, keepdims=True) if columns == "alpha" else ranked).argmin(2)[..., None]
     cells, alphas = (np.take_along_axis(a, place, 2)[..., 0] for a in (cells, alphas))
-    ax, norm = axes_or_new(ax), PowerNorm(CONTRAST, np.nanmin(cells), np.nanmax(cells))
+    top = min(highest := np.nanmax(cells), _ceiling(np.asarray(paths.alpha), errors))
+    ax, norm = axes_or_new(ax), PowerNorm(CONTRAST, np.nanmin(cells), top)
     style: dict[str, Any] = {"norm": norm, "cmap": colormaps["viridis_r"]}
     y, x = best[shown[0]], best[shown[1]]
     if columns == "alpha":
@@ -152,10 +155,21 @@ def heat_map(
     _name_ticks(ax.yaxis, *entries(paths, rows))
     ax.plot(x, y, "*", color="white", markeredgecolor="black", markersize=13, clip_on=False)
     bar = ax.figure.colorbar(
-        mesh, ax=ax, ticks=norm.inverse(np.array([0, 0.4, 0.6, 0.8, 1])), format="%.4g"
+        mesh,
+        ax=ax,
+        ticks=norm.inverse(np.array([0, 0.4, 0.6, 0.8, 1])),
+        format="%.4g",
+        extend="max" if top < highest else "neither",
     )
     bar.set_label("\n".join(fitted([label])), **AS_TEXT)
     return ax
+
+
+def _ceiling(alphas: np.ndarray, errors: np.ndarray) -> float:
+    """A fit far worse than the simplest, as one that interpolates is, must not flatten the rest."""
+    simplest = np.take_along_axis(errors, alphas.argmax(-1)[..., None], -1)
+    known, least = simplest[np.isfinite(simplest)], np.fmin.reduce(errors, None)
+    return known.max() + max(known.max() - least, abs(least)) / 2 if known.size else np.inf
 
 
 def _row(

@@ -256,3 +256,12 @@ def test_long_names_leave_room_for_the_axes_and_stay_distinct():
     names = ["a" * 80 + middle + "z" * 80 for middle in "123"]
     plot.coefficient_path(path_of(), names=names, ax=ax).figure.draw_without_rendering()
     assert ax.get_position().width > 0.4 and len(set(legend(ax))) == 3
+
+
+def test_an_error_that_blows_up_does_not_flatten_the_others(ax, sweep):
+    errors = (cv := sweep[0]).mean_error.copy()
+    errors[(*cv.best_index[:2], 1)] = 1e20
+    spoiled = replace(cv, mean_error=errors)
+    assert cv.mean_error.max() < plot.cross_validation(spoiled, ax=ax).get_ylim()[1] < 1e3
+    other = plot.heat_map(spoiled, "penalty", "alpha", ax=Figure().subplots())
+    assert other.collections[0].norm.vmax < 1e3

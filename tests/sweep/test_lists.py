@@ -229,3 +229,14 @@ def test_bad_combinations_are_refused_before_compiling(function, keywords, error
     with support.compilations() as compiled, pytest.raises(error, match=message):
         function(model.X, model.y, *alphas, **keywords)
     assert not compiled
+
+
+@pytest.mark.slow
+def test_quantiles_that_fall_between_two_rows_converge():
+    """A tenth of each fold's 120 rows is a whole number, so the minimum is flat."""
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(150, 200)) + 0.5 * rng.normal(size=(150, 1)))[:, :10]
+    y = X[:, :6] @ [1, -1, 0.8, -0.8, 0.6, -0.6] + rng.normal(size=150)
+    given = {"loss": [Quantile(0.1), Quantile(0.9)], "penalty": [ElasticNet(0.2), ElasticNet(0.6)]}
+    cv = cross_validate(reference.Model(X, y), 20, folds=5, **given)
+    assert cv.fold_converged.all()

@@ -14,7 +14,8 @@ For a step `d` that its model said would lower the objective by `predicted`:
   aims for `tol^2` while it may go on. Under the squared loss, the KKT bound on all columns will do;
 - no minimum if nothing confines it, and steps on its own Hessian keep their length while softness
   stays under 0.8 and `d'H d` falls to `eps^(2/3)` of the null model's height;
-- stalled after 400 rounds at the front of the window.
+- stalled after 400 rounds at the front of the window. A quantile that falls between two rows has
+  a flat minimum, where it stalls. That has converged if its slopes alone bound the excess.
 
 A sharp loss, or a concave penalty, converges only at a softness of 0.8 or more. The duality gap
 cannot be the test: away from the squared loss it is often a thousand times the true error.
@@ -51,6 +52,7 @@ from jaxreg.engine.window import (
 # By trial, on quantile fits. A round that changes nothing counts twenty.
 MAX_AGE, LAST_ROUNDS = 400, 10
 SOFTENING = 0.8  # Between 1 at a minimum and `1 - 1 / e`, a Newton step's on `exp(-eta)`.
+FLAT_REACH = 100  # The intercept is within so many times `height / slope` of its best.
 LEAST_KKT_FALL = 1 / 32  # Rounding error does not fall at all. This costs it a round or two.
 
 
@@ -65,6 +67,7 @@ class _Outcome(NamedTuple):
     remaining: Array  # An estimate of how far above the working set's minimum the step began.
     outside: Array  # A bound on what the other columns could gain after it.
     anywhere: Array  # And on what all columns could.
+    tilt: Array  # The size of the intercept's gradient after it.
 
 
 @program(static=("quadratic", "solved"), donate=("window", "results"))
@@ -148,7 +151,8 @@ def _measure(
     outside, anywhere = _first_order_bounds(goal, window, tried, after, trial.columns)
     agreement = jnp.where(predicted > noise, drop / predicted, 1)
     idle = accepted & (drop <= noise)
-    return _Outcome(accepted, objective, idle, agreement, softness, remaining, outside, anywhere)
+    bounds = outside, anywhere, jnp.abs(tried.intercept_gradient)
+    return _Outcome(accepted, objective, idle, agreement, softness, remaining, *bounds)
 
 
 def _kkt_fall(goal: Goal, window: Window, trial: Trial, tried: Point) -> Array | float:
@@ -234,6 +238,9 @@ def _judge(goal: Goal, window: Window, trial: Trial, outcome: _Outcome, quadrati
     n_iter = window.n_iter + jnp.where(active, jnp.maximum(trial.n_steps, 1), 0)
     out_of_steps = n_iter >= goal.max_iter
     stalled = front & (age >= MAX_AGE)[:, None]
+    if baseline.robust is not None:
+        level = FLAT_REACH * outcome.tilt <= ESTIMATE_SHARE * goal.tol * baseline.slope[:, None]
+        converged |= stalled & outcome.accepted & level & (outcome.anywhere <= allowance)
     status = first_verdict(
         window.status,
         (~active, window.status),
