@@ -51,10 +51,14 @@ def _megabytes(field: str) -> float:
 
 
 def fold_ids(y: np.ndarray) -> np.ndarray:
-    """Those of the one call, for each repeat."""
-    from jaxreg.selection.folds import as_splits
+    """Those of the one call, for each repeat. With no columns, a fold predicts its own mean."""
+    import jaxreg
 
-    return np.array([as_splits(FOLDS, seed, y, np.ones(len(y))).fold_of for seed in range(REPEATS)])
+    none = np.zeros((len(y), 1))
+    each = (
+        jaxreg.cross_validate(none, y, [1], folds=FOLDS, seed=r, keep=True) for r in range(REPEATS)
+    )
+    return np.array([np.unique(cv.out_of_fold[0], return_inverse=True)[1] for cv in each])
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -19,6 +19,7 @@ from jaxreg.penalties import (
     SCAD,
     ElasticNet,
     GroupLasso,
+    GroupsAlong,
     L1Ball,
     L2Ball,
     Lp,
@@ -47,6 +48,23 @@ class TwoTasks(penalties.Penalty):
         return self.inner.conjugate(slope.reshape(2, 3), alpha)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Kernel(penalties.Penalty):
+    """A `GroupsAlong` on a matrix, laid out as one vector."""
+
+    groups: GroupsAlong
+    inner = property(lambda self: self.groups)
+    _takes_many_steps = True
+
+    def value(self, w, alpha):
+        return self.inner.value(w.reshape(2, 3), alpha)
+
+    def prox(self, w, step, alpha):
+        steps = jnp.broadcast_to(step, w.shape).reshape(2, 3)
+        return self.inner.prox(w.reshape(2, 3), steps, alpha).ravel()
+
+
 SELECTIVE = [
     GroupLasso(GROUPS),
     SparseGroupLasso(GROUPS, 0.3, [2, 0.5, 0]),
@@ -64,6 +82,7 @@ PENALTIES = [
     L2Ball(),
     *SELECTIVE,
     TwoTasks(MultiTask(0.6, FACTOR[:3])),
+    Kernel(GroupsAlong(0, 0.3, 2.0)),
 ]
 W = np.array([-3, -0.4, 0, 0.05, 1.5, 1.5])
 ALPHAS = np.array([3, 1, 0.3, 0.1, 0.03])
@@ -129,7 +148,7 @@ class TestContract:
         conjugate = jax.jit(type(penalty).conjugate)(penalty, slope, 0.7)
         if isinstance(penalty, L1 | L2 | ElasticNet):
             assert conjugate is None  # The engine has its own, which also knows of bounds.
-        elif isinstance(penalty, MCP | SCAD):
+        elif isinstance(penalty, MCP | SCAD | Kernel):
             assert conjugate is None
         else:
             np.testing.assert_allclose(
