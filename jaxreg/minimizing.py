@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxreg._runtime import is_concrete, is_tracing, pick, to_host
+from jaxreg._runtime import ARRAY_TYPES, is_concrete, is_tracing, pick, to_host
 from jaxreg._runtime.forks import check_not_forked
 from jaxreg._runtime.programs.retraced import as_it_is_now
 from jaxreg._runtime.settings import lenient
@@ -143,7 +143,7 @@ def minimize(
         found = as_it_is_now(finish_all, *given)(*given)
     others = [
         jnp.broadcast_to(jnp.asarray(own), alphas.shape + own.shape)
-        if isinstance(own, np.ndarray | np.generic | Array) and not is_free
+        if isinstance(own, ARRAY_TYPES) and not is_free
         else own
         for own, is_free in zip(leaves, free.flags, strict=True)
     ]

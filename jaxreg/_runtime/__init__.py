@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from jaxreg._runtime.arrays import (
+    ARRAY_TYPES,
     MAX_NEWTON_STEPS,
     AnyArray,
     T,

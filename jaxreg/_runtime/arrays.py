@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # NumPy on the host, or JAX on a device or under a trace.
 AnyArray = Any
+ARRAY_TYPES = np.ndarray | np.generic | Array
 MAX_NEWTON_STEPS = 60  # A guard on scalar Newton iterations that cannot overshoot, and take few.
 
 

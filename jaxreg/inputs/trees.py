@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import is_concrete, namespace
+from jaxreg._runtime import ARRAY_TYPES, is_concrete, namespace
 from jaxreg.inputs.arrays import as_numbers, nan_unless
 from jaxreg.inputs.bounds import leave_room
 from jaxreg.inputs.model import as_penalty
@@ -36,7 +36,7 @@ def trainable(
             trainable(own, name + jax.tree_util.keystr(path), *inside) for path, own in children
         )
         return list(chain(*each))
-    if isinstance(params, np.ndarray | np.generic | Array):
+    if isinstance(params, ARRAY_TYPES):
         if jnp.issubdtype(params.dtype, jnp.floating):
             return [True]
         is_slip = jnp.issubdtype(params.dtype, jnp.number)

@@ -124,9 +124,9 @@ class CrossValidation(Indexed):
 
     def _preview(self) -> tables.Columns:
         """The points of the sweep, from the least error."""
-        order = np.argsort(np.ravel(self.mean_error), kind="stable")
         if self.best.alpha.ndim:  # Their errors cannot be compared, so each one's best is shown.
             return self.best._preview()
+        order = np.argsort(np.ravel(self.mean_error), kind="stable")
         return {name: values[order] for name, values in self._errors().items()}
 
     def _facts(self) -> dict[str, str]:

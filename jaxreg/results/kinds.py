@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg import penalties
-from jaxreg._runtime import AnyArray, is_concrete, is_tracing, namespace, to_host
+from jaxreg._runtime import ARRAY_TYPES, AnyArray, is_concrete, is_tracing, namespace, to_host
 from jaxreg._runtime.snapshots import name_of
 from jaxreg.losses import Loss, recorded
 from jaxreg.losses.base import defined, has_parameters
@@ -146,5 +146,4 @@ def penalty_entry(penalty: Any, n_columns: int) -> Entry:
 
 
 def _holds_numbers(leaf: Any) -> bool:
-    arrays = np.ndarray | np.generic | jax.Array
-    return isinstance(leaf, arrays) and getattr(leaf.dtype, "kind", "O") in "bif"
+    return isinstance(leaf, ARRAY_TYPES) and getattr(leaf.dtype, "kind", "O") in "bif"

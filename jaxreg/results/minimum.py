@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import pytree
+from jaxreg._runtime import ARRAY_TYPES, pytree
 from jaxreg.results import tables
 from jaxreg.results.base import Indexed
 from jaxreg.results.summaries import span, tally
@@ -47,8 +47,7 @@ class Minimum(Indexed):
         arrays = {
             jax.tree_util.keystr(path): np.asarray(leaf).reshape(size, -1)
             for path, leaf in jax.tree.leaves_with_path(self.params)
-            if isinstance(leaf, np.ndarray | np.generic | Array)
-            and jnp.issubdtype(leaf.dtype, jnp.floating)
+            if isinstance(leaf, ARRAY_TYPES) and jnp.issubdtype(leaf.dtype, jnp.floating)
         }
         by_lane = tables.places(["batch"] * (len(shape) - 1) + ["alpha"] * bool(shape), shape)
         for name in "alpha", "objective", "converged":

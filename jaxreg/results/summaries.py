@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._runtime import AnyArray, is_concrete, to_host
+from jaxreg._runtime import ARRAY_TYPES, AnyArray, is_concrete, to_host
 from jaxreg.inputs.frames import listed
 from jaxreg.inputs.remedies import is_interval
 from jaxreg.results.by_lane import ByLane
@@ -75,11 +75,14 @@ def tally(flags: AnyArray) -> str:
 
 def has_values(result: Any) -> bool:
     """Not under a trace, nor where a tree of other things has been given its structure."""
-    arrays = np.ndarray | np.generic | jax.Array
     # A model's parameters and a user's penalty may hold anything.
     free = {name: None for name in ("params", "aux", "penalty") if name in vars(result)}
     leaves = jax.tree.leaves(replace(result, **free) if free else result)
-    return bool(leaves) and is_concrete(result) and all(isinstance(leaf, arrays) for leaf in leaves)
+    return (
+        bool(leaves)
+        and is_concrete(result)
+        and all(isinstance(leaf, ARRAY_TYPES) for leaf in leaves)
+    )
 
 
 def span(values: AnyArray, spec: str) -> str:

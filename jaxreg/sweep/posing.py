@@ -1,4 +1,4 @@
-"""Pose a batch: some paths of one target, or all paths of several targets or models,."""
+"""Pose a batch: some paths of one target, or all paths of several targets or models."""
 
 from collections.abc import Sequence
 from copy import copy

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxreg._runtime import hardware, is_tracing
+from jaxreg._runtime import ARRAY_TYPES, hardware, is_tracing
 from jaxreg._runtime.series import as_series
 from jaxreg.inputs.arrays import as_real
 from jaxreg.inputs.frames import as_frame
@@ -70,7 +70,7 @@ def _of_its_kind(X: Any) -> Matrix:
 
 def _is_sliceable(X: Any) -> bool:
     """Whether it is an array whose rows may have to be fetched from somewhere."""
-    if isinstance(X, np.ndarray | np.generic | jax.Array):
+    if isinstance(X, ARRAY_TYPES):
         return isinstance(X, np.memmap)
     return hasattr(X, "shape") and hasattr(X, "__getitem__") and as_frame("X", X) is None
 

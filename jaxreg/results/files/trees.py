@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._runtime import is_key
+from jaxreg._runtime import ARRAY_TYPES, is_key
 from jaxreg.results.files.contents import Contents, Fields, entry, require, texts
 
-ARRAY_TYPES = np.ndarray | np.generic | jax.Array
 SEQUENCES = {"list": list, "tuple": tuple}
 NUMERIC = "biufc"
 
