@@ -8,13 +8,17 @@ from jaxreg import losses, optim, penalties, solvers
 from jaxreg.api.fitting import fit, fit_path
 from jaxreg.api.objective import objective
 from jaxreg.api.sharding import shard_rows
+from jaxreg.inference.intervals import infer
+from jaxreg.inference.permutation import permutation_test
 from jaxreg.minimizing import minimize
 from jaxreg.results import (
     Criteria,
     CrossValidation,
     Fit,
+    Inference,
     Minimum,
     NestedCrossValidation,
+    PermutationTest,
     Stability,
     Tuned,
 )
@@ -31,13 +35,16 @@ __all__ = [
     "Criteria",
     "CrossValidation",
     "Fit",
+    "Inference",
     "Minimum",
     "NestedCrossValidation",
+    "PermutationTest",
     "Stability",
     "Tuned",
     "cross_validate",
     "fit",
     "fit_path",
+    "infer",
     "information_criteria",
     "load",
     "losses",
@@ -46,6 +53,7 @@ __all__ = [
     "objective",
     "optim",
     "penalties",
+    "permutation_test",
     "shard_rows",
     "solvers",
     "stability_selection",

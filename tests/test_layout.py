@@ -14,6 +14,7 @@ ROOT = Path(jaxreg.__file__).parent
 # A module may import from its own entry, and from those on later lines.
 LAYERS = """
     linear_model plot
+    inference
     selection
     api minimizing optim
     sweep

@@ -33,6 +33,7 @@ def fit(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing: str = "error",
     fit_intercept: bool = True,
     standardize: bool | None = None,
     bounds: tuple[Any, Any] | None = None,
@@ -46,7 +47,7 @@ def fit(
 
     Args:
         X: `(rows, columns)`. A JAX array gives JAX results of its dtype, on its device. Anything
-            else gives NumPy float64.
+            else gives NumPy float64. A frame's text and categories get an indicator for each level.
         y: `(rows,)`, or `(rows, targets)` to fit each target on its own.
         alpha: The strength of the penalty.
         gamma: The relaxed lasso: `gamma` times the fit, plus `1 - gamma` times an unpenalized
@@ -58,12 +59,15 @@ def fit(
         sample_weight: One for each row. Only their ratios matter.
         class_weight: `"balanced"`, to give every class the same total weight among the training
             rows, or a mapping from labels to weights. It multiplies `sample_weight`.
-        offset: A known term of each row's linear predictor.
+        offset: A known term of each row's linear predictor, or one for all.
+        missing: `"fill"` gives a gap in `X` its column's median and an indicator, or in a column of
+            text a level of its own. Otherwise a gap is an error.
         fit_intercept: The intercept is never penalized.
         standardize: Penalize each coefficient on the scale of its column. Results stay in the
             units of `X`. None is False, with a warning if spreads differ over 100-fold.
         bounds: `(lower, upper)` on the coefficients, each a number or one for each column.
-            None is no bound. A list with such a pair for each column is taken too.
+            None is no bound. A list with such a pair for each column is taken too, and so is a
+            mapping from the names of some columns to their pairs.
         solver: One of `solvers`. None picks the fast route.
         init: An earlier `Fit` to start from.
         tol: The objective's allowed error, relative to its height above a perfect fit. None is
@@ -89,6 +93,7 @@ def fit_path(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing: str = "error",
     fit_intercept: bool = True,
     standardize: bool | None = None,
     bounds: tuple[Any, Any] | None = None,

@@ -7,7 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._runtime import AnyArray, hardware, moderate, namespace, program, spread_of, to_host
+from jaxreg._runtime import (
+    AnyArray,
+    hardware,
+    is_concrete,
+    moderate,
+    namespace,
+    program,
+    spread_of,
+    to_host,
+)
 from jaxreg.api.fitting import LASSO
 from jaxreg.design import Design
 from jaxreg.engine.objective.width import widths
@@ -16,7 +25,7 @@ from jaxreg.inputs.arrays import as_flag, as_floats, row_weights
 from jaxreg.inputs.bounds import as_bounds
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import as_alphas
-from jaxreg.inputs.matrices import Matrix, as_matrix
+from jaxreg.inputs.matrices import Matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_loss, as_penalty
 from jaxreg.inputs.placement import rows_to_device, to_device
@@ -26,6 +35,7 @@ from jaxreg.losses import Loss, RowFunction
 from jaxreg.metrics import indicators
 from jaxreg.penalties import MultiTask, Penalty
 from jaxreg.results import prediction
+from jaxreg.sweep.options import Options, read_columns
 
 
 @on_any_mesh
@@ -40,6 +50,7 @@ def objective(
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
     offset: Any = None,
+    missing: str = "error",
     standardize: bool | None = None,
     bounds: tuple[Any, Any] | None = None,
 ) -> AnyArray:
@@ -48,14 +59,22 @@ def objective(
     `coef`, `intercept` and `alpha` may have the leading axes of a path. The keywords are those
     of `fit`.
     """
-    container = Container.of(X)
+    return objective_of(
+        coef, intercept, X, y, alpha, Options.of(locals() | {"fit_intercept": True})
+    )
+
+
+def objective_of(
+    coef: Any, intercept: Any, X: Any, y: Any, alpha: Any, options: Options
+) -> AnyArray:
+    container, sample_weight, offset = Container.of(X), options.sample_weight, options.offset
     with container.scope():
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
-        frames.check_column_options(names := frames.column_names(X), penalty, bounds)
+        unpenalized = is_concrete(alpha) and not as_alphas("alpha", alpha).any()
+        matrix, names, options = read_columns(X, options, unpenalized)
         frames.check_order("coef", coef, names)
-        matrix = as_matrix(X)
-        n, p = matrix.shape
-        loss, penalty = as_loss(loss, n), as_penalty(penalty, p)
+        (n, p), bounds, standardize = matrix.shape, options.bounds, options.standardize
+        loss, penalty = as_loss(options.loss, n), as_penalty(options.penalty, p)
         weight, bounds = row_weights(sample_weight, n), as_bounds(bounds, p)
         output_names, (y, classes) = frames.output_names(y), response(y, loss, weight)
         offset = frames.match_outputs("offset", offset, output_names or classes)

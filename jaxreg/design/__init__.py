@@ -2,10 +2,21 @@
 
 from jaxreg.design.base import Costs, Design
 from jaxreg.design.dense import Dense
+from jaxreg.design.indicators import Indicators
 from jaxreg.design.root import Root
 from jaxreg.design.rounded import Rounded
 from jaxreg.design.sharded import Sharded
 from jaxreg.design.sparse import Sparse
 from jaxreg.design.streamed import Streamed
 
-__all__ = ["Costs", "Dense", "Design", "Root", "Rounded", "Sharded", "Sparse", "Streamed"]
+__all__ = [
+    "Costs",
+    "Dense",
+    "Design",
+    "Indicators",
+    "Root",
+    "Rounded",
+    "Sharded",
+    "Sparse",
+    "Streamed",
+]

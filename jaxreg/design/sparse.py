@@ -128,7 +128,7 @@ class Sparse(Design):
     def _gram_by_pairs(self, weights: Array, mean: Array, columns: Array) -> Array:
         """Each entry of the chosen columns meets the others in its row."""
         k = len(columns)
-        slots = _slots(columns, self.shape[1])
+        slots = slots_of(columns, self.shape[1])
 
         def for_entries(sums: list[Array], which: Array, rows: Array, values: Array) -> list[Array]:
             weighted = values * take(weights, rows)
@@ -179,7 +179,7 @@ class _DenseBlocks(InBlocks):
         return replace(self, columns=columns if self.columns is None else self.columns[columns])
 
     def take_rows(self, rows: Int[Array, " m"]) -> Dense:
-        slots = None if self.columns is None else _slots(self.columns, self.X.shape[1])
+        slots = None if self.columns is None else slots_of(self.columns, self.X.shape[1])
 
         def write(block: Array, which: Array, places: Array, values: Array) -> Array:
             places = places if slots is None else take(slots, places)
@@ -191,7 +191,7 @@ class _DenseBlocks(InBlocks):
         return Dense(block if slots is None else block[:, slots[self.columns]], self.X.block_bytes)
 
 
-def _slots(columns: Int[Array, " k"], p: int) -> Int[Array, " p"]:
+def slots_of(columns: Int[Array, " k"], p: int) -> Int[Array, " p"]:
     """Each column's position among `columns`, or `k` if it is not there."""
     k = len(columns)
     return jnp.full(p, k, jnp.int32).at[columns].set(jnp.arange(k, dtype=jnp.int32))

@@ -99,7 +99,7 @@ def _is_missing(cell: Any) -> bool:
 def as_real(name: str, value: Any) -> AnyArray:
     """An array of booleans, integers or floats, not yet converted or copied."""
     if (frame := as_frame(name, value)) is not None:
-        return frame_numbers(name, frame, value)
+        return frame_numbers(name, frame)
     if (series := as_series(value)) is not None:
         return series_numbers(name, series)
     cells = _converted(name, value)

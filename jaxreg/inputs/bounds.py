@@ -1,5 +1,6 @@
 """Check the bounds on the coefficients."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,33 @@ from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg._runtime.series import as_series
 from jaxreg.inputs.arrays import as_numbers, first, length, nan_unless
 from jaxreg.inputs.frames import as_frame
+from jaxreg.penalties.columns import Columns
 
 Sides = tuple[AnyArray, AnyArray]
+
+
+def bounds_by_position(bounds: Any, columns: Columns) -> Any:
+    """In place of names, or of an entry for each column of a raw frame."""
+    if isinstance(bounds, Mapping):
+        if bad := [name for name, pair in bounds.items() if length(pair) != 2]:
+            raise ValueError(
+                f"bounds is {bounds[bad[0]]!r} for {bad[0]!r}. Give a pair, such as (0, None)."
+            )
+        bounds = tuple({name: pair[k] for name, pair in bounds.items()} for k in (0, 1))
+    elif columns.sources and bounds is not None:
+        lengths = [length(side) for side in bounds] if length(bounds) == 2 else [length(bounds)]
+        if len(columns.sources) in lengths and len(columns.sources) != columns.size:
+            bounds = _read(bounds, len(columns.sources))
+    if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
+        return bounds
+
+    def spread(side: Any, free: float) -> Any:
+        if isinstance(side, Mapping):
+            side = {name: free if limit is None else limit for name, limit in side.items()}
+        return columns.spread("bounds", side, free, to_gaps=False)
+
+    sides = spread(bounds[0], -np.inf), spread(bounds[1], np.inf)
+    return bounds if sides[0] is bounds[0] and sides[1] is bounds[1] else sides
 
 
 def as_bounds(bounds: Any, n_columns: int) -> Sides:

@@ -84,8 +84,8 @@ def _places(given: Sequence[str], names: tuple[str, ...]) -> list[int]:
             f"X lacks {len(missing)} of the {len(names)} columns that were fitted: "
             f"{listed(missing)}. "
             + (f"It has others instead: {listed(others)}. " if others else "")
-            + "Encode, add or rename them. The indicator of a category that these rows lack is all "
-            "zeros. To match columns by position instead, pass X.to_numpy()."
+            + "Add or rename them. To match columns of numbers by position instead, pass "
+            "X.to_numpy()."
         )
     return [places[name] for name in names]
 

@@ -17,7 +17,8 @@ from jaxreg.inputs.arrays import as_numbers, first, nan_unless
 from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric
 from jaxreg.penalties import L1, ElasticNet, GroupsAlong, Penalty
-from jaxreg.penalties.elastic_net import mixture_parts
+from jaxreg.penalties.columns import Columns
+from jaxreg.penalties.elastic_net import NEEDS_COLUMNS, mixture_parts
 from jaxreg.penalties.multi_task import MultiTask
 from jaxreg.penalties.selective import Shorthand
 
@@ -232,6 +233,11 @@ def _classes_in(structure: Any) -> tuple[type, ...]:
     return node[0], *(cls for child in structure.children() for cls in _classes_in(child))
 
 
+def by_position(penalty: Any, columns: Columns) -> Any:
+    """As the user gave it, but with an entry for each column in place of names."""
+    return penalty._by_position(columns) if isinstance(penalty, Penalty) else penalty
+
+
 def as_penalty(penalty: Any, n_columns: int) -> Penalty:
     """A pytree. `L1` and `L2` become an `ElasticNet` with a factor for each column."""
     penalty = L1() if penalty is None else penalty
@@ -274,6 +280,8 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
 
 
 def _as_elastic_net(l1_ratio: Any, factor: Any, n_columns: int) -> ElasticNet:
+    if isinstance(factor, Mapping):
+        raise TypeError(NEEDS_COLUMNS)
     l1_ratio, factor = as_numbers("l1_ratio", l1_ratio), as_numbers("factor", factor)
     # Ones stand in for traced values, so that their shapes are still checked.
     known = (a if is_concrete(a) else np.ones(a.shape) for a in (l1_ratio, factor))

@@ -20,6 +20,12 @@ LOOKED_AT = 100  # Cells that tell what a column of text holds.
 
 
 def for_missing(name: str) -> str:
+    if name == "X":
+        return (
+            "Drop the rows with missing or infinite values, or fill those values in. For gaps, fit "
+            "with missing='fill': a number gets its column's median and an indicator, and a category "
+            "a level of its own."
+        )
     if name.partition("[")[0] in BY_ROW:
         return "Drop the rows with missing or infinite values, or fill those values in."
     return "Give a value in its place."
@@ -41,7 +47,9 @@ def for_stray(name: str, value: Any, column: Iterable[Any]) -> str:
         return f"{remedy}, and convert the column, as pandas.to_numeric does."
     if name == "y":
         return FOR_CLASSES
-    return "Encode text and categories as numbers." if name.startswith("X") else "Give numbers."
+    if name.startswith("X"):
+        return "Give numbers there. Text and categories are fitted only from a data frame."
+    return "Give numbers."
 
 
 def is_date(value: Any) -> bool:

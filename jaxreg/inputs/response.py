@@ -71,11 +71,11 @@ def count_outputs(y: AnyArray, classes: Classes | None, loss: Loss, penalty: Any
 
 def as_offset(offset: Any, n_rows: int, outputs: int | None) -> AnyArray:
     """With rows on the last axis. A multi-output model has one of outputs, or of length one."""
+    offset = np.zeros(()) if offset is None else as_floats("offset", offset)
+    if not offset.ndim:
+        offset = namespace(offset).full(n_rows, offset)
     if outputs is None:
-        return np.zeros(n_rows) if offset is None else per_row("offset", offset, n_rows)
-    if offset is None:
-        return np.zeros((1, n_rows))
-    offset = as_floats("offset", offset)
+        return per_row("offset", offset, n_rows)
     if offset.shape not in ((n_rows,), (n_rows, 1), (n_rows, outputs)):
         raise ValueError(
             f"offset has shape {offset.shape}, but there are {n_rows} rows and {outputs} classes "

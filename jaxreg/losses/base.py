@@ -31,6 +31,8 @@ class Traits:
     two_class: bool = False
     many_classes: bool = False  # `eta` and `y` end in an axis of classes.
     parameters: tuple[tuple[str, Any], ...] = ()
+    likelihood: bool = False  # It is minus a log-likelihood, up to a constant.
+    variance_power: Any = None  # The variance of `y` goes as this power of its mean.
 
     @property
     def lacks_width(self) -> bool:

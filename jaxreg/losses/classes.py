@@ -55,7 +55,7 @@ logistic: Loss = BuiltIn(
     _logistic,
     _sigmoid,
     _logistic_saturated,
-    Traits("logistic", _logistic_conjugate, (0.0, 1.0), two_class=True),
+    Traits("logistic", _logistic_conjugate, (0.0, 1.0), two_class=True, likelihood=True),
 )
 """`log(1 + exp(eta)) - y * eta`, for two classes or for proportions."""
 
@@ -63,6 +63,6 @@ multinomial: Loss = BuiltIn(
     _multinomial,
     _softmax,
     _multinomial_saturated,
-    Traits("multinomial", _multinomial_conjugate, (0.0, 1.0), many_classes=True),
+    Traits("multinomial", _multinomial_conjugate, (0.0, 1.0), many_classes=True, likelihood=True),
 )
 """`logsumexp(eta) - sum(y * eta)` over an axis of classes, along which `y` sums to one."""

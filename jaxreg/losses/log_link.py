@@ -32,7 +32,10 @@ def _poisson_conjugate(slope: Array, y: Array) -> Array:
 
 
 poisson: Loss = BuiltIn(
-    _poisson, _exp, _poisson_saturated, Traits("poisson", _poisson_conjugate, NON_NEGATIVE)
+    _poisson,
+    _exp,
+    _poisson_saturated,
+    Traits("poisson", _poisson_conjugate, NON_NEGATIVE, likelihood=True, variance_power=1),
 )
 """`exp(eta) - y * eta`, for counts."""
 
@@ -47,7 +50,9 @@ def _gamma_conjugate(slope: Array, y: Array) -> Array:
 
 
 gamma: Loss = BuiltIn(
-    _gamma, _exp, known=Traits("gamma", _gamma_conjugate, NON_NEGATIVE, open_below=True)
+    _gamma,
+    _exp,
+    known=Traits("gamma", _gamma_conjugate, NON_NEGATIVE, open_below=True, variance_power=2),
 )
 """`y / mu - log(y / mu) - 1` with `mu = exp(eta)`, for positive amounts."""
 
@@ -126,5 +131,12 @@ class Tweedie(BuiltIn):
 
     def _define(self, power: Any) -> None:
         conjugate, parameters = partial(_tweedie_conjugate, power), (("power", power),)
-        known = Traits("tweedie", conjugate, NON_NEGATIVE, _is(power, 2), parameters=parameters)
+        known = Traits(
+            "tweedie",
+            conjugate,
+            NON_NEGATIVE,
+            _is(power, 2),
+            parameters=parameters,
+            variance_power=power,
+        )
         super().__init__(partial(_tweedie, power), _exp, known=known)

@@ -30,7 +30,9 @@ def _squared_conjugate(slope: Array, y: Array) -> Array:
 squared: Loss = BuiltIn(
     _squared,
     _identity,
-    known=Traits("squared", _squared_conjugate, least_squares=True, of_residual=True),
+    known=Traits(
+        "squared", _squared_conjugate, least_squares=True, of_residual=True, variance_power=0
+    ),
 )
 """`(y - eta)^2 / 2`."""
 

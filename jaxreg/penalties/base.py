@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, is_concrete
+from jaxreg.penalties.columns import Columns
 
 
 class Structure(NamedTuple):
@@ -84,6 +85,14 @@ class Penalty(ABC):
     def _penalized(self, n_columns: int) -> AnyArray:
         """For each column, false if its factor is zero."""
         return np.ones(n_columns, bool)
+
+    def _shrunk(self, n_columns: int) -> AnyArray:
+        """For each column, false if a shift of all its source's levels would cost nothing."""
+        return self._penalized(n_columns)
+
+    def _by_position(self, columns: Columns) -> "Penalty":
+        """With an entry for each of the `columns`, in place of names."""
+        return self
 
     def _structure(self, n_columns: int) -> Structure:
         if not is_concrete(penalized := self._penalized(n_columns)):

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, safe_divide
-from jaxreg.penalties.elastic_net import check_factor, soft_threshold
+from jaxreg.penalties.elastic_net import check_factor, factor_by_position, soft_threshold
 from jaxreg.penalties.selective import (
     Selective,
     Shorthand,
@@ -86,6 +86,7 @@ class _Folded(Shorthand):
 
     separable: ClassVar[bool] = True
     _knee: ClassVar[float]
+    _by_position = factor_by_position
 
     def _in_full(self, n_columns: int) -> Concave:
         self.check(n_columns)

@@ -1,5 +1,7 @@
 """The lasso, ridge and elastic-net penalties."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -9,6 +11,12 @@ from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree
 from jaxreg.penalties.base import Penalty, Structure
+from jaxreg.penalties.columns import Columns
+
+NEEDS_COLUMNS = (
+    "This penalty goes by the names of columns, so it has a value only in a fit. Give its factors "
+    "and groups by position, or use the penalty of a fit: fit.penalty."
+)
 
 
 def soft_threshold(w: Array, threshold: ArrayLike) -> Array:
@@ -18,7 +26,15 @@ def soft_threshold(w: Array, threshold: ArrayLike) -> Array:
 
 def per_column(factor: AnyArray) -> AnyArray:
     """A factor as an array, since users also write lists."""
+    if isinstance(factor, Mapping):
+        raise TypeError(NEEDS_COLUMNS)
     return factor if isinstance(factor, Array) else np.asarray(factor, float)
+
+
+def factor_by_position(penalty: Any, columns: Columns) -> Any:
+    """`Penalty._by_position`, for one that has a `factor`."""
+    factor = columns.spread("The penalty's factor", penalty.factor, 1)
+    return penalty if factor is penalty.factor else replace(penalty, factor=factor)
 
 
 def check_factor(factor: AnyArray, n_columns: int) -> None:
@@ -51,6 +67,7 @@ class _Mixture(Penalty):
     separable: ClassVar[bool] = True
     convex: ClassVar[bool] = True
     smooth: ClassVar[Any] = property(lambda self: _lacks_l1(*self._parts()))
+    _by_position = factor_by_position
 
     def _parts(self) -> tuple[AnyArray, AnyArray]:
         """`l1_ratio` and `factor`."""

@@ -1,8 +1,8 @@
 """The group lasso (Yuan and Lin, 2006) and the sparse group lasso (Simon et al., 2013)."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg._runtime.series import category_order
 from jaxreg.penalties.blocks import Blocks
+from jaxreg.penalties.columns import Columns
+from jaxreg.penalties.elastic_net import NEEDS_COLUMNS
 from jaxreg.penalties.selective import Shorthand, as_numbers, check_number
 
 HOW_TO_GROUP = "Give one label for each column, such as ['age', 'age', 'dose'] or [0, 0, 1]."
@@ -30,24 +32,43 @@ class _Grouped(Shorthand):
     def __post_init__(self) -> None:
         wanted = "one number in [0, 1]: 0 is the group lasso, 1 the lasso"
         check_number("l1_ratio", self.l1_ratio, lambda ratio: 0 <= ratio <= 1, wanted)
-        labels, numbers = _number(self.groups)
-        leaves = {
-            "groups": numbers,
-            "factor": _in_sorted_order(self.factor, labels),
-            "l1_ratio": as_numbers("l1_ratio", self.l1_ratio),
-        }
-        declared: Any = self
-        vars(self)["_leaves"] = {field.name: leaves[field.name] for field in fields(declared)}
+        leaves = {"l1_ratio": as_numbers("l1_ratio", self.l1_ratio), "factor": self.factor}
+        if not self._goes_by_name:
+            labels, leaves["groups"] = _number(self.groups)
+            leaves["factor"] = _in_sorted_order(self.factor, labels)
+        declared = [field.name for field in fields(cast(Any, self))]
+        vars(self)["_leaves"] = {name: leaves[name] for name in declared if name in leaves}
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+    @property
+    def _goes_by_name(self) -> bool:
+        return self.groups is None or isinstance(self.groups, Mapping)
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         children = [(jax.tree_util.GetAttrKey(name), leaf) for name, leaf in self._leaves.items()]
-        return children, tuple(self._leaves)
+        named = _members(self.groups) if "groups" not in self._leaves else ()
+        return children, (tuple(self._leaves), named)
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], children: Any) -> Self:
-        penalty, leaves = object.__new__(cls), dict(zip(names, children, strict=True))
-        vars(penalty).update(leaves, _leaves=leaves)
+    def tree_unflatten(cls, fixed: tuple[Any, ...], children: Any) -> Self:
+        penalty, leaves = object.__new__(cls), dict(zip(fixed[0], children, strict=True))
+        vars(penalty).update({"groups": dict(fixed[1]) or None} | leaves, _leaves=leaves)
         return penalty
+
+    def _by_position(self, columns: Columns) -> Self:
+        own: Any = self
+        if not self._goes_by_name:
+            numbers = columns.spread("groups", self._leaves["groups"], 0)
+            same = numbers is self._leaves["groups"]
+            return own if same else replace(own, groups=numbers, factor=self._leaves["factor"])
+        labels = np.array(columns.source_names, object)
+        for name, label in _members(self.groups):
+            labels[columns.places("groups", name)] = str(label)
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        factor = self.factor
+        if hasattr(factor, "items"):
+            named = {str(label): value for label, value in factor.items()}
+            factor = _in_sorted_order(named, list(places))
+        return replace(own, groups=np.array([places[label] for label in labels]), factor=factor)
 
     def _in_full(self, n_columns: int) -> Blocks:
         self.check(n_columns)
@@ -66,6 +87,8 @@ class _Grouped(Shorthand):
         return spread
 
     def check(self, n_columns: int) -> None:
+        if "groups" not in self._leaves:
+            raise TypeError(NEEDS_COLUMNS)
         if (n_labels := len(self._leaves["groups"])) != n_columns:
             raise ValueError(
                 f"groups has {n_labels} labels, but X has {n_columns} columns. {HOW_TO_GROUP}"
@@ -78,12 +101,14 @@ class GroupLasso(_Grouped):
     """`alpha * factor * sqrt(size) * norm(w)` for each group, which is kept or dropped whole.
 
     Args:
-        groups: A label for each column. Groups may have any size, and lie in any order.
+        groups: A label for each column. Groups may have any size, and lie in any order. None makes
+            a group of each column of a frame, with all its indicators. A mapping from labels to
+            lists of columns, or from columns to labels, joins some of those.
         factor: One number, one for each group in sorted order, or a mapping from some labels to
             their factors, the rest being 1. A factor of 0 leaves a group unpenalized.
     """
 
-    groups: Any
+    groups: Any = None
     factor: Any = 1.0
 
     l1_ratio: ClassVar[float] = 0.0  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -97,9 +122,23 @@ class SparseGroupLasso(_Grouped):
     A group's factor multiplies both terms.
     """
 
-    groups: Any
+    groups: Any = None
     l1_ratio: AnyArray = 0.5
     factor: Any = 1.0
+
+
+def _members(groups: Mapping[Any, Any] | None) -> tuple[tuple[Any, Any], ...]:
+    """Each column that is named, with the label of its group."""
+    found: dict[Any, Any] = {}
+    for key, value in (groups or {}).items():
+        is_list = np.iterable(value) and not isinstance(value, str)
+        for name, label in [(own, key) for own in value] if is_list else [(key, value)]:
+            if found.setdefault(name, label) != label:
+                raise ValueError(
+                    f"groups puts {name!r} in both {found[name]!r} and {label!r}. Groups cannot "
+                    "overlap: keep it in one."
+                )
+    return tuple(found.items())
 
 
 def _number(groups: Any) -> tuple[list[Any] | None, AnyArray]:

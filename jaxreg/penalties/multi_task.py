@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, is_concrete, pytree, safe_divide, safe_sqrt
 from jaxreg.penalties.base import Penalty, Structure
-from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.elastic_net import ElasticNet, factor_by_position
 
 
 def column_lengths(w: Array) -> Array:
@@ -26,6 +26,7 @@ class MultiTask(Penalty):
     factor: AnyArray = 1.0
 
     convex: ClassVar[bool] = True
+    _by_position = factor_by_position
 
     @property
     def _of_lengths(self) -> ElasticNet:

@@ -1,7 +1,7 @@
 """Penalties that hold most columns at exactly zero, so that the engine can leave those out."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, epsilon, is_concrete, safe_divide
 from jaxreg.penalties.base import Penalty, Structure
-from jaxreg.penalties.elastic_net import nonzero_factors
+from jaxreg.penalties.elastic_net import NEEDS_COLUMNS, nonzero_factors
 
 
 class Selective(Penalty):
@@ -95,6 +95,8 @@ def strides_to_zero(size: Array, growth: Array, kink: Array) -> Array:
 
 
 def as_numbers(name: str, value: Any) -> AnyArray:
+    if isinstance(value, Mapping):
+        raise TypeError(NEEDS_COLUMNS)
     if not is_concrete(value):
         return jnp.asarray(value, float)
     if np.ma.is_masked(value):

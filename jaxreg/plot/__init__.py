@@ -6,6 +6,7 @@ except ImportError as error:
     raise ImportError("jaxreg.plot needs matplotlib. Install it: pip install matplotlib") from error
 
 from jaxreg.plot._errors import cross_validation, heat_map
+from jaxreg.plot._forest import forest
 from jaxreg.plot._geometry import contours
 from jaxreg.plot._paths import coefficient_path, stability
 from jaxreg.plot._steps import convergence
@@ -15,6 +16,7 @@ __all__ = [
     "contours",
     "convergence",
     "cross_validation",
+    "forest",
     "heat_map",
     "stability",
 ]

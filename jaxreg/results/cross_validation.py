@@ -75,13 +75,13 @@ class CrossValidation(Indexed):
     metric: str | tuple[str, ...] | None = static(default=None)
     by_metric: dict[str, Errors] | None = None
 
-    def predict(self, X: Any, offset: Any = None) -> AnyArray:
+    def predict(self, X: Any, offset: Any = None, *, unseen: str = "error") -> AnyArray:
         """`best.predict`."""
-        return self.best.predict(X, offset)
+        return self.best.predict(X, offset, unseen=unseen)
 
-    def classify(self, X: Any, offset: Any = None) -> AnyArray:
+    def classify(self, X: Any, offset: Any = None, *, unseen: str = "error") -> AnyArray:
         """`best.classify`."""
-        return self.best.classify(X, offset)
+        return self.best.classify(X, offset, unseen=unseen)
 
     def error_table(self, backend: str | None = None) -> Any:
         """A data frame with a row for each fit of `path`, in its order. See `table` for `backend`.

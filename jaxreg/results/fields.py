@@ -5,7 +5,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxreg._runtime import AnyArray, is_concrete, pick, pytree, static, to_host
+from jaxreg._runtime import AnyArray, is_concrete, is_tracing, pick, pytree, static, to_host
+from jaxreg.inputs.encoding import Encoding
 from jaxreg.inputs.frames import match_outputs
 from jaxreg.inputs.labels import Classes
 from jaxreg.losses import Loss, recorded
@@ -67,6 +68,7 @@ class FitFields:
     # For a list of losses or for traced parameters, in place of `loss` and `_loss_values`.
     _losses: ByLane | None = None
     _model: Model | None = None  # Files of version 1 lack it.
+    _encoding: Encoding | None = static(default=None)  # Of a raw frame.
 
     @property
     def penalty(self) -> Any:
@@ -132,6 +134,17 @@ class FitFields:
             values = np.nan
         kind, values = loss_entry(loss, values, self.alpha)
         return ByLane((values,), None, (kind,), ())
+
+    @property
+    def _exact_intercept(self) -> AnyArray:
+        if is_tracing() or self.intercept.dtype != np.float32 or self._remainder is None:
+            return self.intercept
+        return np.asarray(self.intercept, np.float64) + np.asarray(self._remainder)
+
+    @property
+    def _sources(self) -> tuple[str, ...] | None:
+        """The columns that a frame of rows must have."""
+        return self.feature_names if self._encoding is None else self._encoding.sources
 
     def _in_order(self, name: str, by_output: Any) -> Any:
         """A frame with its columns in the order of this fit's targets or classes."""

@@ -13,8 +13,8 @@ from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, to_host
 from jaxreg._runtime.settings import lenient
 from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.frames import check_rows_agree, select_columns
-from jaxreg.inputs.matrices import as_matrix
+from jaxreg.inputs.encoding import as_fitted
+from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
 from jaxreg.inputs.placement import pad, padded_shape
 from jaxreg.inputs.response import response
@@ -53,26 +53,30 @@ class Fit(FitFields, Indexed):
             Once a fit has stopped, its last value repeats.
         classes: The labels in their own order, or else sorted. The last of two is the event. None
             unless `y` held labels.
-        feature_names: The names of the columns, if `X` had any. A frame of new rows is matched
+        feature_names: The names of the columns, if `X` had any, with `column=level` for an
+            indicator. A frame of new rows is matched
             to them by name, and an array by position.
     """
 
     @on_any_mesh
-    def linear_predictor(self, X: Any, offset: Any = None) -> AnyArray:
+    def linear_predictor(self, X: Any, offset: Any = None, *, unseen: str = "error") -> AnyArray:
         """`X @ w + b + offset`, with the fit's axes, and one of rows before that of any targets.
 
-        The classes or tasks of a multi-output model take the place of the targets.
+        The classes or tasks of a multi-output model take the place of the targets. A level that
+        the fit never saw is an error. With `unseen="baseline"`, all its column's indicators are zero.
         """
         container = Container.of(X)
         with container.scope():
-            eta = self._eta(X, offset, container, up_to_a_shift=False)
+            eta = self._eta(X, offset, container, unseen, up_to_a_shift=False)
             return container.deliver(self._rows_first(eta))
 
     @on_any_mesh
-    def predict(self, X: Any, offset: Any = None) -> AnyArray:
+    def predict(self, X: Any, offset: Any = None, *, unseen: str = "error") -> AnyArray:
         """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
         if self._losses is not None:
-            return self._for_each_loss(lambda own: own.predict(X, offset), by_row=True)
+            return self._for_each_loss(
+                lambda own: own.predict(X, offset, unseen=unseen), by_row=True
+            )
         loss = recorded.as_fitted(self._stored_loss)
         if loss.mean is None:
             raise ValueError(
@@ -81,7 +85,7 @@ class Fit(FitFields, Indexed):
             )
         container = Container.of(X)
         with container.scope():
-            eta = self._eta(X, offset, container)
+            eta = self._eta(X, offset, container, unseen)
             on_host, n_rows = isinstance(eta, np.ndarray), eta.shape[-1]
             if isinstance(self._loss_values, dict) and "mean" in self._loss_values:
                 means = prediction.over_lanes(partial(_mean, loss), self.alpha.ndim)
@@ -94,7 +98,7 @@ class Fit(FitFields, Indexed):
             return container.deliver(self._rows_first(mean))
 
     @on_any_mesh
-    def classify(self, X: Any, offset: Any = None) -> AnyArray:
+    def classify(self, X: Any, offset: Any = None, *, unseen: str = "error") -> AnyArray:
         """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
         present = self._each_loss.present(self.alpha.shape)
         every, traits = [own.template._traits for own, *_ in present], self._stored_loss._traits
@@ -105,7 +109,7 @@ class Fit(FitFields, Indexed):
             )
         container = Container.of(X)
         with container.scope():
-            eta = self._rows_first(self._eta(X, offset, container))
+            eta = self._rows_first(self._eta(X, offset, container, unseen))
             places = eta.argmax(-1) if traits.many_classes else (eta > 0).astype(int)
             places = container.deliver(places)
         labels = np.array(self.classes or range(eta.shape[-1] if traits.many_classes else 2))
@@ -122,10 +126,11 @@ class Fit(FitFields, Indexed):
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        unseen: str = "error",
     ) -> AnyArray:
         """The error of each fit on new data. `metric` is as in `cross_validate`."""
         if self._losses is not None:
-            given = {"sample_weight": sample_weight, "offset": offset}
+            given = {"sample_weight": sample_weight, "offset": offset, "unseen": unseen}
             return self._for_each_loss(lambda own: own.error(X, y, metric, **given))
         check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         container = Container.of(X)
@@ -133,7 +138,7 @@ class Fit(FitFields, Indexed):
             loss, values = recorded.for_programs(self._stored_loss), self._loss_values
             values = values if container.traced else to_host(values)
             measure = as_metric(metric, loss, self._outputs)
-            eta = self._eta(X, offset, container)
+            eta = self._eta(X, offset, container, unseen, sample_weight)
             weight = row_weights(sample_weight, eta.shape[-1])
             check_metric_shape(measure, len(weight), self._outputs)
             y, _ = response(self._in_order("y", y), loss, weight, self.classes)
@@ -183,7 +188,13 @@ class Fit(FitFields, Indexed):
         return tables.points(self) | {name: np.ravel(values) for name, values in sizes.items()}
 
     def _eta(
-        self, X: Any, offset: Any, container: Container, up_to_a_shift: bool = True
+        self,
+        X: Any,
+        offset: Any,
+        container: Container,
+        unseen: str,
+        sample_weight: Any = None,
+        up_to_a_shift: bool = True,
     ) -> AnyArray:
         if self._has_offset and offset is None:
             raise ValueError(
@@ -191,7 +202,7 @@ class Fit(FitFields, Indexed):
                 "as zeros if that is what you mean."
             )
         check_rows_agree(X, offset=offset)
-        matrix = as_matrix(select_columns(X, self.feature_names))
+        matrix = as_fitted(X, self.feature_names, self._encoding, unseen, sample_weight)
         offset = self._in_order("offset", offset)
         model = self.coef, self.intercept, matrix, offset, container, self._outputs
         up_to_a_shift &= self._stored_loss._traits.many_classes

@@ -6,6 +6,7 @@ from jaxreg import results
 from jaxreg.results.cross_validation import Errors
 from jaxreg.results.files import layouts
 from jaxreg.results.files.archive import PathLike
+from jaxreg.results.inference import Interval
 
 
 def load(path: PathLike, *, loss: Any = None, like: Any = None) -> Any:
@@ -24,4 +25,4 @@ def load(path: PathLike, *, loss: Any = None, like: Any = None) -> Any:
 def _build(kind: str, fields: dict[str, Any]) -> Any:
     if kind == "Tuned":
         fields["penalty"] = fields["best"].penalty
-    return (Errors if kind == "Errors" else getattr(results, kind))(**fields)
+    return ({"Errors": Errors, "Interval": Interval}.get(kind) or getattr(results, kind))(**fields)

@@ -24,6 +24,8 @@ def of_fit(fit: FitFields) -> dict[str, str]:
         facts["event"] = (
             str(fit.classes[1]) if is_interval(fit.classes[1]) else repr(fit.classes[1])
         )
+    if fit._encoding and fit._encoding.baselines:
+        facts["baselines"] = f"[{listed(fit._encoding.baselines)}]"
     if alpha.ndim:
         facts["shape"] = str(alpha.shape)
     return facts | {

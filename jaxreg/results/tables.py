@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxreg._runtime import is_concrete, to_host
+from jaxreg._runtime import AnyArray, is_concrete, to_host
 from jaxreg._runtime.settings import lenient
 from jaxreg.inputs.remedies import is_interval
 from jaxreg.results.by_lane import ByLane
@@ -43,10 +43,19 @@ def places(axes: Sequence[str], shape: tuple[int, ...], **renamed: str) -> Colum
     return {renamed.get(name, name): grid.ravel() for name, grid in grids}
 
 
+def with_intercept(intercept: AnyArray, coef: AnyArray) -> np.ndarray:
+    return np.concatenate([np.asarray(intercept)[..., None], np.asarray(coef)], -1)
+
+
 def coefficients(fit: FitFields) -> Columns:
     """A row for each that is not zero."""
-    terms = np.concatenate([np.asarray(fit.intercept)[..., None], np.asarray(fit.coef)], -1)
-    lanes, *outputs, term = found = np.nonzero(terms := fit._flat(terms))
+    terms = with_intercept(fit.intercept, fit.coef)
+    return named_terms(fit, terms != 0) | {"coef": terms[terms != 0]}
+
+
+def named_terms(fit: FitFields, shown: np.ndarray) -> Columns:
+    """What tells apart those that are `shown`, of `with_intercept`."""
+    lanes, *outputs, term = np.nonzero(terms := fit._flat(shown))
     listed = "gamma_index" if fit._has_penalties else "penalty"
     by_lane = places(fit._axes, fit.alpha.shape, gamma=listed)
     if fit._has_gammas and fit.gamma is not None:
@@ -60,7 +69,7 @@ def coefficients(fit: FitFields) -> Columns:
     elif outputs:
         columns["target"] = outputs[0]
     names = np.append(INTERCEPT, feature_labels(fit.feature_names, fit.coef.shape[-1]))
-    return columns | {"feature": names[term], "coef": terms[found]}
+    return columns | {"feature": names[term]}
 
 
 def points(fit: FitFields) -> Columns:

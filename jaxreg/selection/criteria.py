@@ -20,13 +20,12 @@ from jaxreg._runtime import (
     AnyArray,
     epsilon,
     is_concrete,
-    is_tracing,
     namespace,
     program,
     to_host,
 )
 from jaxreg.api.fitting import LASSO
-from jaxreg.api.objective import objective
+from jaxreg.api.objective import objective_of
 from jaxreg.engine.objective.batch import Task
 from jaxreg.engine.objective.intercept import best_intercept
 from jaxreg.engine.objective.single_output import SingleOutput
@@ -50,7 +49,6 @@ from jaxreg.sweep.groups import PathGroup
 from jaxreg.sweep.options import Options
 from jaxreg.sweep.request import Request, prepare
 
-UNIT_DISPERSION = ("logistic", "poisson")
 RELAXED_RESIDUAL = 0.05  # A converged fit that is so far from optimal is a blend.
 
 
@@ -135,7 +133,7 @@ def _of_one_model(
     offset: Any,
     given: dict[str, Any],
 ) -> Criteria:
-    X, container = select_columns(X, path.feature_names), Container.of(X)
+    X, container = select_columns(X, path._sources), Container.of(X)
     y = path._in_order("y", y)
     if path.class_weight is not None:
         check_rows_agree(X, y=y, sample_weight=sample_weight)
@@ -148,10 +146,10 @@ def _of_one_model(
         "offset": offset,
     }
     fit_intercept = model.pop("fit_intercept")
-    options = Options.of(model | {"fit_intercept": fit_intercept})
+    options = Options.of(model | {"fit_intercept": fit_intercept, "encoding": path._encoding})
     with container.scope():
         request = prepare(X, y, Grid(1, np.ones(1)), options, container, whole=True)
-    reached = objective(path.coef, _exact_intercept(path), X, y, path.alpha, **model)
+    reached = objective_of(path.coef, path._exact_intercept, X, y, path.alpha, options)
     deviance = path.error(X, y, sample_weight=sample_weight, offset=offset)
     with container.scope():
         if not container.traced:
@@ -182,13 +180,7 @@ def _back_on_bounds(request: Request, path: Fit) -> Fit:
     coef = path.coef.astype(np.float64)
     for bound in to_host(request.bounds):
         coef = np.where(path.coef == bound.astype(path.coef.dtype), bound, coef)
-    return path._replace(coef=coef, intercept=_exact_intercept(path))
-
-
-def _exact_intercept(path: Fit) -> AnyArray:
-    if is_tracing() or path.intercept.dtype != np.float32 or path._remainder is None:
-        return path.intercept
-    return np.asarray(path.intercept, np.float64) + np.asarray(path._remainder)
+    return path._replace(coef=coef, intercept=path._exact_intercept)
 
 
 def _degrees_of_freedom(request: Request, path: Fit) -> AnyArray:
@@ -224,9 +216,11 @@ def _criteria(
     k = df + bool(request.options.fit_intercept)
     if dispersion is not None:
         misfit, wide = total * deviance / dispersion, False
-    elif name in UNIT_DISPERSION:
+    elif request.loss._traits.likelihood:
         # Two classes can be separated by half as many columns as it takes to interpolate.
-        labels = xp.all((y == 0) | (y == 1) | (weight == 0)[None], 1) & (name == "logistic")
+        labels = (
+            xp.all((y == 0) | (y == 1) | (weight == 0)[None], 1) & request.loss._traits.two_class
+        )
         misfit, wide = total * deviance, xp.where(labels, p > n / 2, p >= n)[None]
     else:
         # A quantile's deviance is in the units of `y`, and any other in their square.
@@ -244,7 +238,7 @@ def _usual_deviance(request: Request, path: Fit, bic: AnyArray, X: Any, offset: 
     found = []
     for index, y in enumerate(request.targets.responses.y):
         own = path[..., index] if request.has_targets else path
-        eta = own.linear_predictor(X, offset).reshape(len(bic), -1)
+        eta = own.linear_predictor(X, offset, unseen="baseline").reshape(len(bic), -1)
         with request.container.scope():
             eta = request.container.local(eta)
             eta = namespace(eta, bic).asarray(eta)[bic[:, index].argmin()]

@@ -42,6 +42,7 @@ def cross_validate(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing: str = "error",
     fit_intercept: bool = True,
     standardize: bool | None = None,
     bounds: tuple[Any, Any] | None = None,

@@ -10,9 +10,9 @@ from jax import Array
 from scipy.special import expit, logit
 
 from jaxreg._runtime import AnyArray, pytree, static
-from jaxreg.inputs.arrays import as_flag
+from jaxreg.inputs.arrays import as_flag, length
 from jaxreg.inputs.frames import check_order
-from jaxreg.inputs.labels import group_places
+from jaxreg.inputs.labels import group_places, sortable
 from jaxreg.inputs.placement import pad
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.base import Structure
@@ -48,6 +48,10 @@ class Space:
                 "penalty, differentiate cross_validate(...).mean_error yourself."
             )
         check_order("groups", groups, request.feature_names)
+        if (encoding := request.options.encoding) is not None:
+            check_order("groups", groups, encoding.sources)
+            if length(groups) == len(encoding.sources):
+                groups = encoding.columns.spread("groups", sortable("groups", groups), 0)
         group_of = group_places(groups, p, "column")
         return Space(pad(group_of, request.plan.p), l1_ratio, int(group_of.max()) + 1, p, structure)
 

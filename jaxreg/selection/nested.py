@@ -12,7 +12,6 @@ from jaxreg.inputs.arrays import row_weights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import many_alphas
-from jaxreg.inputs.matrices import as_matrix
 from jaxreg.inputs.model import as_list, as_loss, as_metrics, check_classes_for, is_list
 from jaxreg.inputs.response import response
 from jaxreg.inputs.sharding import on_any_mesh
@@ -33,7 +32,7 @@ from jaxreg.selection.std_error import (
 )
 from jaxreg.selection.validating import validate
 from jaxreg.sweep.axes import stack
-from jaxreg.sweep.options import Options
+from jaxreg.sweep.options import Options, read_columns
 from jaxreg.sweep.request import Request, prepare_each
 
 CHOICES = ("best", "best_1se")
@@ -75,7 +74,11 @@ def nested_cross_validate(
     by_row = {name: given[name] for name in ("y", "sample_weight", "offset", "groups")}
     check_rows_agree(X, **by_row, folds=folds, outer_folds=outer_folds)
     with container.scope():
-        n = as_matrix(X).shape[0]
+        # All outer folds have the same columns, so that a rare level may be held out whole.
+        unpenalized = many_alphas(alphas, given["alpha_ratio"]).all_zero
+        matrix, _, options = read_columns(X, Options.of(given), unpenalized)
+        n, given["encoding"] = matrix.shape[0], options.encoding
+        del matrix
         weight = row_weights(given["sample_weight"], n)
         losses = [as_loss(own, n) for own in as_list("loss", given["loss"])]
         measures = [as_metrics(given["metric"], own) for own in losses]
@@ -136,7 +139,11 @@ def _outer_errors(
             )
             for k, fit in enumerate(chosen)
         ]
-        eta = chosen[-1].linear_predictor(X, offset) if has_linear_tails(metric) else None
+        eta = (
+            chosen[-1].linear_predictor(X, offset, unseen="baseline")
+            if has_linear_tails(metric)
+            else None
+        )
         with Container.of(X).scope():
             errors, eta = to_host((errors, eta))
             usual = errors = namespace(errors).stack(errors)

@@ -43,6 +43,7 @@ def stability_selection(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing: str = "error",
     fit_intercept: bool = True,
     standardize: bool | None = None,
     bounds: tuple[Any, Any] | None = None,

@@ -60,6 +60,7 @@ def tune(
     penalty: Penalty | Any = LASSO,
     sample_weight: Any = None,
     offset: Any = None,
+    missing: str = "error",
     fit_intercept: bool = True,
     standardize: bool | None = None,
     bounds: tuple[Any, Any] | None = None,
@@ -84,6 +85,7 @@ def tune(
         "loss": loss,
         "sample_weight": sample_weight,
         "offset": offset,
+        "missing": missing,
         "fit_intercept": fit_intercept,
         "bounds": bounds,
         "tol": tol,
@@ -107,7 +109,7 @@ def tune(
             raise ValueError("y is 2-D, but tune takes one target. Call it for each column of y.")
         if alpha == 0:
             raise ValueError("alpha is 0, but tune moves its logarithm. Start from a positive one.")
-        penalty = LASSO if penalty is None else penalty
+        penalty = LASSO if penalty is None else request.options.penalty
         space = Space.of(penalty, groups, hold_l1_ratio, request)
         splits = splits_for(request, X, y, folds, seed)
         measure = metrics.Several((as_metric(metric, request.loss),))

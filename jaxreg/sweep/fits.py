@@ -125,6 +125,7 @@ def as_fit(
         history=lanes.history,
         classes=request.classes,
         feature_names=request.feature_names,
+        _encoding=request.options.encoding,
         _has_offset=request.options.offset is not None,
         _output_names=request.output_names,
         _remainder=rounding.remainder(intercept, coef[..., far], request.centre[far], at_centre),

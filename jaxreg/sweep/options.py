@@ -1,7 +1,7 @@
 """The keywords of a call, and the checks of those that belong to the sweep itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import jax
@@ -11,9 +11,13 @@ import numpy as np
 from jaxreg._runtime import is_concrete, namespace
 from jaxreg.engine.paths.base import Limits, Stop
 from jaxreg.engine.plan import Plan
+from jaxreg.inputs import encoding, frames
 from jaxreg.inputs.arrays import as_real
+from jaxreg.inputs.bounds import bounds_by_position
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
+from jaxreg.inputs.matrices import Matrix
+from jaxreg.inputs.model import as_list, by_position, is_list
 from jaxreg.inputs.placement import check_memory, pad
 from jaxreg.penalties import MultiTask, Penalty
 from jaxreg.solvers import NormalEquation
@@ -42,11 +46,32 @@ class Options:
     max_features: Any
     gamma: Any
     class_weight: Any
+    missing: Any
+    encoding: Any  # An earlier one to follow, where a fit's own data is read again.
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From those of a public function. Any that it does not take is None."""
         return cls(*(arguments.get(field.name) for field in fields(cls)))
+
+
+def encoding_of(X: Any, options: Options, unpenalized: bool) -> encoding.Encoding | None:
+    frames.check_column_options(frames.column_names(X), options.penalty, options.bounds)
+    penalties = None if unpenalized else as_list("penalty", options.penalty)
+    given = options.missing, options.sample_weight, penalties, options.fit_intercept
+    return options.encoding or encoding.encoding_for(X, *given)
+
+
+def read_columns(
+    X: Any, options: Options, unpenalized: bool
+) -> tuple[Matrix, tuple[str, ...] | None, Options]:
+    """`X` as numbers, their names, and the options by position."""
+    found = encoding_of(X, options, unpenalized)
+    matrix, names, columns = encoding.read(X, found, options.sample_weight)
+    each = [by_position(own, columns) for own in as_list("penalty", options.penalty)]
+    penalty = each if is_list(options.penalty) else each[0]
+    bounds = bounds_by_position(options.bounds, columns)
+    return matrix, names, replace(options, penalty=penalty, bounds=bounds, encoding=found)
 
 
 def checked_limits(tol: Any, max_iter: Any) -> tuple[Any, Any]:

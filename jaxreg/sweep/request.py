@@ -17,7 +17,7 @@ from jaxreg.inputs.class_weights import ClassWeights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.labels import Classes
-from jaxreg.inputs.matrices import Matrix, as_matrix
+from jaxreg.inputs.matrices import Matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_list, as_loss, as_penalty, check_one, takes_any_rows
 from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
@@ -33,6 +33,7 @@ from jaxreg.sweep.options import (
     as_stop,
     check_dense_copy,
     check_pairing,
+    read_columns,
 )
 from jaxreg.sweep.targets import Responses, Targets
 
@@ -43,7 +44,7 @@ WHOLE_ROWS = 2**62  # A block size that no data reaches.
 class Request:
     """A call, for one of its losses and one of its penalties."""
 
-    options: Options
+    options: Options  # With an entry for each column in place of names.
     place: tuple[int, int]  # In their lists.
     container: Container
     matrix: Matrix
@@ -116,11 +117,9 @@ def prepare_each(
     X: Any, y: Any, grid: Grid, options: Options, container: Container, whole: bool = False
 ) -> list[Request]:
     """For each loss, one for each penalty. They share a copy of `X`: if `whole`, on one device."""
-    names, output_names = frames.column_names(X), frames.output_names(y)
     frames.check_rows_agree(X, y=y, sample_weight=options.sample_weight, offset=options.offset)
-    frames.check_column_options(names, options.penalty, options.bounds)
-    matrix = as_matrix(X)
-    n, p = matrix.shape
+    matrix, names, options = read_columns(X, options, grid.all_zero)
+    (n, p), output_names = matrix.shape, frames.output_names(y)
     given = as_list("penalty", options.penalty)
     losses = [as_loss(loss, n) for loss in as_list("loss", options.loss)]
     penalties = [as_penalty(penalty, p) for penalty in given]

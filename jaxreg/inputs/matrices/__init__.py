@@ -27,7 +27,7 @@ LEAST_VECTORS = 3  # As for weights, offsets and predictions, or coefficients an
 
 
 def as_matrix(X: Any) -> Matrix:
-    """A large file is not read yet."""
+    """A large file is not read yet. A frame must hold only numbers: `encoding` reads others."""
     if as_series(X) is not None:
         raise ValueError(
             "X is a series, but must be 2-D: (rows, columns). For one column pass X.to_frame(), "

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxreg import losses
+from jaxreg.inputs.encoding.terms import Encoding, Term
 from jaxreg.inputs.frames import Names
 from jaxreg.losses import recorded
 from jaxreg.results.fields import FitFields
@@ -48,6 +49,11 @@ def write_fit(contents: Contents, part: str, fit: FitFields) -> None:
         "model": fit._model and models.write_model(contents, prefix, fit._model, n_axes),
         "classes": fit.classes and [models.write_label(label) for label in fit.classes],
         **write_names(fit.feature_names),
+        "encoding": fit._encoding
+        and [
+            term._asdict() | {"levels": None if term.levels is None else list(term.levels)}
+            for term in fit._encoding.terms
+        ],
         "output_names": fit._output_names and list(fit._output_names),
         **{flag: getattr(fit, f"_{flag}") for flag in FLAGS},
     }
@@ -68,6 +74,7 @@ def read_fit(contents: Contents, part: str, loss_of: models.LossReader) -> Field
     n_named = sum(flags.values()) - flags["_has_offset"] - flags["_has_alphas"]
     require(n_named <= len(axes), "alpha lacks an axis")
     found["feature_names"] = read_names(described, coef.shape[-1])
+    found["_encoding"] = _read_encoding(described, found["feature_names"])
     if (classes := entry(described, "classes", list | None)) is not None:
         n_classes = coef.shape[-2] if coef.ndim == len(axes) + 2 else 2
         require(len(classes) == n_classes, "the classes do not have one label each")
@@ -84,6 +91,24 @@ def read_fit(contents: Contents, part: str, loss_of: models.LossReader) -> Field
     if "loss_width" in found and isinstance(loss, losses.Huber | losses.Quantile):
         loss = loss._without_width()
     return {PRIVATE_ARRAYS.get(k, k): value for k, value in found.items()} | flags | {"loss": loss}
+
+
+def _read_encoding(described: Any, names: Names | None) -> Encoding | None:
+    def term(stored: Any) -> Term:
+        return Term(
+            entry(stored, "name", str),
+            texts(stored, "levels"),
+            entry(stored, "has_gaps", bool),
+            entry(stored, "median", float | None),
+            entry(stored, "has_baseline", bool),
+            entry(stored, "ordered", bool),
+        )
+
+    if (terms := entry(described, "encoding", list | None, None)) is None:
+        return None
+    encoding = Encoding(tuple(map(term, terms)))
+    require(encoding.names == names, "the encoding does not give the names of the columns")
+    return encoding
 
 
 def write_names(names: tuple[str, ...] | None) -> Fields:

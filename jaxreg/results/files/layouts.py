@@ -21,6 +21,7 @@ from jaxreg.results.files.contents import (
 from jaxreg.results.files.models import GivenLosses, LossReader
 
 ERRORS = {"fold_errors": "f", "mean_error": "f", "std_error": "f"}
+UNCERTAINTY = dict.fromkeys(("std_error", "lower", "upper", "p_value"), "f")
 # Spelled out, so that renaming a field cannot change the format.
 RESULT_ARRAYS = {
     "Fit": {},
@@ -29,11 +30,17 @@ RESULT_ARRAYS = {
     "Criteria": {"df": "f", "deviance_explained": "f", "aic": "f", "bic": "f", "alpha": "f?"},
     "Stability": dict.fromkeys(("alpha", "frequency", "false_bound", "score", "threshold"), "f")
     | {"n_alphas_used": "iu", "selected": "b"},
+    "Inference": {"coef": "f", **UNCERTAINTY, "frequency": "f?"},
+    "PermutationTest": dict.fromkeys(("p_value", "error", "null_errors"), "f"),
     "Tuned": {"group_alphas": "f?", "mean_error": "f", "history": "f"},
     "Minimum": dict.fromkeys(("alpha", "objective", "residual"), "f")
     | {"converged": "b", "n_iter": "iu"},
 }
-RESULT_FITS = {"CrossValidation": ("path", "best", "best_1se"), "Tuned": ("best",)}
+RESULT_FITS = {
+    "CrossValidation": ("path", "best", "best_1se"),
+    "Tuned": ("best",),
+    "Inference": ("fit",),
+}
 # Those of `best_index`. A list of gammas alone takes the first.
 INDEX_ARRAYS = {"best_penalty_index": "iu?", "best_gamma_index": "iu?", "best_index": "iu"}
 
@@ -90,6 +97,11 @@ def _write(contents: Contents, prefix: str, kind: str, result: Any) -> Fields:
             notes["axes"] = list(result._axes)
         case "Stability":
             notes |= fits.write_names(result.feature_names)
+        case "Inference":
+            notes |= {name: getattr(result, name) for name in ("method", "level", "n_groups")}
+            contents.put("intercept.", result.intercept._asdict() if result.intercept else {})
+            if result.resamples is not None:
+                fits.write_fit(contents, "resamples", result.resamples)
         case "Minimum":
             notes |= {
                 k: trees.write_tree(contents, k, getattr(result, k)) for k in ("params", "aux")
@@ -147,6 +159,16 @@ class _Reader:
                 require_shape(found, ["selected"], found["score"].shape)
                 require_shape(found, ["frequency"], found["alpha"].shape + found["score"].shape)
                 found["feature_names"] = fits.read_names(notes, found["score"].size)
+            case "Inference":
+                require_shape(found, list(RESULT_ARRAYS[kind]), found["fit"].coef.shape)
+                for name, type_of in ("method", str), ("level", float), ("n_groups", int | None):
+                    found[name] = entry(notes, name, type_of)
+                if "intercept.estimate" in contents.arrays:
+                    own = contents.take("intercept.", {"estimate": "f", **UNCERTAINTY})
+                    require_shape(own, list(own), found["fit"].intercept.shape)
+                    found["intercept"] = self.build("Interval", own)
+                if "frequency" in found:
+                    found["resamples"] = self.fit("resamples")
             case "Tuned":
                 found.setdefault("group_alphas", None)
             case "Minimum":

@@ -1,0 +1,1 @@
+"""Uncertainty: standard errors, intervals and p-values."""
