@@ -1,6 +1,7 @@
 """Sizes and tools that the tests share. Fits of one size share their compiled programs."""
 
 import os
+import re
 import sys
 import warnings
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 from reference import Model
 
 import jaxreg
@@ -84,6 +86,16 @@ def compilations():
             yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def refused(message, call, *arguments, **keywords):
+    """The message holds the parts between the bars, in order."""
+    pattern = ".*".join(map(re.escape, message.split("|")))
+    with compilations() as compiled:
+        with pytest.raises((ValueError, TypeError), match=pattern) as caught:
+            call(*arguments, **keywords)
+        assert not compiled
+    return str(caught.value)
 
 
 def model_of(case):

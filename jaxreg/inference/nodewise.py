@@ -26,9 +26,10 @@ from jaxreg.sweep.options import Options
 from jaxreg.sweep.request import prepare
 
 # The bias factor that is sought, over `sqrt(2 log p)`, and how far above it will do. By simulation:
-# a smaller one covers large coefficients more often, and makes every interval wider.
-BIAS_SHARE, BIAS_SLACK = 0.4, 1.3
+# a smaller one makes every interval wider, and hardly covers large coefficients more often.
+BIAS_SHARE, BIAS_SLACK = 0.5, 1.3
 MOST_RESCALINGS = 5
+CROWDED_SHARE = 1 / 3  # Of the rows. With more columns in use, a smaller alpha only fits noise.
 NODEWISE_TOL = 1e-2  # A lone fit aims for its square. Any residual gives a valid standard error.
 
 
@@ -51,9 +52,11 @@ def residuals(Z: np.ndarray, container: Container, progress: bool | None) -> np.
                 y = to_device(pad(Z.T[own], plan.n, 0), container)
                 batch = _without_own(for_targets(first, y, None), own)
                 lanes = solve_path(Job(plan, batch, unit * spread[own, None], request.limits))
-                rest = Z.T[own] - to_host(lanes.coef)[:, 0, :p] @ Z.T
+                coef = to_host(lanes.coef)[:, 0, :p]
+                rest = Z.T[own] - coef @ Z.T
                 after = np.sqrt(np.mean(rest**2, 1))
-                settled = spread[own] <= BIAS_SLACK * after
+                crowded = np.count_nonzero(coef, 1) > CROWDED_SHARE * n
+                settled = crowded | (spread[own] <= BIAS_SLACK * after)
                 found[own[settled]] = rest[settled]
                 spread[own] = after * np.minimum(after / spread[own], 1) ** 0.5  # It falls again.
                 report(len(set(own[settled])))

@@ -126,6 +126,7 @@ class Inference(Result):
 
     def _facts(self) -> dict[str, str]:
         facts = {"method": self.method, "level": f"{self.level:g}"} | of_model(self.fit)
+        facts["alpha"] = span(self.fit.alpha, ".4g")
         if self.n_groups is not None:
             facts["groups"] = str(self.n_groups)
         if self.resamples is not None:

@@ -1,7 +1,6 @@
 """Data frames give what their numbers give, keep their names, and are refused by name."""
 
 import pickle
-import re
 from datetime import date
 from decimal import Decimal
 
@@ -12,6 +11,7 @@ import pytest
 import support
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
+from support import refused
 
 import jaxreg
 from jaxreg import losses, penalties
@@ -33,16 +33,6 @@ Y = X @ [2, 0, -1, 3, 0] + 5 + rng.normal(size=N) / 10
 FRAME = pd.DataFrame(COLUMNS)
 
 both = pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
-
-
-def refused(message, call, *arguments, **keywords):
-    """The message holds the parts between the bars, in order."""
-    pattern = ".*".join(map(re.escape, message.split("|")))
-    with support.compilations() as compiled:
-        with pytest.raises((ValueError, TypeError), match=pattern) as caught:
-            call(*arguments, **keywords)
-        assert not compiled
-    return str(caught.value)
 
 
 def fit_of(coef, intercept, alpha, **fields):
@@ -93,7 +83,7 @@ def test_arrow_tables_and_columns_are_read_too():
         assert isinstance(fit.table(), type(frame))
     assert fit.table()["feature"].to_pylist() == ["(intercept)", "age", "visits", "smoker"]
     assert_allclose(fit.predict(frame.select(NAMES[::-1])), X @ fit.coef + fit.intercept)
-    refused("'town'|OneHotEncoder", jaxreg.fit, pa.table({"town": list("ab") * 30}), Y, 0.1)
+    assert jaxreg.fit(pa.table({"c": list("ab") * 30}), Y, 0.1).feature_names == ("c=a", "c=b")
 
 
 @both
@@ -141,33 +131,13 @@ def test_names_that_are_not_text_are_matched_too():
 
 
 @both
-@pytest.mark.parametrize("as_category", [False, True])
-def test_the_encoder_that_an_error_shows_does_the_job(library, as_category):
-    frame = library.DataFrame(
-        {"age": X[:, 0], "town": ["Ayr", "Ely"] * 30, "sex": list("fmm") * 20}
-    )
-    if as_category:
-        frame = (
-            frame.astype({"sex": "category"})
-            if library is pd
-            else frame.cast({"sex": pl.Categorical})
-        )
-    message = refused(
-        "'Ayr' at row 0|'town'|2 columns|'sex'|OneHotEncoder", jaxreg.fit, frame, Y, 1
-    )
-    encoded = eval(message.split("`")[1], {"X": frame, "pandas": pd})
-    expected = {"age", "town_Ayr", "town_Ely", "sex_f", "sex_m"}
-    assert set(jaxreg.fit(encoded, Y, 0.1).feature_names) == expected
-
-
-@both
 @pytest.mark.parametrize(
     ("values", "message"),
     [
         ([date(2020, 1, 1)] * N, "'odd'|dates"),
-        (["1,5"] * (N - 1) + ["n/a"], "'n/a' at row 59|'odd' looks like numbers"),
-        (["020", "060"] * 30, "'020' at row 0|looks like numbers|codes|OneHotEncoder"),
-        ([f"id{i}" for i in range(N)], "own value of 'odd'|drop"),
+        (["1,5"] * (N - 1) + ["n/a"], "'odd' of X looks like numbers|'n/a' at row 59"),
+        (["020", "060"] * 30, "looks like numbers|'020' at row 0|codes|categorical"),
+        ([f"id{i}" for i in range(N)], "'odd' of X looks like identifiers|'id0' at row 0|Drop"),
         ([[1, 2]] * N, "'odd'|one real number"),
         ([1, 2, None] * 20, "missing value|row 2|'odd'|20 of 60 rows|Drop"),
         ([True, None] * 30, "missing value|row 1|'odd'"),
@@ -183,8 +153,6 @@ def test_a_bad_column_is_named(library, values, message):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        ({"X": FRAME.astype({"visits": "category"})}, "'visits'|a category|get_dummies"),
-        ({"X": pd.DataFrame({3: list("ab") * 30})}, "get_dummies(X, columns=[3])"),
         ({"X": pl.DataFrame(COLUMNS).lazy()}, "X.collect()"),
         ({"X": FRAME["age"]}, "X.to_frame()|one row"),
         ({"X": COLUMNS}, "X is a dict|data frame"),
@@ -212,11 +180,6 @@ def test_indexes_that_pair_rows_otherwise_are_refused(argument, labels):
     remedy = f"{argument}.loc[X.index]" if labels.min() == 0 else "do not match one to one"
     message = f"X and {argument} have different indexes|row 0|{remedy}|to_numpy"
     refused(message, jaxreg.cross_validate, frame, **given)
-
-
-def test_numbers_that_were_read_as_text_are_not_offered_to_the_encoder():
-    frame = pd.DataFrame({"pay": ["1.5", "2.5", "n/a"] * 20, "town": list("ab") * 30})
-    refused("'pay' looks like numbers|get_dummies(X, columns=['town'])", jaxreg.fit, frame, Y, 1)
 
 
 def test_indexes_are_compared_among_series_and_on_new_rows():
@@ -290,46 +253,3 @@ def test_a_table_is_refused_under_a_trace_or_for_an_unknown_library():
     fit = fit_of([1, 2], 0, 0.5)
     refused("backend is 'excel'|'pandas'", fit.table, "excel")
     refused("table cannot run under jit", jax.jit(lambda fit: fit.table()), fit)
-
-
-@pytest.mark.slow
-@both
-def test_hitters_from_its_file_to_a_table(shared, library):
-    raw = library.read_csv(shared / "data" / "hitters.csv")
-    refused("'Player'|'League', 'Division', 'NewLeague'", jaxreg.fit, raw, np.ones(len(raw)), 1)
-    labels = ["League", "Division", "NewLeague"]
-    if library is pd:
-        data = pd.get_dummies(raw.dropna().drop(columns="Player"), columns=labels, drop_first=True)
-    else:
-        data = raw.drop_nulls().drop("Player").to_dummies(labels, drop_first=True)
-    frame = data[[name for name in data.columns if name != "Salary"]]
-    fit = jaxreg.fit(frame, data["Salary"], 20, standardize=True, tol=1e-12)
-    numbers = frame.to_numpy().astype(float)
-    peer = Lasso(20, tol=1e-12, max_iter=10**5).fit(numbers / numbers.std(0), data["Salary"])
-    expected = dict(zip(frame.columns, peer.coef_ / numbers.std(0), strict=True))
-    expected = {"(intercept)": peer.intercept_} | {k: v for k, v in expected.items() if v}
-    assert dict(rows_of(fit.table())) == pytest.approx(expected, rel=1e-4)
-    assert_allclose(fit.predict(data), peer.predict(numbers / numbers.std(0)), rtol=1e-4)
-
-
-@pytest.mark.slow
-@both
-def test_ames_by_following_the_errors(shared, library, tmp_path):
-    raw = library.read_csv(shared / "data" / "ames.csv")
-    frame, y = raw[list(raw.columns[2:-1])], np.log(raw["SalePrice"])
-    message = refused("'MS Zoning'|43 columns", jaxreg.cross_validate, frame, y)
-    frame = eval(message.split("`")[1], {"X": frame, "pandas": pd})
-    refused("missing value|'Lot Frontage'|of 2930 rows", jaxreg.cross_validate, frame, y)
-    frame = frame.fillna(frame.mean()) if library is pd else frame.fill_null(strategy="mean")
-    cv = jaxreg.cross_validate(frame, y, [0.03, 0.01, 0.002, 0.0001], folds=4, standardize=True)
-    assert cv.fold_converged.all()
-    cv.save(tmp_path / "ames.npz")
-    fit = jaxreg.load(tmp_path / "ames.npz").path[1]
-    # Indicators of all levels are dependent, so only the predictions are unique.
-    numbers = frame.to_numpy().astype(float)
-    scaled = numbers / numbers.std(0)
-    peer = Lasso(0.01, tol=1e-8, max_iter=10**5).fit(scaled, y)
-    assert_allclose(fit.predict(frame[list(frame.columns[::-1])]), peer.predict(scaled), atol=1e-3)
-    quality = list(frame.columns).index("Overall Qual")
-    expected = peer.coef_[quality] / numbers[:, quality].std()
-    assert dict(rows_of(fit.table()))["Overall Qual"] == pytest.approx(expected, rel=1e-3)

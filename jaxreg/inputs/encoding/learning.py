@@ -64,7 +64,9 @@ def _of_levels(series: nw.Series[Any], live: np.ndarray, fills: bool) -> Term:
     check_levels(cells, declared is not None)
     seen = [value for value, count in zip(cells.values, cells.counts(live), strict=True) if count]
     # A pandas categorical has an order even if it is not ordered, by which users pick a baseline.
-    order = declared or getattr(getattr(series.to_native(), "dtype", None), "categories", None)
+    order = declared
+    if order is None and is_category(series) and series.implementation.is_pandas_like():
+        order = series.cat.get_categories().to_list()
     labels, numeric = set(map(label_of, seen)), all(isinstance(own, int | float) for own in seen)
     levels = [
         own for own in map(label_of, sorted(seen) if order is None else order) if own in labels
