@@ -10,6 +10,8 @@ from jaxreg.api.objective import objective
 from jaxreg.api.sharding import shard_rows
 from jaxreg.inference.intervals import infer
 from jaxreg.inference.permutation import permutation_test
+from jaxreg.inputs.matrices.operators import linear_operator
+from jaxreg.inputs.responses.survival import survival
 from jaxreg.minimizing import minimize
 from jaxreg.results import (
     Criteria,
@@ -46,6 +48,7 @@ __all__ = [
     "fit_path",
     "infer",
     "information_criteria",
+    "linear_operator",
     "load",
     "losses",
     "minimize",
@@ -57,6 +60,7 @@ __all__ = [
     "shard_rows",
     "solvers",
     "stability_selection",
+    "survival",
     "tune",
 ]
 # Public too. They load on first use, and `import *` must work without the packages that they need.

@@ -11,7 +11,9 @@ from jax import Array
 
 from jaxreg._runtime import AnyArray, moderate, with_derivatives
 from jaxreg._runtime.pytrees import Recipe, split
-from jaxreg.losses import Loss, recorded
+from jaxreg.losses import Cox, Loss, recorded
+from jaxreg.losses.concordance import concordance
+from jaxreg.losses.risk_sets import RiskSets
 
 Metric = Callable[[Array, Array, Array], Array]
 
@@ -21,6 +23,8 @@ def _average(values: Array, weight: Array) -> Array:
 
 
 def _deviance(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
+    if isinstance(loss, Cox):
+        return 2 * loss._by_row(eta, RiskSets.of(y), weight).sum() / weight.sum()
     return _average(loss.deviance(eta, y), weight)
 
 
@@ -30,6 +34,8 @@ def _mean_absolute_error(loss: Loss, eta: Array, y: Array, weight: Array) -> Arr
 
 
 def _misclassification(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
+    if loss._traits.ordinal and loss.mean is not None:
+        return _average(jnp.argmax(loss.mean(eta), -1) != y, weight)
     if eta.ndim == 2:
         return _average(1 - y[jnp.arange(len(y)), jnp.argmax(eta, -1)], weight)
     positive = jnp.clip(y, 0, 1)
@@ -45,11 +51,16 @@ def _one_minus_auc(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
     return 1 - _average((below + through) / 2, weight * positive) / passed[-1]
 
 
+def _one_minus_concordance(loss: Loss, eta: Array, y: Array, weight: Array) -> Array:
+    return 1 - concordance(eta, RiskSets.of(y), weight)
+
+
 METRICS = {
     "deviance": _deviance,
     "mae": _mean_absolute_error,
     "misclassification": _misclassification,
     "auc": _one_minus_auc,
+    "concordance": _one_minus_concordance,
 }
 CLASS_METRICS = ("misclassification", "auc")
 
@@ -143,7 +154,11 @@ def score(metric: Metric, eta: Array, y: Array, weight: Array) -> Array:
     # The derivative in a weight of zero needs that row's own error, unless it overflows.
     fixed = jax.lax.stop_gradient(eta)
     tame = moderate(fixed)
-    if isinstance(metric, Named) and metric.name not in CLASS_METRICS:
+    if (
+        isinstance(metric, Named)
+        and metric.name not in CLASS_METRICS
+        and not metric.loss._traits.survival
+    ):
         tame &= moderate(jnp.vectorize(metric.loss, signature="(n),(n)->(n)")(fixed, y))
     else:
         tame &= jnp.isfinite(on(live | tame, fixed))

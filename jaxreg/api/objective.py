@@ -1,6 +1,6 @@
 """The objective that every fit minimizes, as a pure function."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -29,9 +29,10 @@ from jaxreg.inputs.matrices import Matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_loss, as_penalty
 from jaxreg.inputs.placement import rows_to_device, to_device
-from jaxreg.inputs.response import as_offset, count_outputs, response
+from jaxreg.inputs.responses.response import as_offset, count_outputs, response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss, RowFunction
+from jaxreg.losses.coupled import Coupled
 from jaxreg.metrics import indicators
 from jaxreg.penalties import MultiTask, Penalty
 from jaxreg.results import prediction
@@ -89,13 +90,16 @@ def objective_of(
         intercept = _spread_out("intercept", as_floats("intercept", intercept), coef, 1)
         alpha = _spread_out("alpha", as_alphas("alpha", alpha), coef, 2 if outputs else 1)
         eta = prediction.linear_predictor(coef, intercept, matrix, offset, container, outputs)
-        scale, width = np.ones(p), None
+        scale, width, shared = np.ones(p), None, None
         if standardize is not None and as_flag("standardize", standardize):
             scale = to_host(_spreads(*_on_device(matrix, container, weight)))
-        if loss._traits.lacks_width:
+        if loss._traits.lacks_width and not loss._traits.coupled:
             placed = _on_device(matrix, container, weight, y.T, as_offset(offset, n, outputs))
             width = _widths(loss, *placed, multi_output=outputs is not None)
-        if outputs is None:
+        if loss._traits.shift_free:  # All lanes have the same `y`.
+            shared, y = cast(Coupled, loss)._arranged(y.T), None
+            coef, eta = coef[..., None, :], eta[..., None, :]
+        elif outputs is None:
             y = prediction.by_lane(y, eta.shape[:-1])
             coef, eta, y = (table[..., None, :] for table in (coef, eta, y))
         else:
@@ -103,7 +107,9 @@ def objective_of(
             y = namespace(y).broadcast_to(y, eta.shape)
         if width is not None:
             width = namespace(width).broadcast_to(width.squeeze(), alpha.shape)
-        given = to_device((scale, penalty, bounds, weight, coef, alpha, eta, y, width), container)
+        given = to_device(
+            (scale, penalty, bounds, weight, shared, coef, alpha, eta, y, width), container
+        )
         return container.deliver(_evaluate(loss, *given))
 
 
@@ -148,24 +154,28 @@ def _evaluate(
     penalty: Penalty,
     bounds: tuple[Array, Array],
     weight: Array,
+    shared: Any,
     *by_lane: Any,
 ) -> Array:
     """Each lane has an axis of outputs. The penalty applies to `scale * coef`."""
-    weight = weight / weight.sum()
+    weight, scale = weight / weight.sum(), penalty._common_scales(scale)
 
     def one_lane(w: Array, alpha: Array, eta: Array, y: Array, width: Array | None) -> Array:
         def losses(eta: Array) -> Array:
             own = loss._at(width)
             return own(eta.T, y.T) if loss._traits.many_classes else jax.vmap(own)(eta, y).sum(0)
 
-        # A row of weight zero keeps its derivative in that weight, unless it overflows.
-        live = (weight > 0) | moderate(losses(jax.lax.stop_gradient(eta)), abs(eta).max(0))
-        by_row = losses(jnp.where(live[None], eta, 0))
+        if isinstance(loss, Coupled) and loss._traits.coupled:
+            by_row = loss._terms(eta[0], y[0] if shared is None else shared, weight, True).value
+        else:
+            # A row of weight zero keeps its derivative in that weight, unless it overflows.
+            live = (weight > 0) | moderate(losses(jax.lax.stop_gradient(eta)), abs(eta).max(0))
+            by_row = weight * losses(jnp.where(live[None], eta, 0))
         if isinstance(penalty, MultiTask):
             cost = penalty.value(scale[None] * w, alpha)
         else:
             cost = jax.vmap(penalty.value, (0, None))(scale[None] * w, alpha).sum()
         feasible = jnp.all((w >= bounds[0][None]) & (w <= bounds[1][None]))
-        return jnp.where(feasible, jnp.sum(weight * by_row) + cost, jnp.inf)
+        return jnp.where(feasible, by_row.sum() + cost, jnp.inf)
 
     return prediction.over_lanes(one_lane, by_lane[1].ndim)(*by_lane)

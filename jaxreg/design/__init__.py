@@ -2,6 +2,7 @@
 
 from jaxreg.design.base import Costs, Design
 from jaxreg.design.dense import Dense
+from jaxreg.design.implicit import Implicit
 from jaxreg.design.indicators import Indicators
 from jaxreg.design.root import Root
 from jaxreg.design.rounded import Rounded
@@ -13,6 +14,7 @@ __all__ = [
     "Costs",
     "Dense",
     "Design",
+    "Implicit",
     "Indicators",
     "Root",
     "Rounded",

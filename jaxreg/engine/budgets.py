@@ -27,7 +27,7 @@ def most_folds(plan: Plan) -> int:
 
 def targets_at_once(plan: Plan, n_paths: int, n_targets: int) -> int:
     """In a batch that goes through the rounds, each with all its paths."""
-    if n_targets == 1 or plan.traced or plan.given_solver or plan.zeros_by_qr:
+    if n_targets == 1 or plan.traced or plan.given_solver or plan.zeros_by_qr or plan.coupled:
         return 1
     holds_hessian = fuses_passes(plan) or would_share_hessian(plan)
     by_hessians = plan.budget // (8 * FACTOR_ARRAYS * plan.p**2) if holds_hessian else MAX_FOLDS

@@ -62,6 +62,7 @@ class Plan:
     entries: int | None = None  # The stored ones of a sparse `X`.
     outputs: int | None = None  # Of a multi-output model.
     tasks_alike: bool = False  # They all have one Hessian, which is constant.
+    coupled: bool = False  # The loss takes all rows at once, and its Hessian pairs them.
     positive: bool = False  # Every alpha is known to be above zero.
     unpenalized: bool = False  # Every alpha is known to be zero.
     stops: bool = False  # The path may end early.

@@ -32,6 +32,7 @@ from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
 from jaxreg.engine.subproblem.proximal_cg import ProximalCG
 from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
 from jaxreg.engine.subproblem.reweighted import Reweighted
+from jaxreg.engine.subproblem.semismooth_newton import SemismoothNewton
 from jaxreg.engine.subproblem.spectral import MAX_FACTORED, Spectral
 from jaxreg.engine.window import RoundSummary
 
@@ -129,10 +130,11 @@ def _screens(plan: Plan) -> bool:
 SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] = [
     (0, QRActiveSet, lambda plan, _: plan.collinear and plan.penalty.is_net),
     (1, KroneckerCG, lambda plan, _: _iterates_ridge(plan)),
-    (2, Spectral, lambda plan, _: _factors_ridge(plan)),
+    (2, Spectral, lambda plan, _: _factors_ridge(plan) or plan.penalty.closed),
     (2, ADMMNewton, _moves_all_lanes),
     (2, ActiveSet, lambda plan, seen: _has_faces(plan) and not _moves_all_lanes(plan, seen)),
     (2, ActiveNewton, lambda plan, _: plan.penalty.block is not None),
+    (2, SemismoothNewton, lambda plan, _: plan.penalty.composite),
     (2, Reweighted, _reweights),
     (2, ProximalCG, _may_round),
     (3, FISTA, lambda plan, _: True),

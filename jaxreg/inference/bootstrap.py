@@ -55,7 +55,7 @@ def bootstrap(
             own._replace(**dict.fromkeys(own._fields[2:], np.nan * own.estimate))
             for own in (coef, intercept)
         )
-    return coef, intercept if fit.fit_intercept else None, resamples
+    return coef, intercept if fit._has_intercept else None, resamples
 
 
 def _refit(fitted: Fitted, drawn: Resamples) -> tuple[Fit, np.ndarray]:

@@ -48,7 +48,7 @@ class Fitted:
         fit, X = to_host(fit), select_columns(X, fit._sources)
         start = fit._replace(coef=np.float64(fit.coef), intercept=np.float64(fit._exact_intercept))
         model = {name: getattr(fit, name) for name in SETTINGS} | {"encoding": fit._encoding}
-        model |= {"loss": fit.loss, "init": start, "gamma": fit.gamma}
+        model |= {"loss": fit._loss_to_refit, "init": start, "gamma": fit.gamma}
         grid = Grid(1, np.array([fit.alpha], float))
         request = prepare(X, y, grid, Options.of(given | model), container, whole=True)
         if (
@@ -87,7 +87,9 @@ class Fitted:
 
     @property
     def penalized(self) -> np.ndarray:
-        return np.logical_and(self.fit.alpha > 0, self.penalty._penalized(self.request.shape[1]))
+        """A constraint, such as `Monotone`, holds at any alpha."""
+        binds = self.fit.alpha > 0 or self.penalty._constrains
+        return np.logical_and(binds, self.penalty._penalized(self.request.shape[1]))
 
     @property
     def selects(self) -> bool:

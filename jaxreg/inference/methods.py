@@ -40,7 +40,7 @@ def is_model_based(fitted: Fitted) -> bool:
     # Weights that are no counts of rows or of trials are those of a survey.
     y = fitted.request.targets[0].y
     counts = [weight] * (traits.variance_power is None)
-    counts += [weight * y] * (traits.domain[0] == 0)
+    counts += [weight * y] if traits.domain[0] == 0 else []
     return all(np.allclose(own, np.round(own), rtol=1e-6, atol=1e-4) for own in counts)
 
 

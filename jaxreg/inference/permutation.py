@@ -19,6 +19,7 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import check_count, is_count, many_alphas
 from jaxreg.inputs.model import as_metrics, check_one
+from jaxreg.inputs.responses.survival import of_spells
 from jaxreg.results import PermutationTest
 from jaxreg.selection.choice import TIE_IN_EPSILONS
 from jaxreg.selection.cross_validation import cross_validate, for_metric, splits_for
@@ -133,7 +134,7 @@ def _at_once(request: Request, count: int) -> int:
     """Targets share their weights and offsets, so only a bare `y` can be one."""
     options, alike = request.options, np.ptp(request.weight[request.weight > 0]) == 0
     bare = alike and not np.ptp(request.offset) and options.class_weight is None
-    if not bare or request.outputs or request.targets[0].y.ndim > 1 or options.init is not None:
+    if not bare or request.outputs or request.plan.coupled or options.init is not None:
         return 1
     n, p = request.shape
     return even_share(count, BLOCK_NUMBERS // (n + request.grid.size * p))
@@ -145,6 +146,7 @@ def _permuted(first: Request, X: Any, orders: np.ndarray, options: Options) -> l
         y, offset = y[orders].T, first.offset
     else:
         y, offset = y[..., orders[0]].T, first.offset[..., orders[0]].T
+        y = of_spells(y.T) if first.loss._traits.survival else y
         options = replace(options, sample_weight=first.weight[orders[0]])
         if first.class_weights is not None and first.class_weights.given != "balanced":
             options = replace(options, class_weight=dict(enumerate(first.class_weights.factors)))

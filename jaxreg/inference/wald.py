@@ -67,7 +67,7 @@ def wald(fitted: Fitted, level: float, robust: bool) -> tuple[Interval, Interval
     estimate = np.concatenate([fit.coef, fit.intercept[..., None]], -1, dtype=float)
     found = by_student(estimate, std_error.reshape(estimate.shape), level, df)
     fitted.warn_of_lost(np.isnan(found.std_error[..., :-1]))
-    return pick(found, np.s_[..., :-1]), pick(found, np.s_[..., -1]) if fit.fit_intercept else None
+    return pick(found, np.s_[..., :-1]), pick(found, np.s_[..., -1]) if fit._has_intercept else None
 
 
 def curvature_of(fitted: Fitted, held: np.ndarray | None = None) -> Curvature:

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 from narwhals.dependencies import get_pandas, is_pandas_like_dataframe, is_pandas_like_series
 
 from jaxreg._runtime.series import PLAIN, category_order
-from jaxreg.inputs.sharding import ShardedRows
+from jaxreg.penalties.base import Sum
 
 SHOWN_NAMES = 5
 
@@ -50,7 +50,10 @@ def _are_rows(value: Any, is_row: Callable[[Any], bool]) -> bool:
 
 
 def _as_given(value: Any) -> Any:
-    return value._given if isinstance(value, ShardedRows) else value
+    """What was passed to `shard_rows` or to `survival`."""
+    return (
+        vars(value).get("_given", value) if type(value).__module__.startswith("jaxreg.") else value
+    )
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -178,7 +181,9 @@ def _same(first: Any, second: Any) -> bool:
 def check_column_options(names: tuple[str, ...] | None, penalty: Any, bounds: Any) -> None:
     """Values for each column go by position, so a series must not label them otherwise."""
     by_column: list[tuple[str, Any]] = []
-    for each in penalty if isinstance(penalty, list | tuple) else [penalty]:
+    every = list(penalty) if isinstance(penalty, list | tuple) else [penalty]
+    for each in every:
+        every += each.terms if isinstance(each, Sum) else ()
         field = "groups" if hasattr(each, "groups") else "factor"  # A group's factor goes by name.
         by_column.append((f"The penalty's {field}", getattr(each, field, None)))
     if isinstance(bounds, list | tuple) and len(bounds) == 2:

@@ -14,11 +14,15 @@ from jaxreg import losses, metrics
 from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, static
 from jaxreg._runtime.snapshots import Snapshot, floats, name_of
 from jaxreg.inputs.arrays import as_numbers, first, nan_unless
+from jaxreg.inputs.sums import as_sum
 from jaxreg.losses import Loss, recorded
+from jaxreg.losses.recorded import couples_rows
+from jaxreg.losses.risk_sets import Spell
 from jaxreg.metrics import Metric
-from jaxreg.penalties import L1, ElasticNet, GroupsAlong, Penalty
-from jaxreg.penalties.columns import Columns
-from jaxreg.penalties.elastic_net import NEEDS_COLUMNS, mixture_parts
+from jaxreg.penalties import L1, ElasticNet, GroupsAlong, Monotone, Penalty
+from jaxreg.penalties.base import On, Sum, by_position
+from jaxreg.penalties.columns import NEEDS_COLUMNS, Columns
+from jaxreg.penalties.elastic_net import mixture_parts
 from jaxreg.penalties.multi_task import MultiTask
 from jaxreg.penalties.selective import Shorthand
 
@@ -27,6 +31,7 @@ T = TypeVar("T")
 # A metric's snapshot is taken on this many, so that it is the same for all data, and shows a count
 # of rows that the metric works out from a share.
 PROBED_ROWS = 10_007
+PROBED_PAIRS = 64  # Rows on which a loss is tried.
 
 
 def _look_up(argument: str, name: str, known: Mapping[str, T], alternative: str) -> T:
@@ -98,6 +103,14 @@ def as_loss(loss: Any, n_rows: int) -> Loss:
             f"loss returned shape {shape} for {n_rows} rows. It must return one value for each "
             f"row, shape {rows}, with no sum or mean."
         )
+    if loss._traits.name is None and couples_rows(
+        loss, PROBED_PAIRS if takes_any_rows(loss, n_rows) else n_rows
+    ):
+        raise ValueError(
+            "loss gives a row a value that depends on other rows, as a sum, a mean or a sort over "
+            "them does. Weights and folds could then not take a row out. Write each row's loss from "
+            "its own eta and y, and work out any constant beforehand. For survival, use loss='cox'."
+        )
     return loss
 
 
@@ -116,8 +129,14 @@ def as_metric(metric: Any, loss: Loss, outputs: int | None = None) -> Metric:
     measure, many_classes = _as_function(metric, loss), loss._traits.many_classes
     if not isinstance(measure, metrics.Named):
         etas = floats(PROBED_ROWS, outputs or 1) if many_classes else floats(PROBED_ROWS)
-        measure = Snapshot(measure, etas, etas, floats(PROBED_ROWS))
+        measure = Snapshot(
+            measure, etas, floats(*_shape_of_y(loss, etas.shape)), floats(PROBED_ROWS)
+        )
     return metrics.OverClasses(measure) if many_classes else measure
+
+
+def _shape_of_y(loss: Loss, etas: tuple[int, ...]) -> tuple[int, ...]:
+    return (len(Spell._fields), *etas) if loss._traits.survival else etas
 
 
 def as_metrics(metric: Any, loss: Loss, outputs: int | None = None) -> metrics.Several:
@@ -147,7 +166,14 @@ def _as_function(metric: Any, loss: Loss) -> Metric:
     _look_up("metric", metric, metrics.METRICS, "a function (eta, y, weight) -> error")
     if metric == "mae" and loss.mean is None:
         raise ValueError("metric 'mae' needs the mean response. Pass loss=Loss(fn, mean=...).")
-    if loss._traits.many_classes:
+    traits = loss._traits
+    if traits.shift_free or metric == "concordance":
+        known = "deviance", "concordance" if traits.survival else "misclassification"
+        if not traits.shift_free:
+            raise ValueError("metric 'concordance' is for loss='cox'. For two classes, use 'auc'.")
+        if metric not in known:
+            raise ValueError(f"metric {metric!r} does not suit {loss!r}. Choose from {known}.")
+    elif loss._traits.many_classes:
         if metric == "auc":
             raise ValueError("metric 'auc' is for two classes. Use 'misclassification'.")
     elif metric in metrics.CLASS_METRICS and loss._traits.name and not loss._traits.two_class:
@@ -158,13 +184,13 @@ def _as_function(metric: Any, loss: Loss) -> Metric:
     return metrics.Named(metric, loss)
 
 
-def check_metric_shape(metric: Metric, n_rows: int, outputs: int | None = None) -> None:
+def check_metric_shape(metric: Metric, n_rows: int, outputs: int | None, loss: Loss) -> None:
     etas: tuple[int, ...] = (n_rows,)
     if isinstance(metric, metrics.OverClasses):
         metric, etas = metric.metric, (n_rows, outputs or 1)
     if isinstance(metric, metrics.Named):
         return
-    if (shape := _shape_of("metric", metric, etas, etas, (n_rows,))) != ():
+    if (shape := _shape_of("metric", metric, etas, _shape_of_y(loss, etas), (n_rows,))) != ():
         raise ValueError(f"metric returned shape {shape}. It must return one number for all rows.")
 
 
@@ -233,11 +259,6 @@ def _classes_in(structure: Any) -> tuple[type, ...]:
     return node[0], *(cls for child in structure.children() for cls in _classes_in(child))
 
 
-def by_position(penalty: Any, columns: Columns) -> Any:
-    """As the user gave it, but with an entry for each column in place of names."""
-    return penalty._by_position(columns) if isinstance(penalty, Penalty) else penalty
-
-
 def as_penalty(penalty: Any, n_columns: int) -> Penalty:
     """A pytree. `L1` and `L2` become an `ElasticNet` with a factor for each column."""
     penalty = L1() if penalty is None else penalty
@@ -251,6 +272,10 @@ def as_penalty(penalty: Any, n_columns: int) -> Penalty:
             "GroupsAlong is for the arrays of minimize and optim. For groups of columns, use "
             "penalties.GroupLasso."
         )
+    if isinstance(penalty, Monotone):
+        penalty = by_position(penalty, Columns(n_columns))
+    if isinstance(penalty, Sum | On):
+        return as_sum(penalty, n_columns, as_penalty)
     if (parts := mixture_parts(penalty)) is not None:
         return _as_elastic_net(*parts, n_columns)
     if isinstance(penalty, MultiTask):

@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-BY_ROW = ("X", "y", "sample_weight", "offset", "folds", "outer_folds", "rows")
+BY_ROW = (
+    "X",
+    "y",
+    "sample_weight",
+    "offset",
+    "folds",
+    "outer_folds",
+    "rows",
+    "time",
+    "event",
+    "start",
+    "strata",
+)
 # A number as a spreadsheet writes it: "1,200.50", "$120", "(3.5)", "12%" or "70 kg".
 NUMERAL = re.compile(
     r"\s*\(?[-+]?([A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )?\s*[-+]?\.?\d[\d.,' ]*([eE][-+]?\d+)?"

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_array, as_real, check_finite, per_row, row_weights
-from jaxreg.inputs.labels import as_labels
 from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse
 from jaxreg.inputs.remedies import FOR_CLASSES, is_interval
+from jaxreg.inputs.responses.labels import as_labels
 
 
 def training_data(

@@ -91,6 +91,11 @@ class _AnyModel(Estimator):
     ) -> tuple[Any, Any, dict[str, Any]]:
         """`X`, `y` and the keywords that the three functions share."""
         check_one(loss=self.loss)
+        loss = losses.BY_NAME.get(self.loss) if isinstance(self.loss, str) else self.loss
+        if isinstance(loss, losses.Loss) and loss._traits.shift_free:
+            raise ValueError(
+                f"The estimators do not take {loss!r}. Use jaxreg.fit or jaxreg.cross_validate."
+            )
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         frames.check_column_options(frames.column_names(X), self.penalty, self.bounds)
         labels, given = self.__sklearn_tags__().classifier_tags, y

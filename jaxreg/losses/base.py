@@ -30,13 +30,25 @@ class Traits:
     of_residual: bool = False  # It depends on `y - eta` alone, and grows both ways.
     two_class: bool = False
     many_classes: bool = False  # `eta` and `y` end in an axis of classes.
+    ordinal: bool = False  # `y` is a place among ordered classes, and the mean has an axis of them.
+    survival: bool = False  # `y` has the rows of `risk_sets.Spell`.
+    coupled: bool = False  # It is `Coupled`, and no sum of losses of single rows.
     parameters: tuple[tuple[str, Any], ...] = ()
     likelihood: bool = False  # It is minus a log-likelihood, up to a constant.
     variance_power: Any = None  # The variance of `y` goes as this power of its mean.
 
     @property
+    def has_labels(self) -> bool:
+        return self.two_class or self.many_classes or self.ordinal
+
+    @property
+    def shift_free(self) -> bool:
+        """Its own estimates take up any shift of `eta`, so that it has no intercept."""
+        return self.ordinal or self.survival
+
+    @property
     def lacks_width(self) -> bool:
-        """The width of its bend is to be taken from the data."""
+        """Its last parameter, such as the width of its bend, is to be taken from the data."""
         return any(value is None for _, value in self.parameters)
 
     def allows(self, y: AnyArray) -> AnyArray:
@@ -81,6 +93,10 @@ class Loss:
 
     def _at(self, width: Any) -> "Loss":
         """With this width, or with a vector of all its parameters. None leaves it as it is."""
+        return self
+
+    def _without_width(self) -> "Loss":
+        """With its last parameter left to the data, if it may be."""
         return self
 
     def _split(self) -> tuple[Recipe, tuple[Any, ...]] | None:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import xlogy
+from jax.scipy.special import log_ndtr, ndtr, xlogy
 
 from jaxreg.losses.base import BuiltIn, Loss, Traits
 
@@ -32,6 +32,18 @@ def _logistic_conjugate(slope: Array, y: Array) -> Array:
     return -entropy(y + slope)
 
 
+def softplus(x: Array) -> Array:
+    return _logistic(x, jnp.zeros_like(x))
+
+
+def _probit(eta: Array, y: Array) -> Array:
+    return -y * log_ndtr(eta) - (1 - y) * log_ndtr(-eta)
+
+
+def _normal_share(eta: Array) -> Array:
+    return ndtr(eta)
+
+
 def _multinomial(eta: Array, y: Array) -> Array:
     # Measured from the likeliest class, whose own terms are then constants that cannot cancel.
     top = jax.nn.one_hot(jnp.argmax(eta, -1), eta.shape[-1], dtype=bool)
@@ -58,6 +70,14 @@ logistic: Loss = BuiltIn(
     Traits("logistic", _logistic_conjugate, (0.0, 1.0), two_class=True, likelihood=True),
 )
 """`log(1 + exp(eta)) - y * eta`, for two classes or for proportions."""
+
+probit: Loss = BuiltIn(
+    _probit,
+    _normal_share,
+    _logistic_saturated,
+    Traits("probit", domain=(0.0, 1.0), two_class=True, likelihood=True),
+)
+"""As `logistic`, with the chance `Phi(eta)` of a normal variable in place of the sigmoid."""
 
 multinomial: Loss = BuiltIn(
     _multinomial,

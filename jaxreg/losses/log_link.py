@@ -15,7 +15,7 @@ from jaxreg.losses.base import BuiltIn, Loss, Traits, as_parameter
 NON_NEGATIVE = (0.0, math.inf)
 
 
-def _exp(eta: Array) -> Array:
+def exp(eta: Array) -> Array:
     return jnp.exp(eta)
 
 
@@ -33,7 +33,7 @@ def _poisson_conjugate(slope: Array, y: Array) -> Array:
 
 poisson: Loss = BuiltIn(
     _poisson,
-    _exp,
+    exp,
     _poisson_saturated,
     Traits("poisson", _poisson_conjugate, NON_NEGATIVE, likelihood=True, variance_power=1),
 )
@@ -51,7 +51,7 @@ def _gamma_conjugate(slope: Array, y: Array) -> Array:
 
 gamma: Loss = BuiltIn(
     _gamma,
-    _exp,
+    exp,
     known=Traits("gamma", _gamma_conjugate, NON_NEGATIVE, open_below=True, variance_power=2),
 )
 """`y / mu - log(y / mu) - 1` with `mu = exp(eta)`, for positive amounts."""
@@ -139,4 +139,4 @@ class Tweedie(BuiltIn):
             parameters=parameters,
             variance_power=power,
         )
-        super().__init__(partial(_tweedie, power), _exp, known=known)
+        super().__init__(partial(_tweedie, power), exp, known=known)

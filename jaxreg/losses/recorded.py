@@ -2,7 +2,12 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import lru_cache
 from typing import Any
+
+import jax
+import jax.core
+import numpy as np
 
 from jaxreg._runtime import is_tracing
 from jaxreg._runtime.formulas import as_formula
@@ -73,3 +78,28 @@ def for_programs(loss: Loss) -> Loss:
     fitted = as_fitted(loss)
     taken = record(fitted)
     return _each(fitted, lambda name, own: own if isinstance(own, Replay) else getattr(taken, name))
+
+
+def couples_rows(loss: Loss, n_rows: int) -> bool:
+    """Whether a change in some rows moves the loss of others, on made-up data."""
+    taken = loss.fn
+    return (
+        isinstance(taken, Snapshot)
+        and not (taken.filled or taken.tracers)
+        and _couples(taken, n_rows)
+    )
+
+
+@lru_cache(32)
+def _couples(function: Snapshot, n_rows: int) -> bool:
+    rng = np.random.default_rng(0)
+    eta, y = rng.uniform(0.1, 0.9, (2, 2, n_rows))
+    y = np.where(rng.random(y.shape) < 0.3, y.round(), y)
+    changed = rng.permutation(n_rows) % 2 == 0
+    with jax.core.eval_context():
+        compiled = jax.jit(lambda *given: function(*given))
+        before, *after = (
+            np.asarray(compiled(np.where(own, eta[1], eta[0]), np.where(own, y[1], y[0])))
+            for own in (False, changed, ~changed)
+        )
+    return not np.array_equal(before, np.where(changed, after[1], after[0]), equal_nan=True)

@@ -8,19 +8,26 @@ from jaxreg.penalties.groups import GroupLasso, SparseGroupLasso
 from jaxreg.penalties.leaves import GroupsAlong
 from jaxreg.penalties.lp import Lp
 from jaxreg.penalties.multi_task import MultiTask
+from jaxreg.penalties.neighbours import FusedLasso, Monotone
+from jaxreg.penalties.quadratic import Quadratic
+from jaxreg.penalties.sorted_l1 import SLOPE
 
 __all__ = [
     "L1",
     "L2",
     "MCP",
     "SCAD",
+    "SLOPE",
     "ElasticNet",
+    "FusedLasso",
     "GroupLasso",
     "GroupsAlong",
     "L1Ball",
     "L2Ball",
     "Lp",
+    "Monotone",
     "MultiTask",
     "Penalty",
+    "Quadratic",
     "SparseGroupLasso",
 ]

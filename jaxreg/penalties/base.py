@@ -1,7 +1,7 @@
 """What every penalty provides, and what it may."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray, is_concrete
-from jaxreg.penalties.columns import Columns
+from jaxreg._runtime import AnyArray, is_concrete, pytree, static
+from jaxreg.penalties.columns import NEEDS_COLUMNS, Columns, as_selection
 
 
 class Structure(NamedTuple):
@@ -21,6 +21,10 @@ class Structure(NamedTuple):
     block: int | None = None  # It is `Selective`, and its largest block has this many columns.
     of_lengths: bool = False  # It is an elastic net of the lengths of blocks.
     kinked: bool = False  # That net is known to have an L1 part.
+    scored: bool = False  # It is `Scored`, so that most columns can be left out of a step.
+    composite: bool = False  # It is convex, and all that shows its faces is its prox's Jacobian.
+    matrix: bool = False  # It is `WithQuadratic`.
+    closed: bool = False  # That quadratic term is all of it.
     free: tuple[int, ...] | None = ()  # The unpenalized columns; None if the factors are traced.
 
     @property
@@ -34,6 +38,11 @@ class Structure(NamedTuple):
     @property
     def is_ridge(self) -> bool:
         return self.quadratic and not self.l1
+
+    @property
+    def has_jacobian(self) -> bool:
+        """Whether its prox is known to have one."""
+        return self.is_net or self.scored or self.composite
 
     @property
     def free_columns(self) -> np.ndarray:
@@ -58,6 +67,7 @@ class Penalty(ABC):
     separable: ClassVar[bool] = False
     convex: ClassVar[bool] = False
     smooth: ClassVar[bool] = False
+    _follows_order: ClassVar[bool] = False  # So the indicator of gaps is no neighbour of a level.
 
     @abstractmethod
     def value(self, w: Array, alpha: ArrayLike) -> Array:
@@ -74,6 +84,36 @@ class Penalty(ABC):
     def conjugate(self, slope: Array, alpha: ArrayLike) -> Array | None:
         """The greatest `slope @ w - value(w, alpha)` over all `w`, which may be infinite."""
         return None
+
+    def on(self, columns: Any) -> "Penalty":
+        """This penalty on some columns only: a name, a place, a list of those, or a slice."""
+        return On(self, columns)
+
+    def __add__(self, other: Any) -> "Penalty":
+        """At one alpha. Only quadratic terms and constraints may share their columns with others."""
+        return Sum((self, other)) if hasattr(other, "prox") else NotImplemented
+
+    def __radd__(self, other: Any) -> "Penalty":
+        if isinstance(other, int) and other == 0:  # Where Python's `sum` begins.
+            return self
+        return Sum((other, self)) if hasattr(other, "prox") else NotImplemented
+
+    @property
+    def _responds_to_alpha(self) -> bool:
+        return True
+
+    @property
+    def _constrains(self) -> bool:
+        """Whether any of it holds even at an alpha of zero."""
+        return not self._responds_to_alpha
+
+    def _top(self, gradient: Array) -> Array | None:
+        """`alpha_max`, as a term of a sum."""
+        return self.alpha_max(gradient)
+
+    def _common_scales(self, scale: Array) -> Array:
+        """What `standardize` multiplies the coefficients by, given their columns' spreads."""
+        return scale
 
     def _grid_ends(self, gradient: Array, curvature: Array) -> tuple[Array, Array] | None:
         """A default grid's largest alpha and its ratio, where those depend on the columns' scales.
@@ -127,3 +167,50 @@ class Penalty(ABC):
     def check(self, n_columns: int) -> None:
         """Raise a `ValueError` if the parameters are invalid. Not called when they are traced."""
         return None
+
+
+def by_position(penalty: Any, columns: Columns) -> Any:
+    """As the user gave it, but with an entry for each column in place of names."""
+    return penalty._by_position(columns) if isinstance(penalty, Penalty) else penalty
+
+
+class _Composed(Penalty):
+    """It has a value only once its columns are known, in the form that `inputs/sums.py` gives it."""
+
+    def value(self, w: Array, alpha: ArrayLike) -> Array:
+        raise TypeError(NEEDS_COLUMNS)
+
+    def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
+        raise TypeError(NEEDS_COLUMNS)
+
+
+@pytree
+class Sum(_Composed):
+    terms: tuple[Any, ...]
+
+    def _by_position(self, columns: Columns) -> "Sum":
+        return Sum(tuple(by_position(own, columns) for own in self.terms))
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+
+@pytree
+class On(_Composed):
+    penalty: Penalty
+    columns: Any = static()
+    placed: bool = static(default=False)  # They are places among the model's columns.
+
+    def __post_init__(self) -> None:
+        vars(self)["columns"] = as_selection(self.columns)
+
+    def _by_position(self, columns: Columns) -> "On":
+        if self.placed:
+            return self
+        places = columns.selected(
+            type(self.penalty).__name__, self.columns, not self.penalty._follows_order
+        )
+        return On(self.penalty._by_position(columns.subset(places)), places, True)
+
+    def __repr__(self) -> str:
+        return f"{self.penalty!r}.on({list(self.columns)!r})"

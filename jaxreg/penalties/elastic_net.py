@@ -9,14 +9,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree
+from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, safe_divide
 from jaxreg.penalties.base import Penalty, Structure
-from jaxreg.penalties.columns import Columns
-
-NEEDS_COLUMNS = (
-    "This penalty goes by the names of columns, so it has a value only in a fit. Give its factors "
-    "and groups by position, or use the penalty of a fit: fit.penalty."
-)
+from jaxreg.penalties.columns import NEEDS_COLUMNS, Columns
 
 
 def soft_threshold(w: Array, threshold: ArrayLike) -> Array:
@@ -87,12 +82,17 @@ class _Mixture(Penalty):
         strength = jnp.multiply(step, alpha)
         return soft_threshold(w, strength * l1) / (1 + strength * l2)
 
+    def _top(self, gradient: Array) -> Array:
+        return jnp.max(safe_divide(jnp.abs(gradient), jnp.asarray(self._weights()[0])))
+
     def _penalized(self, n_columns: int) -> AnyArray:
         return nonzero_factors(self._parts()[1], n_columns)
 
     def _structure(self, n_columns: int) -> Structure:
         ratio = self._parts()[0]
-        l1, quadratic = (not is_concrete(ratio) or bool(ratio != end) for end in (0, 1))
+        l1, quadratic = (
+            not is_concrete(ratio) or bool(np.any(np.asarray(ratio) != end)) for end in (0, 1)
+        )
         return super()._structure(n_columns)._replace(l1=l1, quadratic=quadratic)
 
     def check(self, n_columns: int) -> None:

@@ -58,5 +58,8 @@ class Flattened(Penalty):
         xp = namespace(own)
         return xp.tile(xp.append(own, False), self.outputs)
 
+    def _common_scales(self, scale: Array) -> Array:
+        return self._replaced(scale, self._apply(self.inner._common_scales, scale))
+
     def _even_out(self, spread: Array) -> Array:
         return self._replaced(spread, self._apply(self.inner._even_out, spread))

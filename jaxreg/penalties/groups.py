@@ -11,8 +11,7 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg._runtime.series import category_order
 from jaxreg.penalties.blocks import Blocks
-from jaxreg.penalties.columns import Columns
-from jaxreg.penalties.elastic_net import NEEDS_COLUMNS
+from jaxreg.penalties.columns import NEEDS_COLUMNS, Columns
 from jaxreg.penalties.selective import Shorthand, as_numbers, check_number
 
 HOW_TO_GROUP = "Give one label for each column, such as ['age', 'age', 'dose'] or [0, 0, 1]."

@@ -11,14 +11,29 @@ from jax.typing import ArrayLike
 
 from jaxreg._runtime import AnyArray, epsilon, is_concrete, safe_divide
 from jaxreg.penalties.base import Penalty, Structure
-from jaxreg.penalties.elastic_net import NEEDS_COLUMNS, nonzero_factors
+from jaxreg.penalties.columns import NEEDS_COLUMNS
+from jaxreg.penalties.elastic_net import nonzero_factors
 
 
-class Selective(Penalty):
-    """The engine's form of such a penalty. Each leaf is one number, or one for each column.
+class Scored(Penalty):
+    """The engine's form of such a penalty. Each leaf is one number, or one for each column."""
 
-    It is a sum over blocks of columns, and is smooth in the coefficients that are not zero.
-    """
+    @property
+    @abstractmethod
+    def _kink(self) -> Array:
+        """Its slope as one coefficient leaves a block of zeros, at an alpha of one."""
+
+    @abstractmethod
+    def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
+        """`gradient` over the penalty's slope at zero. Above one, a zero coefficient moves."""
+
+    @abstractmethod
+    def _violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
+        """The shortest vector that is `gradient` plus a subgradient: zero at a stationary point."""
+
+
+class Selective(Scored):
+    """One that is a sum over blocks of columns, and smooth in the coefficients that are not zero."""
 
     factor: AnyArray  # For each column; zero where it is unpenalized.
 
@@ -29,20 +44,11 @@ class Selective(Penalty):
 
     @property
     def _kink(self) -> Array:
-        """Its slope as one coefficient leaves a block of zeros, at an alpha of one."""
         return self.factor
 
     @abstractmethod
     def _thresholds(self, gradient: Array) -> Array:
         """For each coefficient, the alpha below which `gradient` moves it, if all are zero."""
-
-    @abstractmethod
-    def _scores(self, w: Array, gradient: Array, alpha: Array) -> Array:
-        """`gradient` over the penalty's slope at zero. Above one, a zero coefficient moves."""
-
-    @abstractmethod
-    def _violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
-        """The shortest vector that is `gradient` plus a subgradient: zero at a stationary point."""
 
     @abstractmethod
     def _curvature(self, w: Array, alpha: Array) -> tuple[Array, Array]:
@@ -58,7 +64,7 @@ class Selective(Penalty):
     def _structure(self, n_columns: int) -> Structure:
         blocks = self._blocks
         largest = np.bincount(np.asarray(blocks)).max() if is_concrete(blocks) else n_columns
-        return super()._structure(n_columns)._replace(block=int(largest))
+        return super()._structure(n_columns)._replace(block=int(largest), scored=True)
 
     def alpha_max(self, gradient: Array) -> Array:
         thresholds = self._thresholds(gradient)
@@ -71,7 +77,7 @@ class Shorthand(Penalty):
     """A penalty as users write it. Those with the same engine form share compiled programs."""
 
     @abstractmethod
-    def _in_full(self, n_columns: int) -> Selective: ...
+    def _in_full(self, n_columns: int) -> Penalty: ...
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         return self._in_full(len(w)).value(jnp.asarray(w), alpha)

@@ -11,6 +11,7 @@ METRIC_LABELS = {
     "mae": "mean absolute error",
     "misclassification": "share misclassified",
     "auc": "1 - AUC",
+    "concordance": "1 - concordance",
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, is_tracing, pick, pytree, static, to_host
 from jaxreg.inputs.encoding import Encoding
 from jaxreg.inputs.frames import match_outputs
-from jaxreg.inputs.labels import Classes
+from jaxreg.inputs.responses.labels import Classes
 from jaxreg.losses import Loss, recorded
 from jaxreg.results.by_lane import ByLane, Model, compact, expanded
 from jaxreg.results.indexing import AXIS_FLAGS
@@ -28,7 +28,7 @@ class _LossField:
         if fit._losses is not None:
             return fit._built(fit._losses, "loss")
         loss, values = recorded.as_fitted(fit._stored_loss), fit._loss_values
-        if values is None or not fit.alpha.size:
+        if values is None or not fit.alpha.size or loss._traits.shift_free:
             return loss
         by_lane = jax.tree.map(lambda leaf: fit._flat(to_host(leaf)), values)
         if not is_concrete(values):
@@ -61,7 +61,9 @@ class FitFields:
     _has_penalties: bool = static(default=False)
     _output_names: tuple[str, ...] | None = static(default=None)  # Of the columns of `y`.
     _remainder: AnyArray | None = None  # What the intercept misses in float32.
-    _loss_values: Any = None  # For each fit: its loss's width, or the traced values that it read.
+    _loss_values: Any = (
+        None  # For each fit: its loss's width or estimates, or the traced values that it read.
+    )
     _has_losses: bool = static(default=False)
     _has_gammas: bool = static(default=False)
     _has_alphas: bool = static(default=True)  # Unless no axis is left for them.
@@ -87,6 +89,11 @@ class FitFields:
             return None
         axes = self._axes
         return pick(bounds, tuple(slice(None) if name == "batch" else 0 for name in axes))
+
+    @property
+    def thresholds(self) -> AnyArray | None:
+        """Of the ordinal loss, with a last axis for the edges between `classes`."""
+        return self._loss_values if self._stored_loss._traits.ordinal else None
 
     @property
     def standardize(self) -> bool | None:
@@ -145,6 +152,16 @@ class FitFields:
     def _sources(self) -> tuple[str, ...] | None:
         """The columns that a frame of rows must have."""
         return self.feature_names if self._encoding is None else self._encoding.sources
+
+    @property
+    def _loss_to_refit(self) -> Loss:
+        """Of a single fit: `loss`, less whatever it estimated along with the coefficients."""
+        (kind, *_), loss = next(self._each_loss.present(())), self.loss
+        return kind.template if kind.free_width and kind.template._traits.coupled else loss
+
+    @property
+    def _has_intercept(self) -> bool:
+        return bool(self.fit_intercept) and not self._stored_loss._traits.shift_free
 
     def _in_order(self, name: str, by_output: Any) -> Any:
         """A frame with its columns in the order of this fit's targets or classes."""

@@ -17,11 +17,11 @@ from jaxreg.inputs.encoding import as_fitted
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.model import as_metric, check_classes_for, check_metric_shape
 from jaxreg.inputs.placement import pad, padded_shape
-from jaxreg.inputs.response import response
+from jaxreg.inputs.responses.response import response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss, recorded
 from jaxreg.metrics import Metric
-from jaxreg.results import prediction, summaries, tables
+from jaxreg.results import curves, prediction, summaries, tables
 from jaxreg.results.base import Indexed
 from jaxreg.results.by_lane import ByLane
 from jaxreg.results.fields import FitFields
@@ -52,7 +52,7 @@ class Fit(FitFields, Indexed):
         history: With a solver's `record=True`, the objective at the start and after each step.
             Once a fit has stopped, its last value repeats.
         classes: The labels in their own order, or else sorted. The last of two is the event. None
-            unless `y` held labels.
+            unless `y` held labels. Of a Cox fit, its strata.
         feature_names: The names of the columns, if `X` had any, with `column=level` for an
             indicator. A frame of new rows is matched
             to them by name, and an array by position.
@@ -72,7 +72,10 @@ class Fit(FitFields, Indexed):
 
     @on_any_mesh
     def predict(self, X: Any, offset: Any = None, *, unseen: str = "error") -> AnyArray:
-        """The mean response: for two classes, the probability of `classes[1]`, or else of each."""
+        """The mean response: for two classes, the probability of `classes[1]`, or else of each.
+
+        Under Cox's loss it is the relative risk, `exp(eta)`.
+        """
         if self._losses is not None:
             return self._for_each_loss(
                 lambda own: own.predict(X, offset, unseen=unseen), by_row=True
@@ -87,9 +90,10 @@ class Fit(FitFields, Indexed):
         with container.scope():
             eta = self._eta(X, offset, container, unseen)
             on_host, n_rows = isinstance(eta, np.ndarray), eta.shape[-1]
-            if isinstance(self._loss_values, dict) and "mean" in self._loss_values:
+            values = self._loss_values
+            if loss._traits.ordinal or (isinstance(values, dict) and "mean" in values):
                 means = prediction.over_lanes(partial(_mean, loss), self.alpha.ndim)
-                return container.deliver(self._rows_first(means(self._loss_values, eta)))
+                return container.deliver(self._rows_first(means(values, eta)))
             if not (on_host and loss._traits.name and not loss._traits.least_squares):
                 return container.deliver(loss.mean(self._rows_first(eta)))
             # A built-in link takes each row alone, so similar counts of rows can share a program.
@@ -102,20 +106,39 @@ class Fit(FitFields, Indexed):
         """The likeliest label of each row. Text labels come as a NumPy array, whatever `X` is."""
         present = self._each_loss.present(self.alpha.shape)
         every, traits = [own.template._traits for own, *_ in present], self._stored_loss._traits
-        if not all(own.two_class or own.many_classes for own in every):
+        if not all(own.has_labels for own in every):
             raise ValueError(
-                "classify needs a fit with loss='logistic' or 'multinomial'. "
+                "classify needs a fit with a loss for classes, such as loss='logistic'. "
                 "Call predict or linear_predictor."
             )
         container = Container.of(X)
+        chances = self.predict(X, offset, unseen=unseen) if traits.ordinal else None
         with container.scope():
-            eta = self._rows_first(self._eta(X, offset, container, unseen))
-            places = eta.argmax(-1) if traits.many_classes else (eta > 0).astype(int)
+            eta = (
+                to_host(chances)
+                if traits.ordinal
+                else self._rows_first(self._eta(X, offset, container, unseen))
+            )
+            places = (eta > 0).astype(int) if traits.two_class else eta.argmax(-1)
             places = container.deliver(places)
         labels = np.array(self.classes or range(eta.shape[-1] if traits.many_classes else 2))
         if isinstance(places, jax.Array) and labels.dtype.kind in "biuf":
             return jnp.asarray(labels.tolist())[places]
         return labels[np.asarray(places)]
+
+    @on_any_mesh
+    def survival(
+        self, X: Any, times: Any, strata: Any = None, offset: Any = None, *, unseen: str = "error"
+    ) -> AnyArray:
+        """Of a Cox fit: each row's chance of no event up to each of `times`, on a last axis."""
+        if not self._stored_loss._traits.survival:
+            raise ValueError("survival needs a fit with loss='cox'. Call predict.")
+        check_rows_agree(X, strata=strata)
+        container = Container.of(X)
+        with container.scope():
+            eta = self._eta(X, offset, container, unseen)
+            hazard = container.local(self._loss_values)
+            return container.deliver(curves.survival(eta, hazard, times, strata, self.classes))
 
     @on_any_mesh
     def error(
@@ -140,14 +163,18 @@ class Fit(FitFields, Indexed):
             measure = as_metric(metric, loss, self._outputs)
             eta = self._eta(X, offset, container, unseen, sample_weight)
             weight = row_weights(sample_weight, eta.shape[-1])
-            check_metric_shape(measure, len(weight), self._outputs)
+            check_metric_shape(measure, len(weight), self._outputs, loss)
             y, _ = response(self._in_order("y", y), loss, weight, self.classes)
             check_classes_for(measure, y.T, weight, "y")
+            if loss._traits.survival:
+                return container.deliver(
+                    prediction.shared_errors(measure, eta, y.T, weight, None, 1)
+                )
             if self._outputs is not None:
                 labels = self.classes if loss._traits.many_classes else None
                 y = prediction.multi_output_response(y, labels, self._outputs)
                 return container.deliver(
-                    prediction.multi_output_errors(measure, eta, y, weight, values)
+                    prediction.shared_errors(measure, eta, y, weight, values, 2)
                 )
             n_targets = self.alpha.shape[-1] if self._has_targets else 1
             if y.size != n_targets * len(y):
@@ -163,7 +190,7 @@ class Fit(FitFields, Indexed):
         found, n_inner = None, self.alpha.ndim - self._has_targets
         for kind, values, lanes in self._each_loss.present(self.alpha.shape):
             traits, values = kind.template._traits, kind.for_template(values)
-            classes = self.classes if traits.two_class or traits.many_classes else None
+            classes = self.classes if traits.has_labels else None
             own = self._replace(
                 loss=kind.template, _loss_values=values, _losses=None, classes=classes
             )

@@ -103,6 +103,7 @@ class Inference(Result):
         losses = [kind.template for kind, *_ in self.fit._each_loss.present(self.fit.alpha.shape)]
         return all(
             loss._traits.many_classes
+            or loss._traits.ordinal
             or (
                 loss.mean
                 and any(np.allclose(loss.mean(eta), link(eta)) for link in (np.exp, expit))

@@ -1,7 +1,7 @@
 """A loss or a penalty as a result keeps it: a static kind, and arrays of parameters."""
 
 import pickle
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +9,16 @@ import numpy as np
 
 from jaxreg import penalties
 from jaxreg._runtime import ARRAY_TYPES, AnyArray, is_concrete, is_tracing, namespace, to_host
-from jaxreg._runtime.snapshots import name_of
+from jaxreg._runtime.snapshots import digest_of, name_of
 from jaxreg.losses import Loss, recorded
 from jaxreg.losses.base import defined, has_parameters
+from jaxreg.penalties.base import On, Sum
+from jaxreg.penalties.matrices import Entries
 from jaxreg.penalties.selective import as_numbers
 
 PENALTY_TYPES = {name: getattr(penalties, name) for name in penalties.__all__ if name != "Penalty"}
+PART_TYPES = PENALTY_TYPES | {own.__name__: own for own in (Sum, On, Entries)}
+WHOLE_TYPES = Sum, On, penalties.Monotone, penalties.Quadratic
 # Each fit holds a copy of an own penalty's leaves, if they have at most so many for each column.
 MOST_NUMBERS = 8
 
@@ -78,7 +82,7 @@ def _one_loss(loss: Loss) -> OneLoss:
 def loss_entry(loss: Loss, values: Any, like: AnyArray) -> Entry:
     """`values` are a fit's `_loss_values`, and `like` is its `alpha`."""
     if not has_parameters(loss):
-        return Entry(OneLoss(loss), values)
+        return Entry(OneLoss(loss), None if loss._traits.shift_free else values)
     names, given = zip(*loss._traits.parameters, strict=True)
     given = [values if own is None else own for own in given]
     by_lane = (namespace(own).full(like.shape, own, like.dtype) for own in given)
@@ -123,14 +127,65 @@ class OwnPenalty:
         return OwnPenalty, whole
 
 
+@dataclass(frozen=True)
+class WholePenalty:
+    """A built-in one that is more than a few numbers. All lanes share it, so it is not traced."""
+
+    name: str
+    digest: bytes
+    itself: Any = field(compare=False)
+    parameters = ()
+
+    @classmethod
+    def of(cls, penalty: Any) -> "WholePenalty":
+        own = jax.tree.map(np.array, penalty)
+        leaves, structure = jax.tree.flatten(own)
+        return cls(
+            _name(own), digest_of(f"{structure}{list(map(np.shape, leaves))}", iter(leaves)), own
+        )
+
+    def build(self, values: Any) -> Any:
+        return self.itself
+
+
+def _name(penalty: Any) -> str:
+    if isinstance(penalty, Sum):
+        return " + ".join(map(_name, penalty.terms))
+    return _name(penalty.penalty) if isinstance(penalty, On) else type(penalty).__name__
+
+
+def parts_of(penalty: Any) -> dict[str, Any]:
+    """What its constructor takes."""
+    given = getattr(penalty, "_leaves", None)
+    return given or {own.name: getattr(penalty, own.name) for own in fields(penalty)}
+
+
+def _in_arrays(penalty: Any) -> Any:
+    """With arrays for lists and series. None if any part of it is the user's own."""
+    if PART_TYPES.get(type(penalty).__name__) is not type(penalty):
+        return None
+    if isinstance(penalty, Sum | On):
+        inner = tuple(
+            map(_in_arrays, penalty.terms if isinstance(penalty, Sum) else [penalty.penalty])
+        )
+        whole = Sum(inner) if isinstance(penalty, Sum) else replace(penalty, penalty=inner[0])
+        return None if any(own is None for own in inner) else whole
+    if isinstance(penalty, penalties.Monotone) or hasattr(penalty, "_leaves"):
+        return penalty
+    given = {k: own for k, own in parts_of(penalty).items() if not isinstance(own, Entries | None)}
+    return replace(penalty, **{name: as_numbers(name, own) for name, own in given.items()})
+
+
 def penalty_entry(penalty: Any, n_columns: int) -> Entry:
     """For one that has been through `as_penalty`, as the user gave it."""
     penalty = penalties.L1() if penalty is None else penalty
     name = type(penalty).__name__
-    if PENALTY_TYPES.get(name) is type(penalty):
-        given = getattr(penalty, "_leaves", None) or {
-            own.name: as_numbers(own.name, getattr(penalty, own.name)) for own in fields(penalty)
-        }
+    if (own := _in_arrays(penalty)) is not None and isinstance(own, WHOLE_TYPES):
+        if is_concrete(own):
+            return Entry(WholePenalty.of(own), ())
+        name = _name(own)
+    elif own is not None:
+        given = {key: part for key, part in parts_of(own).items() if part is not None}
         values = to_host(tuple(given.values()))
         return Entry(PenaltyFamily(name, tuple(given), tuple(map(np.shape, values))), values)
     leaves, structure = jax.tree.flatten(penalty)

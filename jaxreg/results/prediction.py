@@ -13,7 +13,7 @@ from jaxreg._runtime import AnyArray, dot, namespace, program, rounding, to_host
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.matrices import Matrix
 from jaxreg.inputs.placement import check_fits_in_memory
-from jaxreg.inputs.response import as_offset
+from jaxreg.inputs.responses.response import as_offset
 from jaxreg.metrics import Metric, score
 
 
@@ -80,14 +80,16 @@ def multi_output_response(y: AnyArray, classes: object, outputs: int) -> AnyArra
     return y.T
 
 
-@program(static="metric")
-def multi_output_errors(
-    metric: Metric, eta: Array, y: Array, weight: Array, loss_values: Any
+@program(static=("metric", "inner_axes"))
+def shared_errors(
+    metric: Metric, eta: Array, y: Array, weight: Array, loss_values: Any, inner_axes: int
 ) -> Array:
+    """All lanes have the same `y`, and `eta` has so many axes in each."""
+
     def one_lane(eta: Array, values: Any) -> Array:
         return score(metrics.at(metric, values), eta, y, weight)
 
-    return over_lanes(one_lane, eta.ndim - 2)(eta, loss_values)
+    return over_lanes(one_lane, eta.ndim - inner_axes)(eta, loss_values)
 
 
 @program(static="metric")

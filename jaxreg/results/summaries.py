@@ -20,7 +20,7 @@ def of_fit(fit: FitFields) -> dict[str, str]:
         anywhere = np.flatnonzero(used.reshape(-1, used.shape[-1]).any(0))
         nonzero += f" [{listed([fit.feature_names[j] for j in anywhere])}]"
     facts = of_model(fit)
-    if fit.classes and fit._outputs is None:
+    if fit.classes and fit._outputs is None and not fit._stored_loss._traits.shift_free:
         facts["event"] = (
             str(fit.classes[1]) if is_interval(fit.classes[1]) else repr(fit.classes[1])
         )
@@ -58,7 +58,7 @@ def described(by_lane: ByLane, shape: tuple[int, ...]) -> str:
     texts = []
     for kind, values, lanes in to_host(by_lane).present(shape):
         given = []
-        for name, value in zip(kind.parameters, values or (), strict=False):
+        for name, value in zip(kind.parameters, values if kind.parameters else (), strict=True):
             if value is None:
                 continue
             value = np.asarray(value) if lanes.all() else value[lanes]

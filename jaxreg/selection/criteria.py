@@ -31,13 +31,13 @@ from jaxreg.engine.objective.intercept import best_intercept
 from jaxreg.engine.objective.single_output import SingleOutput
 from jaxreg.engine.objective.width import with_widths
 from jaxreg.inputs.arrays import as_real, per_row, row_weights
-from jaxreg.inputs.class_weights import ClassWeights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree, select_columns
 from jaxreg.inputs.grid import Grid
 from jaxreg.inputs.model import check_one
 from jaxreg.inputs.placement import to_device
-from jaxreg.inputs.response import response
+from jaxreg.inputs.responses.class_weights import ClassWeights
+from jaxreg.inputs.responses.response import response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.penalties import Penalty
 from jaxreg.results import Criteria, Fit
@@ -149,6 +149,11 @@ def _of_one_model(
     options = Options.of(model | {"fit_intercept": fit_intercept, "encoding": path._encoding})
     with container.scope():
         request = prepare(X, y, Grid(1, np.ones(1)), options, container, whole=True)
+    if request.plan.coupled:
+        raise ValueError(
+            f"information_criteria does not serve {request.loss!r}, which couples the rows. Choose "
+            "alpha by cross_validate; path.error(X, y) gives the mean deviance."
+        )
     reached = objective_of(path.coef, path._exact_intercept, X, y, path.alpha, options)
     deviance = path.error(X, y, sample_weight=sample_weight, offset=offset)
     with container.scope():

@@ -13,7 +13,8 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
-from jaxreg.inputs.labels import group_places, sortable
+from jaxreg.inputs.responses.labels import group_places, sortable
+from jaxreg.inputs.responses.survival import as_survival
 from jaxreg.inputs.sharding import ShardedRows, gather
 from jaxreg.selection import shuffling
 from jaxreg.selection.splits import Pair, Splits, each_row, from_ids, from_pairs, repeated
@@ -68,7 +69,7 @@ def split_by(
         return folds
     if isinstance(spread := X, ShardedRows):
         X = Unread((n, *spread.shape[1:]), cache(lambda: gather(spread)))
-    y = gather(y) if isinstance(y, ShardedRows) else y
+    y = gather(y) if isinstance(y, ShardedRows) else getattr(as_survival(y), "event", y)
     given = (
         () if groups is None else (gather(groups) if isinstance(groups, ShardedRows) else groups,)
     )

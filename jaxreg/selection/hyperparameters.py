@@ -12,8 +12,8 @@ from scipy.special import expit, logit
 from jaxreg._runtime import AnyArray, pytree, static
 from jaxreg.inputs.arrays import as_flag, length
 from jaxreg.inputs.frames import check_order
-from jaxreg.inputs.labels import group_places, sortable
 from jaxreg.inputs.placement import pad
+from jaxreg.inputs.responses.labels import group_places, sortable
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.base import Structure
 from jaxreg.sweep.request import Request

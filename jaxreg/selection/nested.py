@@ -13,7 +13,7 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import many_alphas
 from jaxreg.inputs.model import as_list, as_loss, as_metrics, check_classes_for, is_list
-from jaxreg.inputs.response import response
+from jaxreg.inputs.responses.response import response
 from jaxreg.inputs.sharding import on_any_mesh
 from jaxreg.losses import Loss
 from jaxreg.results import CrossValidation, Fit, NestedCrossValidation
@@ -128,7 +128,9 @@ def _outer_errors(
 ) -> list[Errors]:
     """Of each outer fold's fit for one loss, under each metric."""
     X, y, offset, n, widths = given["X"], given["y"], given["offset"], len(weight), None
-    if loss._traits.lacks_width:  # Every fold is scored by the same loss.
+    if (
+        loss._traits.lacks_width and not loss._traits.coupled
+    ):  # Every fold is scored by the same loss.
         widths = sum(to_host(fit._each_loss.last_parameter()) for fit in chosen) / len(chosen)
         chosen = [fit._replace(loss=loss, _loss_values=widths, _losses=None) for fit in chosen]
     found = []
@@ -181,7 +183,8 @@ def _validate_each(
 
 def _check_classes_are_known(y: Any, loss: Loss, test: AnyArray, known: Any, fold: int) -> None:
     try:
-        response(y, loss, test, known)
+        if loss._traits.has_labels:
+            response(y, loss, test, known)
     except ValueError as error:
         raise ValueError(
             f"Outer fold {fold} holds out a class that is not among those it trains on, {known}. "

@@ -1,6 +1,6 @@
 """Score each fold's path on the rows that it held out."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,14 @@ from jaxtyping import Float, Int, Shaped
 from jaxreg._runtime import AnyArray, dot, is_concrete, namespace, program, to_host
 from jaxreg.design import Design
 from jaxreg.engine import budgets
-from jaxreg.engine.objective.batch import Lanes, Status
+from jaxreg.engine.objective.batch import Lanes, Status, Task, smooth_of
+from jaxreg.engine.objective.coupled import CoupledRows
 from jaxreg.engine.paths.many_targets.base import Coordinates
 from jaxreg.inputs.model import check_classes_for, check_metric_shape
 from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
 from jaxreg.inputs.sharding import gather
-from jaxreg.metrics import Several, is_mean_over_rows, needs_both_classes
+from jaxreg.losses import Cox
+from jaxreg.metrics import Metric, Named, Several, at, is_mean_over_rows, needs_both_classes, score
 from jaxreg.selection.splits import Splits
 from jaxreg.sweep.blocks import SolvedBlock
 from jaxreg.sweep.groups import Solved
@@ -70,6 +72,50 @@ def score_folds(
         return lax.map(for_lane, (coef, intercept), batch_size=lanes_at_once)
 
     return lax.map(for_fold, (lanes.coef, lanes.intercept, test))
+
+
+@program(static=("metric", "keep", "lanes_at_once"), once=True)
+def score_coupled(
+    task: Task,
+    weights: Array,
+    y: Array,
+    origin: tuple[Array, Array],
+    lanes: Lanes,
+    test: TestRows,
+    metric: Several,
+    keep: bool,
+    lanes_at_once: int,
+) -> tuple[Float[Array, "folds lanes metrics"], Float[Array, "folds lanes m"] | None]:
+    """As `score_folds`, with the estimates that the loss takes from each fold's training rows.
+
+    A few rows have too small risk sets of their own. So Cox's deviance is what they add to that of
+    the training rows (Verweij and van Houwelingen, 1993).
+    """
+    problem = cast(CoupledRows, smooth_of(task, weights))
+
+    def for_fold(given: tuple[Array, Array, Array, TestRows]) -> tuple[Array, Array | None]:
+        fold, coef, intercept, (rows, held_out) = given
+        held_out = jnp.where(empty := ~held_out.any(), 1, held_out)
+
+        def error(own: Metric, eta: Array) -> Array:
+            if not isinstance(loss := task.loss, Cox):
+                return score(at(own, problem.estimates(fold, eta)), eta[rows], y[rows], held_out)
+            if own != Named("deviance", loss):
+                return score(own, eta[rows], y[:, rows], held_out)
+            both = weights[fold].at[rows].add(held_out), weights[fold]
+            with_them, without = (loss._by_row(eta, task.y, own).sum() for own in both)
+            return 2 * (with_them - without) / held_out.sum()
+
+        def for_lane(lane: tuple[Array, Array]) -> tuple[Array, Array | None]:
+            eta = problem.eta(*lane)
+            errors = jnp.stack([error(own, eta) for own in metric.each])
+            if task.loss._traits.shift_free:  # As `X w + offset`, without the centring.
+                eta += dot(origin[0], lane[0]) - origin[1] - lane[1]
+            return jnp.where(empty, jnp.nan, errors), eta[rows] if keep else None
+
+        return lax.map(for_lane, (coef, intercept), batch_size=lanes_at_once)
+
+    return lax.map(for_fold, (jnp.arange(len(weights)), lanes.coef, lanes.intercept, test))
 
 
 @program(static=("metric", "traced"))
@@ -171,10 +217,19 @@ def check_scoring(
     n_rows, n_lanes = request.shape[0], n_models * request.grid.size * len(request.targets)
     n_scored = n_rows if request.whole_rows else splits.test_rows.shape[1]
     for own in metric.each:
-        check_metric_shape(own, n_scored, request.outputs)
+        check_metric_shape(own, n_scored, request.outputs, request.loss)
     n_numbers = (len(splits) * len(metric.each) + keep * n_rows * (request.outputs or 1)) * n_lanes
     check_fits_in_memory("the held-out results", n_numbers, "alphas or folds")
     weights, by_target = splits.test_weights(request.weight), request.targets.responses.y
+    if Named("concordance", request.loss) in metric.each and is_concrete(
+        by_target, weights, splits.test_rows
+    ):
+        events = np.any(weights * by_target[0, 0][splits.test_rows] > 0, -1)
+        if not events.all():
+            raise ValueError(
+                f"metric 'concordance' needs an event, but held-out fold {events.argmin()} has none. "
+                "Pass fewer folds, or use metric='deviance'."
+            )
     for own in filter(needs_both_classes, metric.each):
         for y in (
             by_target.reshape(-1, n_rows)
@@ -206,9 +261,13 @@ def _score_batch(solved: Solved, metric: Several, keep: bool) -> Scores:
         rows, weights = splits.test_rows[folds], splits.test_weights(request.weight)[folds]
         rows = rows if container.layout is None else container.layout.slots[rows]
         test = to_device(TestRows(pad(rows, size), pad(weights, size, 0)), container)
-        errors, eta = score_folds(
-            *given, test, metric, keep, request.whole_rows, budgets.lanes_per_pass(plan)
-        )
+        at_once = budgets.lanes_per_pass(plan)
+        if plan.coupled:
+            origin = to_device((pad(request.centre, plan.p, 0), target.level), container)
+            own = solved.task, solved.weights, given[1], origin, lanes, test
+            errors, eta = score_coupled(*own, metric, keep, at_once)
+        else:
+            errors, eta = score_folds(*given, test, metric, keep, request.whole_rows, at_once)
     scores = Scores(lanes.status, errors, eta)
     scores = scores if container.traced else jax.tree.map(gather, scores)
     wanted = slice(1 if solved.paths.start == 0 else 0, len(solved.paths))

@@ -105,6 +105,11 @@ def tune(
                 "tune does not take multinomial or multi-task models. Use cross_validate, "
                 "with a list of penalties to search more than alpha."
             )
+        if request.plan.coupled:
+            raise ValueError(
+                f"tune does not take {request.loss!r}, which couples the rows. Use cross_validate, or "
+                "differentiate its mean_error."
+            )
         if request.has_targets:
             raise ValueError("y is 2-D, but tune takes one target. Call it for each column of y.")
         if alpha == 0:
@@ -268,7 +273,7 @@ def _check_settings(container: Container, steps: Any, optimizer: Any, metric: An
     check_fits_in_memory("the points visited", NUMBERS_PER_STEP * int(steps), "steps")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer is {optimizer!r}. Pass one such as optax.adam(0.1), or None.")
-    if isinstance(metric, str) and metric in metrics.CLASS_METRICS:
+    if isinstance(metric, str) and metric in (*metrics.CLASS_METRICS, "concordance"):
         raise ValueError(
             f"metric {metric!r} moves in jumps, so it has no gradient to follow. Use 'deviance'."
         )

@@ -1,7 +1,10 @@
 """Between the engine's lanes, on the centred and padded problem, and the user's fits."""
 
+from typing import Any, cast
+
 import jax
 import numpy as np
+from jax import Array, lax
 
 from jaxreg._runtime import (
     AnyArray,
@@ -16,13 +19,15 @@ from jaxreg._runtime import (
 )
 from jaxreg.engine import budgets
 from jaxreg.engine.derivatives.rules import without_derivatives
-from jaxreg.engine.objective.batch import Batch, Lanes, Status
+from jaxreg.engine.objective.batch import Batch, Lanes, Status, Task, smooth_of
 from jaxreg.engine.objective.certificate import Certificate, certify, certify_each
+from jaxreg.engine.objective.coupled import CoupledRows
 from jaxreg.engine.paths.base import Job, Start
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.route import fuses_passes
 from jaxreg.inputs.placement import pad, to_device
 from jaxreg.losses import recorded
+from jaxreg.losses.coupled import Coupled
 from jaxreg.results import Fit
 from jaxreg.sweep.groups import Posed, Solved
 from jaxreg.sweep.request import Request
@@ -57,7 +62,31 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     lanes = _of_path(request, solved.fitted, path)._replace(status=status)
     found = solved.alphas, objective, residual, gap, pick(local(solved.task.width), path)
     fit, order = as_fit(request, batch, lanes, solved.target.level.T, *found), group.restore
+    if plan.coupled:
+        given = solved.task, solved.weights, path, *_of_path(request, solved.lanes, path)[:2]
+        fit = _with_estimates(fit, local(_estimates(*given, _at_once(plan))))
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
+
+
+@program(static="lanes_at_once", once=True)
+def _estimates(
+    task: Task, weights: Array, path: int, coef: Any, intercept: Any, lanes_at_once: int
+) -> Array:
+    problem = cast(CoupledRows, smooth_of(task, weights))
+    return lax.map(
+        lambda lane: problem.estimates(path, problem.eta(*lane)),
+        (coef, intercept),
+        batch_size=lanes_at_once,
+    )
+
+
+def _with_estimates(fit: Fit, estimates: AnyArray) -> Fit:
+    """Those of a loss that is free of shifts take over what the centring left as an intercept."""
+    loss, zero = cast(Coupled, fit._stored_loss), namespace(fit).zeros_like(fit.intercept)
+    if not loss._traits.shift_free:
+        return fit._replace(_loss_values=estimates)
+    estimates = loss._shifted(estimates, -fit.intercept)
+    return fit._replace(intercept=zero, _remainder=zero, _loss_values=estimates)
 
 
 def _of_path(request: Request, lanes: Lanes, path: int) -> Lanes:

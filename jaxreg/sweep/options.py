@@ -12,14 +12,16 @@ from jaxreg._runtime import is_concrete, namespace
 from jaxreg.engine.paths.base import Limits, Stop
 from jaxreg.engine.plan import Plan
 from jaxreg.inputs import encoding, frames
-from jaxreg.inputs.arrays import as_real
+from jaxreg.inputs.arrays import as_flag, as_real
 from jaxreg.inputs.bounds import bounds_by_position
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid, is_count
 from jaxreg.inputs.matrices import Matrix
-from jaxreg.inputs.model import as_list, by_position, is_list
+from jaxreg.inputs.model import as_list, is_list
 from jaxreg.inputs.placement import check_memory, pad
+from jaxreg.losses import Loss
 from jaxreg.penalties import MultiTask, Penalty
+from jaxreg.penalties.base import by_position
 from jaxreg.solvers import NormalEquation
 from jaxreg.solvers.solver import Solver
 
@@ -68,10 +70,34 @@ def read_columns(
     """`X` as numbers, their names, and the options by position."""
     found = encoding_of(X, options, unpenalized)
     matrix, names, columns = encoding.read(X, found, options.sample_weight)
+    if not matrix.has_entries:
+        if options.standardize:
+            raise ValueError(
+                "standardize needs the entries of X, but an operator gives only its products. If you "
+                "know the columns' spreads, scale the operator by them, or pass them as the factor."
+            )
+        options = replace(options, standardize=False)
     each = [by_position(own, columns) for own in as_list("penalty", options.penalty)]
     penalty = each if is_list(options.penalty) else each[0]
     bounds = bounds_by_position(options.bounds, columns)
     return matrix, names, replace(options, penalty=penalty, bounds=bounds, encoding=found)
+
+
+def has_intercept(options: Options, losses: list[Loss]) -> bool:
+    """Or else a loss's own estimates, which take its place."""
+    fit_intercept = as_flag("fit_intercept", options.fit_intercept)
+    if (own := next((loss for loss in losses if loss._traits.shift_free), None)) is None:
+        return fit_intercept
+    if is_list(options.loss):
+        raise ValueError(
+            f"loss lists {own!r}, whose results have a form of their own. Pass it alone."
+        )
+    if not fit_intercept:
+        raise ValueError(
+            f"{own!r} has no intercept to leave out, as its thresholds or its baseline hazard take "
+            "that place. Drop fit_intercept."
+        )
+    return True
 
 
 def checked_limits(tol: Any, max_iter: Any) -> tuple[Any, Any]:
@@ -133,6 +159,11 @@ def check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any, whole_r
         raise ValueError(
             "A multinomial or multi-task model is fitted by the default solver. Pass solver=None, "
             "or write its cost for jaxreg.minimize, which takes any of the solvers."
+        )
+    if plan.coupled and solver is not None:
+        raise ValueError(
+            "This loss takes all rows at once, so it is fitted by the default solver. Pass "
+            "solver=None."
         )
     unpenalized = plan.unpenalized and plan.penalty.is_net
     if isinstance(solver, NormalEquation):

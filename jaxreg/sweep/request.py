@@ -13,15 +13,15 @@ from jaxreg.engine.plan import Plan
 from jaxreg.inputs import frames
 from jaxreg.inputs.arrays import as_flag, row_weights
 from jaxreg.inputs.bounds import as_bounds
-from jaxreg.inputs.class_weights import ClassWeights
 from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import Grid
-from jaxreg.inputs.labels import Classes
 from jaxreg.inputs.matrices import Matrix
 from jaxreg.inputs.matrices.base import Order
 from jaxreg.inputs.model import as_list, as_loss, as_penalty, check_one, takes_any_rows
-from jaxreg.inputs.placement import check_fits_in_memory, pad, rows_to_device, to_device
-from jaxreg.inputs.response import as_offset, count_outputs, response
+from jaxreg.inputs.placement import check_fits_in_memory, pad, to_device
+from jaxreg.inputs.responses.class_weights import ClassWeights
+from jaxreg.inputs.responses.labels import Classes
+from jaxreg.inputs.responses.response import as_offset, count_outputs, response
 from jaxreg.losses import Loss
 from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.flattened import Flattened
@@ -33,6 +33,7 @@ from jaxreg.sweep.options import (
     as_stop,
     check_dense_copy,
     check_pairing,
+    has_intercept,
     read_columns,
 )
 from jaxreg.sweep.targets import Responses, Targets
@@ -130,7 +131,7 @@ def prepare_each(
     offset = frames.match_outputs("offset", options.offset, output_names or classes)
     offset = as_offset(offset, n, outputs)
     lower, upper = as_bounds(options.bounds, p)
-    fit_intercept = as_flag("fit_intercept", options.fit_intercept)
+    fit_intercept = has_intercept(options, losses)
     standardize = options.standardize is not None and as_flag("standardize", options.standardize)
     limits, gammas = (
         as_limits(options, container),
@@ -141,7 +142,7 @@ def prepare_each(
         * len(given)
         * (1 if gammas is None else gammas.size)
         * grid.size
-        * (outputs or y.size // n)
+        * (outputs or (1 if losses[0]._traits.survival else y.size // n))
     )
     check_fits_in_memory("the coefficients", n_fits * p, "alphas")
 
@@ -150,8 +151,13 @@ def prepare_each(
     structures, settings = [penalty._structure(p) for penalty in penalties], hardware.for_array(X)
     solver = None if isinstance(options.solver, NormalEquation) else options.solver
     whole_rows = not all(takes_any_rows(loss, n) for loss in losses)
-    has_targets = y.ndim == 2 and outputs is None
-    if whole or whole_rows or getattr(solver, "samples_rows", False):
+    has_targets = y.ndim == 2 and outputs is None and not losses[0]._traits.survival
+    if (
+        whole
+        or whole_rows
+        or any(loss._traits.coupled for loss in losses)
+        or getattr(solver, "samples_rows", False)
+    ):
         matrix = matrix.whole()
     container = matrix.housed(container)
     rows, columns = matrix.padded_shape(rounded=solver is None and not container.traced)
@@ -161,6 +167,7 @@ def prepare_each(
         plan = Plan(
             *(rows, columns, grid.size, losses[i]._traits.least_squares, structures[j], bounded),
             *(container.traced, settings, matrix.costs, matrix.entries),
+            coupled=losses[i]._traits.coupled,
             positive=grid.positive,
             unpenalized=grid.all_zero,
             stops=options.max_features is not None,
@@ -183,13 +190,16 @@ def prepare_each(
     def by_row(own: _Observed) -> tuple[Responses, Any, Any]:
         by_target = own.y.T if has_targets else own.y.T[None]
         found = Responses.of(by_target, offset, weight, own.loss._traits.least_squares, shifts)
-        own_y = rows_to_device(found.for_tasks(0), rows, container)
+        own_y = found.task_y(0, own.loss, rows, container)
         return found, own_y, found.offset_for_tasks(rows, container)
 
     def by_column(penalty: Penalty) -> tuple[Any, ...]:
         if columns > p:
             assert isinstance(penalty, ElasticNet)
-            penalty = ElasticNet(penalty.l1_ratio, pad(penalty.factor, columns, 1))
+            penalty = ElasticNet(
+                pad(ratio, columns) if np.ndim(ratio := penalty.l1_ratio) else ratio,
+                pad(penalty.factor, columns, 1),
+            )
         bounds = pad(lower, columns, 0), pad(upper, columns, 0)
         if outputs is not None:
             penalty, bounds = _flattened(penalty, bounds, outputs, fit_intercept)
@@ -250,7 +260,8 @@ def _outputs(observed: list[_Observed], penalties: list[Any]) -> int | None:
 def _for_outputs(plan: Plan, outputs: int) -> Plan:
     free, width = plan.penalty.free, plan.p + 1
     free = free and tuple(width * output + column for output in range(outputs) for column in free)
-    penalty = plan.penalty._replace(block=None, free=free)
+    plain = {"block": None, "scored": False, "composite": False, "matrix": False, "closed": False}
+    penalty = plan.penalty._replace(**plain, free=free)
     plan = replace(plan, least_squares=False, tasks_alike=plan.least_squares)
     return replace(plan, p=outputs * width, outputs=outputs, penalty=penalty)
 
@@ -266,7 +277,10 @@ def _flattened(
 
     reach = np.inf if fit_intercept else 0.0
     if type(penalty) is ElasticNet:
-        penalty = ElasticNet(penalty.l1_ratio, for_all(penalty.factor, 0))
+        ratio = penalty.l1_ratio
+        penalty = ElasticNet(
+            for_all(ratio, 1) if np.ndim(ratio) else ratio, for_all(penalty.factor, 0)
+        )
     else:
         penalty = Flattened(penalty, outputs)
     return penalty, (for_all(bounds[0], -reach), for_all(bounds[1], reach))

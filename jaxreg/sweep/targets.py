@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -11,7 +11,9 @@ from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg.engine.objective.batch import Task
 from jaxreg.inputs.centring import centre_of, check_magnitudes
 from jaxreg.inputs.container import Container
-from jaxreg.inputs.placement import rows_to_device
+from jaxreg.inputs.placement import pad, rows_to_device, to_device
+from jaxreg.losses import Loss
+from jaxreg.losses.coupled import Coupled
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,14 @@ class Responses(NamedTuple):
         level = level[..., None] if self.offset.ndim == 1 else level
         return y - namespace(self.offset).broadcast_to(self.offset, y.shape) - level
 
+    def task_y(
+        self, targets: int | np.ndarray, loss: Loss, n_rows: int, container: Container
+    ) -> Any:
+        """`for_tasks`, beside the design."""
+        if not isinstance(loss, Coupled):
+            return rows_to_device(self.for_tasks(targets), n_rows, container)
+        return to_device(loss._arranged(pad(self.for_tasks(targets), n_rows)), container)
+
     def offset_for_tasks(self, n_rows: int, container: Container) -> Array:
         """Unless `y` is shifted, every target has the same level."""
         offset = 0 * self.offset if self.least_squares else self.offset + self.level[0]
@@ -90,8 +100,8 @@ class Targets:
 
     def task_y(self, targets: int | np.ndarray) -> Array:
         """That of one target's task, or of each of several, which have one offset."""
-        n_rows = self.first_task.X.shape[0]
-        return rows_to_device(self.responses.for_tasks(targets), n_rows, self.container)
+        task = self.first_task
+        return self.responses.task_y(targets, task.loss, task.X.shape[0], self.container)
 
     def by_target(self) -> tuple[AnyArray, ...]:
         """Arrays with a leading axis of targets. `only` takes a row of each."""

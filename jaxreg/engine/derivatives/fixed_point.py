@@ -38,13 +38,18 @@ def at_fixed_point(
         lane = params[None, None]
         return pick(problem.only(fold).evaluate(lane[..., :-1], lane[..., -1]), (0, 0))
 
+    regularizer, smoothing = regularizer.split()
     start, has_intercept = jnp.append(*found), problem.fit_intercept & (problem.centre is None)
-    steps = jnp.append(*_steps(regularizer, variance, point(start).curvature))
+    curvature = point(start).curvature
+    if smoothing is not None:
+        variance += safe_divide(alpha * smoothing.diagonal(), curvature)
+    steps = jnp.append(*_steps(regularizer, variance, curvature))
     unit = lax.stop_gradient(jnp.sqrt(steps))  # In these units the prox has a symmetric Jacobian.
 
     def descent(z: Array) -> Array:
         here = point(unit * z)
-        return z - steps * jnp.append(here.gradient, here.intercept_gradient) / unit
+        gradient = here.gradient + (0 if smoothing is None else alpha * smoothing.times(here.coef))
+        return z - steps * jnp.append(gradient, here.intercept_gradient) / unit
 
     def prox(z: Array) -> Array:
         coef = regularizer.prox((unit * z)[:-1], steps[:-1], alpha)

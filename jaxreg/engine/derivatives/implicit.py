@@ -67,7 +67,7 @@ def _implicit(
     alphas: Array,
     found: Params,
 ) -> Params:
-    if plan.penalty.is_net and plan.outputs is None:
+    if plan.penalty.is_net and plan.outputs is None and not plan.coupled:
         return on_support(plan, problem, regularizer, variance > 0, alphas, found)
     over_folds = jax.vmap(jax.vmap(partial(at_fixed_point, problem), (None, None, None, 0, 0)))
     return over_folds(jnp.arange(len(variance)), variance, regularizer, alphas, found)

@@ -51,7 +51,7 @@ class KeptHessian(OwnHessian):
 class SharedHessian(KeptHessian):
     def __init__(self, plan: Plan, batch: Batch, goal: Goal, moments: Any) -> None:
         super().__init__(plan, batch, goal, moments)
-        if plan.suits_float32 and not (plan.costs.per_entry or plan.costs.rereads):
+        if plan.suits_float32 and not (plan.costs.per_entry or plan.costs.rereads or plan.coupled):
             self.evaluator = in_float32(batch.problem)
 
     def hessian(self, window: Window, summary: RoundSummary) -> tuple[Hessian, Reference]:

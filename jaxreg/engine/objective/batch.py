@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jaxreg._runtime import (
 )
 from jaxreg.design import Design
 from jaxreg.engine.objective.baseline import Baseline
+from jaxreg.engine.objective.coupled import CoupledRows
 from jaxreg.engine.objective.multi_output import MultiOutput
 from jaxreg.engine.objective.regularizer import Regularizer, regularize
 from jaxreg.engine.objective.single_output import RowHessian, SingleOutput
@@ -55,7 +56,7 @@ class Task:
     """What all folds of a call have in common, in the working precision."""
 
     X: Design
-    y: Array
+    y: Any  # An array, unless a coupled loss has arranged it.
     offset: Array
     fit_intercept: Bool[Array, ""]
     standardize: Bool[Array, ""]
@@ -106,14 +107,19 @@ def first_verdict(status: Array, *verdicts: tuple[Array, AnyArray]) -> Array:
 
 def set_up(task: Task, weights: Float[Array, "folds n"]) -> Batch:
     by_fold, *rest = _set_up(task, weights)
-    return Batch(_smooth(task, **by_fold), *rest)
+    return Batch(smooth_of(task, **by_fold), *rest)
 
 
-def _smooth(task: Task, weights: Array, width: Array | None, centre: Array | None) -> Smooth:
-    given = task.X, task.y, task.offset, weights, task.fit_intercept, task.loss, width
-    return (
-        SingleOutput(*given) if task.outputs is None else MultiOutput(*given, centre, task.outputs)
-    )
+def smooth_of(
+    task: Task, weights: Array, width: Array | None = None, centre: Array | None = None
+) -> Smooth:
+    traits = task.loss._traits
+    # Such a loss is still fitted on centred columns.
+    fit_intercept = np.False_ if traits.shift_free else task.fit_intercept
+    given = task.X, task.y, task.offset, weights, cast(Array, fit_intercept), task.loss, width
+    if task.outputs is not None:
+        return MultiOutput(*given, centre, task.outputs)
+    return CoupledRows(*given) if traits.coupled else SingleOutput(*given)
 
 
 def pose(task: Task, weights: Array) -> tuple[Smooth, Regularizer, Array, Array]:
@@ -123,7 +129,7 @@ def pose(task: Task, weights: Array) -> tuple[Smooth, Regularizer, Array, Array]
     scale = jnp.where(task.standardize, spread_of(variance), 1)
     mean = jnp.where(task.fit_intercept, mean, 0)
     variance = jnp.where(task.fit_intercept, variance, mean_square)
-    problem = _smooth(task, weights, task.width, lax.stop_gradient(mean))
+    problem = smooth_of(task, weights, task.width, lax.stop_gradient(mean))
     scale, mean, variance = problem.per_coefficient(scale, mean, variance)
     regularizer = jax.vmap(lambda own: regularize(task.penalty, own, task.lower, task.upper))(scale)
     return problem, regularizer, mean, variance

@@ -1,7 +1,7 @@
 """The non-smooth part of the objective: `penalty(scale * w, alpha)`, within bounds.
 
 Every penalty has a value and a prox. An elastic net also has weights, `l1 |w| + l2 w^2 / 2`, and it
-and a `Selective` penalty can score each column, so that most can be left out of a step.
+and a `Scored` penalty can score each column, so that most can be left out of a step.
 
 A column's *KKT violation* is the size of the shortest `gradient_j + s`, for a subgradient `s` of
 the regularizer. By convexity the objective is then above its minimum by at most the sum of
@@ -14,7 +14,7 @@ concave penalty that is no bound, but it is as small only where `w` is stationar
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,11 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxreg._runtime import AnyArray, epsilon, pytree, safe_divide
-from jaxreg.penalties import ElasticNet, Penalty
+from jaxreg.penalties import ElasticNet, Penalty, matrices
 from jaxreg.penalties.elastic_net import soft_threshold
-from jaxreg.penalties.selective import Selective
+from jaxreg.penalties.matrices import Symmetric
+from jaxreg.penalties.quadratic import WithQuadratic
+from jaxreg.penalties.selective import Scored
 
 
 @pytree
@@ -55,6 +57,10 @@ class Regularizer:
     @property
     def l2(self) -> Array:
         return 0 * self.scale
+
+    def split(self) -> tuple["Regularizer", "Smoothing | None"]:
+        """The part that needs its prox, and any quadratic term, which a gradient serves better."""
+        return self, None
 
     def clip(self, w: Array) -> Array:
         return jnp.clip(w, self.lower, self.upper)
@@ -197,11 +203,11 @@ class NetRegularizer(Regularizer):
 
 @pytree
 class SelectiveRegularizer(Regularizer):
-    penalty: Selective
+    penalty: Scored
     scores_columns: ClassVar[bool] = True
 
     def metric(self, spread: Array) -> Array:
-        return jnp.maximum(spread, self.scale * self.penalty._longest_step**-0.5)
+        return jnp.maximum(super().metric(spread), self.scale * self.penalty._longest_step**-0.5)
 
     def violation(self, w: Array, gradient: Array, alpha: Array, steps: AnyArray = None) -> Array:
         least = self.penalty._violation(self.scale * w, gradient / self.scale, alpha)
@@ -218,12 +224,47 @@ class SelectiveRegularizer(Regularizer):
         return jnp.where(violation > 0, violation * reach, 0)
 
 
+class Smoothing(NamedTuple):
+    """The Hessian of a quadratic term at an alpha of one, in the units of `X`."""
+
+    matrix: Symmetric
+    scale: Array
+
+    def times(self, w: Array) -> Array:
+        return self.scale * matrices.times(self.matrix, self.scale * w)
+
+    def diagonal(self) -> Array:
+        return self.scale**2 * matrices.diagonal(self.matrix)
+
+    def to_dense(self) -> Array:
+        return jnp.outer(self.scale, self.scale) * matrices.to_dense(self.matrix)
+
+
+@pytree
+class QuadraticRegularizer(Regularizer):
+    penalty: WithQuadratic
+
+    def split(self) -> tuple[Regularizer, Smoothing]:
+        rest = self.penalty.rest or ElasticNet(jnp.ones_like(self.scale[0]), 0 * self.scale)
+        kinked = _of_its_kind(rest)(rest, self.scale, self.lower, self.upper)
+        return kinked, Smoothing(self.penalty.matrix, self.scale)
+
+    def violation(self, w: Array, gradient: Array, alpha: Array, steps: AnyArray = None) -> Array:
+        kinked, smoothing = self.split()
+        return kinked.violation(w, gradient + alpha * smoothing.times(w), alpha, steps)
+
+
+def _of_its_kind(penalty: Penalty) -> Any:
+    kinds = {
+        ElasticNet: NetRegularizer,
+        Scored: SelectiveRegularizer,
+        WithQuadratic: QuadraticRegularizer,
+    }
+    return next((own for kind, own in kinds.items() if isinstance(penalty, kind)), Regularizer)
+
+
 def regularize(penalty: Penalty, scale: Array, lower: Array, upper: Array) -> Regularizer:
-    if isinstance(penalty, ElasticNet):
-        return NetRegularizer(penalty, scale, lower, upper)
-    if isinstance(penalty, Selective):
-        return SelectiveRegularizer(penalty, scale, lower, upper)
-    return Regularizer(penalty, scale, lower, upper)
+    return _of_its_kind(penalty)(penalty, penalty._common_scales(scale), lower, upper)
 
 
 def descent_rates(

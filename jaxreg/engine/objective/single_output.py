@@ -55,15 +55,19 @@ class SingleOutput(Smooth):
     """`y` is `(n,)`, or `(folds, n)` where the folds belong to several targets."""
 
     @property
+    def _y_by_fold(self) -> bool:
+        return self.y.ndim == 2
+
+    @property
     def _by_fold(self) -> tuple[int | None, ...]:
         """The axis of folds in `weights`, `width` and `y`."""
-        return 0, 0, 0 if self.y.ndim == 2 else None
+        return 0, 0, 0 if self._y_by_fold else None
 
     def among(self, folds: AnyArray) -> Self:
-        return replace(super().among(folds), y=self.y[folds] if self.y.ndim == 2 else self.y)
+        return replace(super().among(folds), y=self.y[folds] if self._y_by_fold else self.y)
 
     def only(self, fold: Array | int) -> Self:
-        return replace(super().only(fold), y=self.y[fold] if self.y.ndim == 2 else self.y)
+        return replace(super().only(fold), y=self.y[fold] if self._y_by_fold else self.y)
 
     def eta(self, coef: Float[Array, "*lanes p"], intercept: Float[Array, "*lanes"]) -> Array:
         product = self.X.times(coef)
@@ -74,9 +78,7 @@ class SingleOutput(Smooth):
         return jax.vmap(self._terms, (0, *self._by_fold))(eta, self.weights, self.width, self.y)
 
     def terms_in(self, fold: Array | int, eta: Float[Array, " n"]) -> RowTerms:
-        return row_terms(
-            self.loss_in(fold), eta, self.only(fold).y, self.weights[fold], self.every_row
-        )
+        return self._terms(eta, *pick((self.weights, self.width), fold), self.only(fold).y)
 
     def _terms(self, eta: Array, weights: Array, width: Array | None, y: Array) -> RowTerms:
         return row_terms(self.loss._at(width), eta, y, weights, self.every_row)
@@ -91,16 +93,18 @@ class SingleOutput(Smooth):
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         """One pass for all lanes, in the data's precision, and summed in that of `coef`."""
-        rounded = coef.astype(self.y.dtype), intercept.astype(self.y.dtype)
+        sums = self.sum_over_rows(lambda part: part._sums(coef, intercept), width=intercept.size)
+        return self._point(coef, intercept, *sums)
 
-        def block(part: SingleOutput) -> list[Array]:
-            over_folds = jax.vmap(jax.vmap(part._terms, (0, None, None, None)), (0, *self._by_fold))
-            value, slope, second = over_folds(part.eta(*rounded), part.weights, part.width, part.y)
-            gradient = part.X.transposed_times(slope)
-            sums = value.sum(-1), gradient, slope.sum(-1), jnp.abs(second).sum(-1)
-            return [total.astype(coef.dtype) for total in sums]
+    def _sums(self, coef: Array, intercept: Array) -> list[Array]:
+        eta = self.eta(coef.astype(self.offset.dtype), intercept.astype(self.offset.dtype))
+        over_folds = jax.vmap(jax.vmap(self._terms, (0, None, None, None)), (0, *self._by_fold))
+        value, slope, second = over_folds(eta, self.weights, self.width, self.y)
+        sums = value.sum(-1), self.X.transposed_times(slope), slope.sum(-1), jnp.abs(second).sum(-1)
+        return [total.astype(coef.dtype) for total in sums]
 
-        loss, gradient, by_intercept, curvature = self.sum_over_rows(block, width=intercept.size)
+    def _point(self, coef: Array, intercept: Array, *sums: Array) -> Point:
+        loss, gradient, by_intercept, curvature = sums
         by_intercept = jnp.where(self.fit_intercept, by_intercept, 0)
         return Point(coef, intercept, loss, gradient, by_intercept, curvature)
 
@@ -131,7 +135,7 @@ class SingleOutput(Smooth):
         slope_size = jnp.sqrt(safe_divide(terms.slope**2, weights).sum(-1))
         return Baseline(perfect.sum(-1), height, slope_size, robust), intercept, has_minimum, terms
 
-    def hessian(self, baseline: Baseline, at: Point, damping: Array, costless: Array) -> RowHessian:
+    def hessian(self, baseline: Baseline, at: Point, damping: Array, costless: Array) -> FromRows:
         terms = self.terms(self.eta(at.coef, at.intercept))
         if baseline.robust is None:
             height = jnp.abs(terms.value.sum(-1) - baseline.perfect)

@@ -41,7 +41,7 @@ LEAST_SCALE = 1e-6  # Of that of `y`, for data without noise.
 
 def with_widths(task: Task, weights: Float[Array, "folds n"]) -> Task:
     """With a width for each fold, if its loss lacks one."""
-    if not task.loss._traits.lacks_width:
+    if task.loss._traits.coupled or not task.loss._traits.lacks_width:
         return task
     return replace(task, width=widths(task.loss, task.X, task.y, task.offset, weights))
 

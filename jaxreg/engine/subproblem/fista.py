@@ -54,10 +54,13 @@ class FISTA(Subsolver):
 
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self:
-        matrix_free = plan.p > max(min(plan.n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
+        # Other penalties that score their columns have subsolvers that choose among them first.
+        selects = plan.penalty.scored and plan.penalty.composite and not plan.traced
+        k = (selects and plan.working_set(progress.support, progress.slow)) or plan.p
+        matrix_free = k > max(min(plan.n, WORKING_SETS[-1]), ALWAYS_ALL_COLUMNS)
         matrix_free |= plan.outputs is not None or plan.costs.per_entry
         steps = plan.steps_per_round(plan.n if matrix_free else plan.p)
-        return cls(None, matrix_free, steps, 1).in_blocks(plan)
+        return cls(k if k < plan.p else None, matrix_free, steps, 1).in_blocks(plan)
 
     def in_blocks(self, plan: Plan) -> Self:
         """With as many steps between checks as it takes to outweigh a round trip to the host."""
@@ -86,19 +89,26 @@ class FISTA(Subsolver):
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
     ) -> Minimizers:
-        (times, diagonal), regularizer = self.operator(hessian, fold, columns), models.regularizer
-        spread = spread_of(diagonal).astype(models.coef.dtype)
+        times, diagonal = self.operator(hessian, fold, columns)
+        regularizer, smoothing = models.regularizer.split()
+
+        def by_penalty(w: Array) -> Array:
+            return 0 * w if smoothing is None else smoothing.times(w)
 
         def for_lane(i: Array, alpha: Array, stiffness: Array, limit: Array) -> Minimizers:
             def smooth(w: Array) -> Array:
                 # Only its gradient is used, which this way costs one product and not two.
                 product = times((w - start.params).astype(diagonal.dtype)).astype(w.dtype)
-                gradient = start.gradient + lax.stop_gradient(stiffness * product)
+                product = stiffness * product + alpha * by_penalty(w - start.params)
+                gradient = start.gradient + lax.stop_gradient(product)
                 return jnp.sum(gradient * (w - start.params))
 
-            start = Sloped(models.coef[i], models.gradient[i])
+            start = Sloped(models.coef[i], models.gradient[i] + alpha * by_penalty(models.coef[i]))
+            spread = spread_of(
+                stiffness * diagonal + (0 if smoothing is None else alpha * smoothing.diagonal())
+            )
             prox, value = (partial(f, alpha=alpha) for f in (regularizer.prox, regularizer.value))
-            problem = Composite(smooth, prox, regularizer.metric(spread * stiffness**0.5), value)
+            problem = Composite(smooth, prox, regularizer.metric(spread), value)
             l2 = alpha * regularizer.l2
 
             def left(state: Any) -> Array:
@@ -111,7 +121,8 @@ class FISTA(Subsolver):
             stopping = lambda state: left(state) <= target, limit, self.steps_per_check
             end, n_steps = iterate(solver, problem, cast(Any, first), *stopping)
             move = Sloped(end.params, end.gradients[0]).plus(start, -1)
-            curvature = jnp.maximum(jnp.sum(move.params * move.gradient) / stiffness, 0)
+            by_loss = move.gradient - alpha * by_penalty(move.params)
+            curvature = jnp.maximum(jnp.sum(move.params * by_loss) / stiffness, 0)
             return Minimizers(end.params, curvature, n_steps, left(end))
 
         limits = models.limits(self.steps_per_round)

@@ -1,6 +1,6 @@
 """Minimize ridge models in closed form: one factorization serves every lane of a fold.
 
-    d = -inv(H + alpha L) (gradient + alpha L w),        L = diag(l2)
+    d = -inv(H + alpha L) (gradient + alpha L w),        L = diag(l2), or a given matrix
 
 By columns, a basis with `B (H + m L) B' = I` and `B m L B' = diag(s)`, for a middling alpha `m`,
 makes the inverse `B' diag(1 / (1 - s + s alpha / m)) B` (Golub and Van Loan, section 8.7). By rows,
@@ -36,7 +36,11 @@ class Spectral(Subsolver):
 
     @classmethod
     def sized(cls, plan: Plan, progress: Progress) -> Self | None:
-        side = plan.p if plan.costs.rows_apart else min(plan.n, plan.p)
+        side = (
+            plan.p
+            if plan.costs.rows_apart or plan.coupled or plan.penalty.matrix
+            else min(plan.n, plan.p)
+        )
         if side > (WORKING_SETS[-1] if plan.costs.per_entry else MAX_FACTORED):
             return None
         return cls(None, plan.p > max(side, ALWAYS_ALL_COLUMNS))
@@ -64,9 +68,10 @@ class Spectral(Subsolver):
 
     def _solve(self, models: Models, hessian: Hessian, fold: Array) -> Minimizers:
         regularizer = models.regularizer
-        movable, l2 = regularizer.lower < regularizer.upper, regularizer.l2
+        movable, (_, smoothing) = regularizer.lower < regularizer.upper, regularizer.split()
+        l2 = regularizer.l2 if smoothing is None else smoothing.to_dense()
         strength = (models.alphas / models.stiffness)[:, None]
-        gradient = models.gradient / models.stiffness[:, None] + strength * l2[None] * models.coef
+        gradient = models.gradient / models.stiffness[:, None] + strength * _times(models.coef, l2)
         gradient = jnp.where(movable[None], gradient, 0)
         if self.by_rows:
             assert isinstance(hessian, RowHessian)
@@ -87,30 +92,35 @@ class Spectral(Subsolver):
         )
 
 
+def _times(rows: Array, ridge: Array) -> Array:
+    """A ridge term is its diagonal, or else a matrix."""
+    return rows * ridge[None] if ridge.ndim == 1 else dot(rows, ridge)
+
+
 def common_basis(
     H: Array, ridge: Array, rotate: bool, jitter: Array | None = None
 ) -> tuple[Array, Array]:
-    """Rows in which `H + diag(ridge)` is the identity, and the ridge's share of each.
+    """Rows in which `H + ridge` is the identity, and the ridge's share of each.
 
     That is accurate whatever the columns' scales. The ridge is diagonal there only if `rotate`.
     """
     spread = _spread(H, ridge)
-    jitter = _jitter(H, spread) if jitter is None else jitter
-    scaled = H / jnp.outer(spread, spread) + jnp.diag(ridge / spread**2 + jitter)
-    factor = linalg.cholesky(scaled)
+    jitter = least_jitter(H, spread) if jitter is None else jitter
+    scaled = (H + (jnp.diag(ridge) if ridge.ndim == 1 else ridge)) / jnp.outer(spread, spread)
+    factor = linalg.cholesky(scaled + jnp.diag(jitter + 0 * spread))
     basis = linalg.solve_lower(factor, jnp.diag(1 / spread))
     if not rotate:
-        return basis, jnp.zeros_like(ridge)
-    eigenvalues, vectors = linalg.eigh(dot(basis * ridge[None], basis.T))
+        return basis, jnp.zeros_like(spread)
+    eigenvalues, vectors = linalg.eigh(dot(_times(basis, ridge), basis.T))
     return dot(vectors.T, basis), jnp.clip(eigenvalues, 0, 1)
 
 
 def _spread(H: Array, ridge: Array) -> Array:
-    diagonal = jnp.diagonal(H) + ridge
+    diagonal = jnp.diagonal(H) + (ridge if ridge.ndim == 1 else jnp.diagonal(ridge))
     return jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
 
 
-def _jitter(H: Array, spread: Array) -> Array:
+def least_jitter(H: Array, spread: Array) -> Array:
     """Outweighs the rounding of `H`, so that dependent columns can be factored.
 
     It holds back each step along a flatter direction, and real data has those in float32. So there
@@ -133,7 +143,7 @@ def _by_columns(
     eps, top = epsilon(H), jnp.max(served)
     middle = jnp.sqrt(top) * jnp.sqrt(jnp.min(served, where=served > 0, initial=top))
     spread = _spread(H, middle * l2)
-    jitter = _jitter(H, spread)
+    jitter = least_jitter(H, spread)
     basis, share = common_basis(H, middle * l2, len(strength) > 1, jitter)
     curvature = jnp.maximum(1 - share[None] + safe_divide(strength, middle) * share[None], 8 * eps)
     move = -dot(dot(gradient, basis.T) / curvature, basis)

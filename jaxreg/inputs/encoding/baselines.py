@@ -11,8 +11,9 @@ import numpy as np
 from jaxreg._runtime import is_concrete
 from jaxreg.inputs.arrays import length
 from jaxreg.inputs.encoding.terms import Encoding
-from jaxreg.inputs.model import as_penalty, by_position
+from jaxreg.inputs.model import as_penalty
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.base import by_position
 
 
 def with_baselines(

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from scipy.sparse import issparse
+from scipy.sparse.linalg import LinearOperator
 
 from jaxreg._runtime import ARRAY_TYPES, hardware, is_tracing
 from jaxreg._runtime.series import as_series
@@ -17,6 +18,7 @@ from jaxreg.inputs.matrices.in_memory import InMemory
 from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse
 from jaxreg.inputs.matrices.on_devices import OnDevices
 from jaxreg.inputs.matrices.on_disk import OnDisk
+from jaxreg.inputs.matrices.operators import LinearFunction, Operator
 from jaxreg.inputs.matrices.sparse import SparseMatrix
 from jaxreg.inputs.placement import check_memory
 from jaxreg.inputs.sharding import ShardedRows, row_axes
@@ -39,6 +41,14 @@ def as_matrix(X: Any) -> Matrix:
         raise TypeError(
             f"X is {X!r}, but jaxreg opens no files. Read the data first, as with "
             "pandas.read_csv, or with numpy.load(..., mmap_mode='r') if it is large."
+        )
+    if isinstance(X, LinearOperator | LinearFunction):
+        _check_shape(X.shape)
+        return Operator(X)
+    if callable(X) and not hasattr(X, "shape"):
+        raise TypeError(
+            "X is a function, which does not say how many coefficients it takes. Pass "
+            "jaxreg.linear_operator(X, n_columns)."
         )
     X = without_jax_sparse(X)
     stays = issparse(X) or isinstance(X, ShardedRows) or _is_sliceable(X) or row_axes(X)

@@ -22,6 +22,7 @@ class Order(NamedTuple):
 
 class Matrix(ABC):
     costs: ClassVar[Costs]  # Of its design.
+    has_entries: ClassVar[bool] = True  # Otherwise its columns' spreads are only estimated.
     entries: int | None = None  # The stored ones, if it is sparse.
     # Told the pass, the row reached and the count of rows, if they are read again in every pass.
     on_read: Callable[[int, int, int], None] | None = None

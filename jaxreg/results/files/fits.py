@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg import losses
+from jaxreg._runtime import to_host
 from jaxreg.inputs.encoding.terms import Encoding, Term
 from jaxreg.inputs.frames import Names
 from jaxreg.losses import recorded
+from jaxreg.results.by_lane import compact
 from jaxreg.results.fields import FitFields
 from jaxreg.results.files import models
 from jaxreg.results.files.contents import Contents, Fields, entry, require, require_shape, texts
@@ -40,6 +41,8 @@ def write_fit(contents: Contents, part: str, fit: FitFields) -> None:
     contents.put(prefix, {name: getattr(fit, name) for name in FIT_ARRAYS})
     width = fit._loss_values if fit._stored_loss._traits.lacks_width else None
     contents.put(prefix, {"intercept_remainder": fit._remainder, "loss_width": width})
+    if fit._stored_loss._traits.shift_free:
+        contents.put(prefix, compact({"loss_estimates": to_host(fit._loss_values)}, n_axes))
     if fit._losses is None:
         loss = {"loss": models.write_loss(fit.loss)}
     else:
@@ -77,7 +80,8 @@ def read_fit(contents: Contents, part: str, loss_of: models.LossReader) -> Field
     found["_encoding"] = _read_encoding(described, found["feature_names"])
     if (classes := entry(described, "classes", list | None)) is not None:
         n_classes = coef.shape[-2] if coef.ndim == len(axes) + 2 else 2
-        require(len(classes) == n_classes, "the classes do not have one label each")
+        own = prefix + "loss_estimates" in contents.arrays  # Those have any number.
+        require(own or len(classes) == n_classes, "the classes do not have one label each")
         found["classes"] = tuple(map(models.read_label, classes))
     found["_output_names"] = texts(described, "output_names", (0, *coef.shape)[-2])
     if (model := entry(described, "model", dict | None, None)) is not None:
@@ -88,8 +92,13 @@ def read_fit(contents: Contents, part: str, loss_of: models.LossReader) -> Field
             found["_losses"], loss = models.read_by_lane(contents, *stored), None
         else:
             loss = recorded.record(loss_of(entry(described, "loss", dict), 0))
-    if "loss_width" in found and isinstance(loss, losses.Huber | losses.Quantile):
+    if "loss_width" in found and loss is not None:
         loss = loss._without_width()
+    if (estimates := contents.take(prefix, {"loss_estimates": "f?"})) or (
+        loss and loss._traits.shift_free
+    ):
+        require(estimates, "the loss lacks its estimates")
+        found["_loss_values"] = models.on_axes(estimates["loss_estimates"], axes, prefix)
     return {PRIVATE_ARRAYS.get(k, k): value for k, value in found.items()} | flags | {"loss": loss}
 
 

@@ -15,8 +15,17 @@ from jaxreg.inputs.model import as_list
 from jaxreg.losses import Loss, recorded
 from jaxreg.results.by_lane import ByLane, Model, compact, expanded
 from jaxreg.results.files.archive import PathLike
-from jaxreg.results.files.contents import Contents, Fields, entry, require, texts
-from jaxreg.results.kinds import PENALTY_TYPES, LossFamily, OneLoss, OwnPenalty, PenaltyFamily
+from jaxreg.results.files.contents import Contents, Fields, Inconsistent, entry, require, texts
+from jaxreg.results.kinds import (
+    PART_TYPES,
+    PENALTY_TYPES,
+    LossFamily,
+    OneLoss,
+    OwnPenalty,
+    PenaltyFamily,
+    WholePenalty,
+    parts_of,
+)
 
 # Is given a loss's entry, and its place among those of the user's own.
 LossReader = Callable[[dict[str, Any], int], Loss]
@@ -68,10 +77,7 @@ class GivenLosses:
 
     def _built_in(self, stored: dict[str, Any]) -> Loss:
         loss = losses._restore(entry(stored, "name", str), **entry(stored, "parameters", dict))
-        lacking = (
-            loss._without_width() if isinstance(loss, losses.Huber | losses.Quantile) else loss
-        )
-        allowed = None, loss, lacking, loss._traits.name
+        allowed = None, loss, loss._without_width(), loss._traits.name
         if not isinstance(self.given, list | tuple) and self.given not in allowed:
             raise ValueError(
                 f"loss is {self.given!r}, but {os.fspath(self.path)} was fitted with {loss!r}. "
@@ -92,6 +98,8 @@ def write_by_lane(contents: Contents, prefix: str, by_lane: ByLane, n_axes: int)
         contents.put(f"{prefix}{place}.", dict(zip(kind.parameters, values or (), strict=False)))
         if isinstance(kind, OneLoss):
             described.append(write_loss(kind.template))
+        elif isinstance(kind, WholePenalty):
+            described.append({"whole": _write_part(contents, f"{prefix}{place}", kind.itself)})
         elif isinstance(kind, OwnPenalty):
             described.append({"custom": kind.name})
         else:
@@ -112,9 +120,11 @@ def read_by_lane(
     for place, stored in enumerate(entry(described, "kinds", list)):
         names = texts(stored, "arrays") or ()
         own = tuple(contents.take(f"{prefix}{place}.", dict.fromkeys(names, "fi")).values())
-        values.append(_expanded(own, shape, prefix))
+        values.append(on_axes(own, shape, prefix))
         if "family" in stored:
             kinds.append(_family(stored, names, own, len(shape), loss_of is not None))
+        elif "whole" in stored:
+            kinds.append(WholePenalty.of(_read_part(contents, f"{prefix}{place}", stored["whole"])))
         elif loss_of is None:
             kinds.append(OwnPenalty(entry(stored, "custom", str)))
         else:
@@ -125,7 +135,38 @@ def read_by_lane(
         kinds and (which is None or np.all((which >= 0) & (which < len(kinds)))), "a kind is lost"
     )
     along = texts(described, "along") or ()
-    return ByLane(tuple(values), _expanded(which, shape, prefix), tuple(kinds), along)
+    return ByLane(tuple(values), on_axes(which, shape, prefix), tuple(kinds), along)
+
+
+def _write_part(contents: Contents, name: str, part: Any) -> Any:
+    """Of a penalty. Its arrays are named by their paths."""
+    if isinstance(part, np.ndarray):
+        contents.put(name, {"": part})
+        return {"array": True}
+    if isinstance(part, tuple):
+        return [_write_part(contents, f"{name}.{k}", own) for k, own in enumerate(part)]
+    if type(part).__name__ not in PART_TYPES:
+        return part
+    each = {key: _write_part(contents, f"{name}.{key}", own) for key, own in parts_of(part).items()}
+    return {"type": type(part).__name__, "parts": each}
+
+
+def _read_part(contents: Contents, name: str, stored: Any) -> Any:
+    if isinstance(stored, list):
+        return tuple(_read_part(contents, f"{name}.{k}", own) for k, own in enumerate(stored))
+    if not isinstance(stored, dict):
+        return stored
+    if "array" in stored:
+        return contents.take(name, {"": "fi"})[""]
+    if (kind := entry(stored, "type", str)) not in PART_TYPES:
+        raise ValueError(f"Unknown penalty {kind!r}. It may come from a later release of jaxreg.")
+    parts = entry(stored, "parts", dict).items()
+    try:
+        return PART_TYPES[kind](
+            **{key: _read_part(contents, f"{name}.{key}", own) for key, own in parts}
+        )
+    except TypeError as error:
+        raise Inconsistent(f"its {kind} has other parts") from error
 
 
 def _family(stored: Any, names: tuple[str, ...], values: Any, n_axes: int, of_losses: bool) -> Any:
@@ -157,7 +198,7 @@ def read_model(
     contents: Contents, prefix: str, described: Any, shape: tuple[int, ...], n_columns: int
 ) -> Model:
     kinds = {"gamma": "f?", "lower": "f?", "upper": "f?", "spread": "f"}
-    found = _expanded(contents.take(prefix, kinds), shape, prefix)
+    found = on_axes(contents.take(prefix, kinds), shape, prefix)
     require(found["spread"].shape == (*shape, n_columns), "spread is misshapen")
     require(("lower" in found) == ("upper" in found), "the bounds lack a side")
     by_class = entry(described, "class_weight", str | list | None)
@@ -175,7 +216,7 @@ def read_model(
     )
 
 
-def _expanded(tree: Any, shape: tuple[int, ...], prefix: str) -> Any:
+def on_axes(tree: Any, shape: tuple[int, ...], prefix: str) -> Any:
     for leaf in jax.tree.leaves(tree):
         fits = all(own in (1, size) for own, size in zip(leaf.shape, shape, strict=False))
         require(leaf.ndim >= len(shape) and fits, f"an array of {prefix[:-1]} is misshapen")

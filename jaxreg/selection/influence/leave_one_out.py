@@ -171,6 +171,10 @@ def check_leaves_one_out(request: Request) -> None:
         )
     if request.class_weights is not None:
         raise ValueError(f"folds='loo' does not weigh the classes anew for each row. {REMEDY}.")
+    if request.plan.coupled:
+        raise ValueError(
+            f"folds='loo' does not serve {request.loss!r}, which couples the rows. {REMEDY}."
+        )
     if request.outputs is not None:
         raise ValueError(f"folds='loo' does not serve multinomial or multi-task models. {REMEDY}.")
     if not request.task.penalty.convex:

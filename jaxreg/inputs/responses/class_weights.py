@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace
-from jaxreg.inputs.labels import Classes
+from jaxreg.inputs.responses.labels import Classes
 from jaxreg.losses import Loss
 
 
@@ -25,9 +25,9 @@ class ClassWeights:
         if given is None:
             return None
         many = loss._traits.many_classes
-        if not (many or loss._traits.two_class):
+        if not loss._traits.has_labels:
             raise ValueError(
-                "class_weight needs loss='logistic' or 'multinomial'. For another loss, pass "
+                "class_weight needs a loss for classes, such as 'logistic'. For another, pass "
                 "sample_weight."
             )
         if (y.ndim == 2 and not many) or (is_concrete(y) and np.any(y % 1)):

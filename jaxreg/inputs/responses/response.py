@@ -8,7 +8,8 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, moderate, namespace
 from jaxreg.inputs.arrays import as_array, as_floats, first, locate, nan_unless, per_row
 from jaxreg.inputs.frames import label_order
-from jaxreg.inputs.labels import Classes, encode, encode_many
+from jaxreg.inputs.responses.labels import Classes, encode, encode_many, encode_ranks
+from jaxreg.inputs.responses.survival import as_survival, spells
 from jaxreg.losses import Loss
 from jaxreg.penalties import MultiTask
 
@@ -21,6 +22,10 @@ def response(
     `classes` are those of an earlier fit. A row of weight zero may hold any finite value, which is
     replaced by that of a row that counts.
     """
+    if loss._traits.survival:
+        return spells(y, weight)
+    if as_survival(y) is not None:
+        raise TypeError(f"y holds censored times, which {loss!r} does not take. Pass loss='cox'.")
     given, n_rows = as_array("y", y), len(weight)
     if given.ndim not in (1, 2) or len(given) != n_rows or not given.size:
         raise ValueError(
@@ -30,9 +35,11 @@ def response(
     live = (weight > 0)[:, None] if given.ndim == 2 else weight > 0
     if loss._traits.two_class:
         values, classes = encode(given, live, classes, None if classes else label_order(y))
-    elif loss._traits.many_classes:
+    elif loss._traits.has_labels:
         order = None if classes or given.size > n_rows else label_order(y)
-        values, classes = encode_many(given, live, classes, order)
+        values, classes = (encode_ranks if loss._traits.ordinal else encode_many)(
+            given, live, classes, order
+        )
         live = live if values.ndim == 2 else weight > 0
     else:
         values = as_floats("y", y)
@@ -61,6 +68,11 @@ def count_outputs(y: AnyArray, classes: Classes | None, loss: Loss, penalty: Any
         return y.shape[1] if classes is None else len(classes)
     if not isinstance(penalty, MultiTask):
         return None
+    if loss._traits.coupled:
+        raise ValueError(
+            f"MultiTask does not serve {loss!r}, whose estimates are each target's own. Give the loss "
+            "its parameters, or use penalties.ElasticNet."
+        )
     if y.ndim != 2:
         raise ValueError(
             f"MultiTask ties several outputs together, but y has shape {y.shape}. Give y a column "

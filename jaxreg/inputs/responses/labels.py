@@ -10,7 +10,7 @@ from jaxreg._runtime import AnyArray, is_concrete, namespace
 from jaxreg._runtime.series import as_series
 from jaxreg.inputs.arrays import as_array, as_floats, check_finite, first, locate, nan_unless
 from jaxreg.inputs.columns import is_real
-from jaxreg.inputs.frames import label_order
+from jaxreg.inputs.frames import label_order, listed
 from jaxreg.inputs.placement import check_memory
 from jaxreg.inputs.remedies import is_interval
 
@@ -20,6 +20,7 @@ SHOWN_CLASSES = 5
 SHARES_TOLERANCE = 1e-4  # Shares that were rounded to five decimals, or to float32, pass.
 FEW_LABELS = 20  # Up to here, a count of values does not tell labels from measurements.
 MANY_CLASSES = 1000  # Up to here, a class for each row may be meant, as in one-shot learning.
+MOST_RANKS = 100  # Each pass costs the square of their count.
 LEAST_TABLES = 4  # Of rows by classes, in a single fit: eta, probabilities, slopes and a step.
 
 
@@ -62,6 +63,30 @@ def encode_many(
     return np.maximum(places, 0), classes
 
 
+def encode_ranks(
+    y: AnyArray, live: AnyArray, classes: Classes | None, order: Order
+) -> tuple[AnyArray, Classes | None]:
+    """As `encode_many`, for classes whose order matters."""
+    if not is_concrete(y) or y.size > len(y):
+        raise TypeError(
+            "loss='ordinal' takes one known label for each row. Fit one target at a time, and under "
+            "jit close over y as a NumPy array."
+        )
+    places, found = encode_many(y, live, classes, order)
+    assert found is not None
+    if classes is None and order is None and isinstance(found[0], str | bytes):
+        raise ValueError(
+            f"y holds text, whose order is unknown: sorted, it would be {listed(found)}. Make it an "
+            "ordered pandas Categorical or a polars Enum, or pass numbers."
+        )
+    if len(found) > MOST_RANKS:
+        raise ValueError(
+            f"y has {len(found):,} distinct values, but loss='ordinal' takes up to {MOST_RANKS}. "
+            "Cut it into fewer classes, or use a loss for numbers."
+        )
+    return places, found
+
+
 def sortable(name: str, labels: Any) -> np.ndarray:
     """Ids of folds or groups. Those that carry an order become their places in it."""
     array = np.asarray(as_array(name, labels))
@@ -101,7 +126,7 @@ def _as_shares(y: AnyArray, live: AnyArray) -> AnyArray:
 
 
 def _many_classes(labels: np.ndarray, order: Order) -> Classes:
-    found = _distinct(labels, order)
+    found = distinct(labels, order)
     if len(found) < 2:
         raise ValueError(f"y has only one class, {found[0]!r}. Include rows of two or more.")
     counted = f"y has {len(found)} distinct values in {len(labels)} rows"
@@ -129,14 +154,14 @@ def _looks_continuous(labels: np.ndarray, found: list[Any]) -> bool:
     return is_fractional and 2 * len(found) > max(len(labels), FEW_LABELS)
 
 
-def _distinct(labels: np.ndarray, order: Order) -> list[Any]:
+def distinct(labels: np.ndarray, order: Order, name: str = "y") -> list[Any]:
     if order is not None:
         present = set(labels.tolist())
         return [label for label in order if label in present]
     try:
         return np.unique(labels).tolist()
     except TypeError as error:
-        raise TypeError("y mixes kinds of label. Give all its labels one type.") from error
+        raise TypeError(f"{name} mixes kinds of label. Give all its labels one type.") from error
 
 
 def _check_known(y: np.ndarray, unknown: np.ndarray, classes: Classes) -> None:
@@ -172,7 +197,7 @@ def _are_proportions(y: np.ndarray) -> bool:
 
 
 def _two_classes(labels: np.ndarray, order: Order) -> Classes:
-    found = order if order is not None and len(order) == 2 else _distinct(labels, order)
+    found = order if order is not None and len(order) == 2 else distinct(labels, order)
     if len(found) > 2:
         shown = ", ".join(map(repr, found[:SHOWN_CLASSES])) + ", ..." * (len(found) > SHOWN_CLASSES)
         remedy = "Give two classes or proportions in [0, 1], or pass loss='multinomial'."
