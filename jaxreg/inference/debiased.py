@@ -95,7 +95,7 @@ def _corrected(
     X = X[:, : len(coef)]
     used = ~baseline & (np.ptp(X, axis=0) > 0 if fit.fit_intercept else X.any(0))
     Z, root = X[:, used], np.sqrt(np.maximum(curvature, np.finfo(float).tiny))
-    Z = root[:, None] * (Z - fit.fit_intercept * (curvature @ Z) / curvature.sum())
+    Z = root[:, None] * (Z - fit._has_intercept * (curvature @ Z) / curvature.sum())
     spread, r, a = np.sqrt(np.mean(Z**2, 0)), -slope / root, n / (n - df)
     z = nodewise.residuals(Z / spread, request.container, request.options.progress)
     z /= np.einsum("ji,ij->j", z, Z)[:, None]

@@ -61,7 +61,7 @@ class Fitted:
                 f"has shape {fit.coef.shape}. Pass the X and y that were fitted."
             )
         posed = pose_paths(PathGroup(request), 0, range(1), 1)
-        params = np.append(*to_host(start_from_init(posed) or ()))
+        params = np.concatenate([np.ravel(own) for own in to_host(start_from_init(posed) or ())])
         n, weight, groups = request.shape[0], given["sample_weight"], given["groups"]
         weight = np.ones(n) if weight is None else per_row("sample_weight", weight, n)
         own = cls(fit, request, posed.batch, params, weight, _among(weight > 0, groups))
@@ -74,7 +74,7 @@ class Fitted:
 
     @property
     def n_rows(self) -> int:
-        return np.count_nonzero(self.weight)
+        return int(np.count_nonzero(self.weight))
 
     @property
     def n_groups(self) -> int | None:
@@ -119,7 +119,7 @@ class Fitted:
         return replace(self, params=params) if found.status.item() == Status.CONVERGED else None
 
     def warn_of_lost(self, lost: np.ndarray) -> None:
-        if (lost := lost.reshape(-1, lost.shape[-1]).any(0)).any():
+        if (lost := np.max(np.atleast_2d(lost), 0)).any():
             reporting.warn(
                 f"The data cannot tell the effects of {lost.sum()} of the {len(lost)} columns from "
                 f"those of others, or of the intercept: {self.names(lost)}. Their standard errors "

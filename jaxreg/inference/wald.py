@@ -81,7 +81,7 @@ def curvature_of(fitted: Fitted, held: np.ndarray | None = None) -> Curvature:
     check_memory("The Hessian and its factors need", 6 * size**2, "Fit fewer columns.")
     problem, centre = _in_one_block(fitted.problem), np.asarray(request.centre)
     given = fitted.batch._replace(problem=problem), fitted.params, centre, _at_once(fitted)
-    gradient, H, to_user = to_host(_derivatives(*given))
+    gradient, H, to_user = map(np.asarray, to_host(_derivatives(*given)))
     varies = to_host(fitted.batch.variance)[0] > 0
     if held is not None:
         varies[: len(held)] &= ~held
@@ -99,7 +99,9 @@ def curvature_of(fitted: Fitted, held: np.ndarray | None = None) -> Curvature:
     basis = np.zeros((size, kept.sum()))
     basis[moves] = unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])[None]
     root, along = to_user @ basis, gradient @ basis
-    return Curvature(-root @ along, along @ along, root, basis, ~(loading < LOST_LOADING * length))
+    return Curvature(
+        -root @ along, float(along @ along), root, basis, ~(loading < LOST_LOADING * length)
+    )
 
 
 def std_errors(fitted: Fitted, curvature: Curvature, robust: bool) -> tuple[np.ndarray, float]:

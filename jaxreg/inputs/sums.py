@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
-from jaxreg.penalties import ElasticNet, Monotone, MultiTask, Penalty, Quadratic, matrices
+from jaxreg.penalties import ElasticNet, Monotone, MultiTask, Penalty, Quadratic
 from jaxreg.penalties.base import On, Sum
 from jaxreg.penalties.blocks import Blocks
 from jaxreg.penalties.columns import Columns
 from jaxreg.penalties.parts import Parts
-from jaxreg.penalties.quadratic import WithQuadratic
+from jaxreg.penalties.structured import matrices
+from jaxreg.penalties.structured.quadratic import WithQuadratic
 
 Checker = Callable[
     [Any, int], Penalty
@@ -137,7 +138,7 @@ def _keeps_order(term: _Term, places: np.ndarray) -> bool:
     own, inside = to_host(term.penalty), np.isin(term.places, places)
     if type(own) not in (ElasticNet, Blocks) or inside.sum() < len(places):
         return False
-    by_column = own.factor, own.l1_ratio, getattr(own, "block", 0)
+    by_column: Any = own.factor, own.l1_ratio, getattr(own, "block", 0)
     return all(
         is_concrete(part) and np.ptp(part[inside]) == 0 for part in by_column if np.ndim(part)
     )

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import log_ndtr
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
@@ -51,7 +52,7 @@ class _AnyModel(Estimator):
 
     @available_if(is_classifier)
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """One score a class, or the log odds of the second of two, as in `classes_`."""
+        """One score a class, or the `eta` of the second of two, as in `classes_`."""
         X = new_rows(self, X, offset=offset)
         eta = self._as_sorted(self._best.linear_predictor(X, offset).T).T
         return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
@@ -64,7 +65,10 @@ class _AnyModel(Estimator):
     @available_if(is_classifier)
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Finite even where the probability rounds to zero."""
-        return log_probabilities(self.decision_function(X, offset))
+        eta = self.decision_function(X, offset)
+        if self._best.loss == losses.probit:
+            return log_ndtr(np.column_stack([-eta, eta]))
+        return log_probabilities(eta)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Accuracy, or for a regressor R squared."""
@@ -72,11 +76,15 @@ class _AnyModel(Estimator):
         y = scored_response(self, X, y, sample_weight, offset=offset)
         return float(measure(y, self.predict(X, offset), sample_weight=sample_weight))
 
+    @property
+    def _traits(self) -> losses.Traits:
+        loss = losses.BY_NAME.get(self.loss) if isinstance(self.loss, str) else self.loss
+        return loss._traits if isinstance(loss, losses.Loss) else losses.Traits()
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        loss = losses.BY_NAME.get(self.loss) if isinstance(self.loss, str) else self.loss
-        traits = loss._traits if isinstance(loss, losses.Loss) else losses.Traits()
+        traits = self._traits
         if traits.two_class or traits.many_classes:
             tags.estimator_type = "classifier"
             tags.classifier_tags = ClassifierTags(multi_class=not traits.two_class)
@@ -91,10 +99,9 @@ class _AnyModel(Estimator):
     ) -> tuple[Any, Any, dict[str, Any]]:
         """`X`, `y` and the keywords that the three functions share."""
         check_one(loss=self.loss)
-        loss = losses.BY_NAME.get(self.loss) if isinstance(self.loss, str) else self.loss
-        if isinstance(loss, losses.Loss) and loss._traits.shift_free:
+        if self._traits.shift_free:
             raise ValueError(
-                f"The estimators do not take {loss!r}. Use jaxreg.fit or jaxreg.cross_validate."
+                f"The estimators do not take {self.loss!r}. Use jaxreg.fit or jaxreg.cross_validate."
             )
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         frames.check_column_options(frames.column_names(X), self.penalty, self.bounds)
@@ -156,7 +163,7 @@ def _as_penalty(penalty: Any) -> Any:
 class GeneralizedLinearModel(_AnyModel):
     """`jaxreg.fit` as an estimator, with the same arguments and the same scale of `alpha`.
 
-    It is a classifier under the logistic and multinomial losses, and a regressor under any other.
+    It is a classifier under the logistic, probit and multinomial losses, and otherwise a regressor.
     `penalty` may also be `"l1"` or `"l2"`. The fitted `result_` is the `Fit`.
     """
 

@@ -72,7 +72,7 @@ def minimizer(f: Callable[..., Array], start: Array, moves: Any, *data: Array) -
         return *(jnp.where(better, *pair) for pair in zip(kept, halved, strict=True)), count + 1
 
     zero = jnp.zeros((len(start), len(start)), start.dtype)
-    first = start, 0 * start, zero[0, 0] + jnp.inf, zero, ~jnp.asarray(moves), 0
+    first = start, 0 * start, zero[0, 0] + jnp.inf, zero, ~jnp.asarray(moves), jnp.array(0)
     t, move, _, inverse, done, _ = lax.while_loop(
         lambda s: ~s[4] & (s[5] < MAX_NEWTON_STEPS), step, first
     )

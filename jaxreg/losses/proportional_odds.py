@@ -31,14 +31,18 @@ def _by_row(thresholds: Array, eta: Array, members: Array) -> Array:
     """`members` has a row for each class. A product picks a row's thresholds faster than a gather."""
     over_first, under_last = 1 - members[0], 1 - members[-1]
     below, above = (
-        jnp.tensordot(thresholds, own, 1, "highest") for own in (members[1:], members[:-1])
+        jnp.tensordot(thresholds, own, 1, precision="highest")
+        for own in (members[1:], members[:-1])
     )
-    width = jnp.tensordot(-jnp.log(-jnp.expm1(-jnp.diff(thresholds))), members[1:-1], 1, "highest")
+    width = jnp.tensordot(
+        -jnp.log(-jnp.expm1(-jnp.diff(thresholds))), members[1:-1], 1, precision="highest"
+    )
     return over_first * softplus(below - eta) + under_last * softplus(eta - above) + width
 
 
 def _at_thresholds(thresholds: Array, eta: Array, y: Array) -> Array:
-    return _by_row(thresholds, eta, jax.nn.one_hot(y, len(thresholds) + 1, dtype=eta.dtype, axis=0))
+    members = jax.nn.one_hot(jnp.astype(y, int), len(thresholds) + 1, dtype=eta.dtype, axis=0)
+    return _by_row(thresholds, eta, members)
 
 
 def _chances(thresholds: Array, eta: Array) -> Array:

@@ -92,7 +92,7 @@ class RiskSets:
             curve.astype(np.int32),
         )
 
-    def by_knot(self, by_row: Array, knots: Array | None = None) -> Array:
+    def by_knot(self, by_row: Array, knots: AnyArray = None) -> Array:
         """Sums over the rows whose last knot each is."""
         knots = self.last if knots is None else knots
         return jax.ops.segment_sum(by_row, knots, len(self.time), mode="promise_in_bounds")

@@ -8,9 +8,9 @@ from jaxreg.penalties.groups import GroupLasso, SparseGroupLasso
 from jaxreg.penalties.leaves import GroupsAlong
 from jaxreg.penalties.lp import Lp
 from jaxreg.penalties.multi_task import MultiTask
-from jaxreg.penalties.neighbours import FusedLasso, Monotone
-from jaxreg.penalties.quadratic import Quadratic
-from jaxreg.penalties.sorted_l1 import SLOPE
+from jaxreg.penalties.structured.neighbours import FusedLasso, Monotone
+from jaxreg.penalties.structured.quadratic import Quadratic
+from jaxreg.penalties.structured.sorted_l1 import SLOPE
 
 __all__ = [
     "L1",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -72,13 +72,13 @@ class Columns:
         """For each column."""
         if self.sources is None:
             return list(self._known)
-        return [self.sources[k] for k in self.source_of[self.kept]]
+        return [self.sources[int(k)] for k in self.source_of[self.kept]]
 
     def places(self, what: str, name: Any, with_gaps: bool = True) -> np.ndarray:
         """Those of a source, or of one column. A number that names none counts the sources."""
         found, sources = self._known.get(str(name)), self._sources
         if found is None and isinstance(name, int | np.integer) and abs(name + 0.5) < len(sources):
-            found = self._known[sources[name]]
+            found = self._known[sources[int(name)]]
         if found is None:
             near = get_close_matches(str(name), sources, 1) or sources
             raise ValueError(
@@ -113,12 +113,12 @@ class Columns:
     def subset(self, places: np.ndarray) -> "Columns":
         """For a penalty on just these."""
         if self.sources is None:
-            return Columns(len(places), [self._sources[j] for j in places])
+            return Columns(len(places), [self._sources[int(j)] for j in places])
         own, number = np.flatnonzero(self.kept)[places], {}
         source_of = np.array(
             [number.setdefault(self.sources[k], len(number)) for k in self.source_of[own]]
         )
-        names = [(self.names or ())[j] for j in own]
+        names = [(self.names or [])[int(j)] for j in own]
         return Columns(
             len(own),
             names,
@@ -141,7 +141,7 @@ class Columns:
             len(given) if isinstance(given, list | tuple) else (*getattr(given, "shape", ()), 0)[0]
         )
         if _has_names(given) and (size != self._n_sources or self._are_known(given)):
-            return self._from_names(what, dict(given.items()), usual, to_gaps)
+            return self._from_names(what, dict(cast(Any, given).items()), usual, to_gaps)
         if (
             self.sources is None
             or size == self.size

@@ -26,10 +26,10 @@ def per_column(factor: AnyArray) -> AnyArray:
     return factor if isinstance(factor, Array) else np.asarray(factor, float)
 
 
-def factor_by_position(penalty: Any, columns: Columns) -> Any:
+def factor_by_position(self: Any, columns: Columns) -> Any:
     """`Penalty._by_position`, for one that has a `factor`."""
-    factor = columns.spread("The penalty's factor", penalty.factor, 1)
-    return penalty if factor is penalty.factor else replace(penalty, factor=factor)
+    factor = columns.spread("The penalty's factor", self.factor, 1)
+    return self if factor is self.factor else replace(self, factor=factor)
 
 
 def check_factor(factor: AnyArray, n_columns: int) -> None:

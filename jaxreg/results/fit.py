@@ -112,7 +112,7 @@ class Fit(FitFields, Indexed):
                 "Call predict or linear_predictor."
             )
         container = Container.of(X)
-        chances = self.predict(X, offset, unseen=unseen) if traits.ordinal else None
+        chances: Any = self.predict(X, offset, unseen=unseen) if traits.ordinal else None
         with container.scope():
             eta = (
                 to_host(chances)

@@ -134,7 +134,7 @@ class Inference(Result):
             facts["resamples"] = str(self.resamples.alpha.shape[-1])
         lower, upper = np.asarray(self.lower), np.asarray(self.upper)
         if not np.isnan(lower).all():
-            clear = ((lower > 0) | (upper < 0)).reshape(-1, lower.shape[-1]).any(0)
+            clear = np.max(((lower > 0) | (upper < 0)).reshape(-1, lower.shape[-1]), 0)
             names = tables.feature_labels(self._names, len(clear))[clear].tolist()
             facts["excluding zero"] = f"{len(names)} of {len(clear)} [{listed(names)}]"
         return facts

@@ -13,8 +13,8 @@ from jaxreg._runtime.snapshots import digest_of, name_of
 from jaxreg.losses import Loss, recorded
 from jaxreg.losses.base import defined, has_parameters
 from jaxreg.penalties.base import On, Sum
-from jaxreg.penalties.matrices import Entries
 from jaxreg.penalties.selective import as_numbers
+from jaxreg.penalties.structured.matrices import Entries
 
 PENALTY_TYPES = {name: getattr(penalties, name) for name in penalties.__all__ if name != "Penalty"}
 PART_TYPES = PENALTY_TYPES | {own.__name__: own for own in (Sum, On, Entries)}

@@ -63,8 +63,8 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     found = solved.alphas, objective, residual, gap, pick(local(solved.task.width), path)
     fit, order = as_fit(request, batch, lanes, solved.target.level.T, *found), group.restore
     if plan.coupled:
-        given = solved.task, solved.weights, path, *_of_path(request, solved.lanes, path)[:2]
-        fit = _with_estimates(fit, local(_estimates(*given, _at_once(plan))))
+        own = solved.task, solved.weights, path, *_of_path(request, solved.lanes, path)[:2]
+        fit = _with_estimates(fit, local(_estimates(*own, _at_once(plan))))
     return jax.tree.map(lambda leaf: namespace(leaf, order).asarray(leaf)[order], (fit, status))
 
 

@@ -22,11 +22,12 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxreg._runtime import AnyArray, epsilon, pytree, safe_divide
-from jaxreg.penalties import ElasticNet, Penalty, matrices
+from jaxreg.penalties import ElasticNet, Penalty
 from jaxreg.penalties.elastic_net import soft_threshold
-from jaxreg.penalties.matrices import Symmetric
-from jaxreg.penalties.quadratic import WithQuadratic
 from jaxreg.penalties.selective import Scored
+from jaxreg.penalties.structured import matrices
+from jaxreg.penalties.structured.matrices import Symmetric
+from jaxreg.penalties.structured.quadratic import WithQuadratic
 
 
 @pytree

@@ -22,7 +22,7 @@ class Cells(NamedTuple):
         """Of each value, among the `live` rows."""
         return np.bincount(self.codes[(self.codes >= 0) & live], minlength=len(self.values))
 
-    def shown(self, places: Sequence[Any]) -> str:
+    def shown(self, places: Sequence[int] | np.ndarray) -> str:
         """Some values, each with its first row."""
         some = (
             f"{self.values[k]!r} at row {np.argmax(self.codes == k)}" for k in places[:SHOWN_NAMES]
@@ -90,7 +90,7 @@ def sources_of(X: Any) -> nw.DataFrame[Any] | np.ndarray | None:
 
 
 def _with_gaps(X: Any) -> np.ndarray:
-    cells = np.ma.array(X, dtype=None if hasattr(X, "dtype") else object)
+    cells: Any = np.ma.array(X, dtype=None if hasattr(X, "dtype") else object)
     if cells.dtype.kind not in "biuf":
         cells = np.where(
             np.equal(cells.data, np.array(None)), np.nan, cells.astype(object).filled(np.nan)

@@ -69,8 +69,9 @@ class Coded(Matrix):
         homes[self.given.places] = np.arange(len(self.given.places))
         indices = np.where(codes < 0, p, codes), np.where(places < 0, p, places), homes
         codes, places, homes = (part.astype(np.int32, copy=False) for part in indices)
-        placed = to_device((pad(codes, n, p), places, homes), container)
-        return Indicators(self._numbers.design(own, container).values, *placed, order.block_bytes)
+        codes, places, homes = to_device((pad(codes, n, p), places, homes), container)
+        numbers = self._numbers.design(own, container).values
+        return Indicators(numbers, codes, places, homes, order.block_bytes)
 
     def times(self, coef: AnyArray, container: Container) -> AnyArray:
         xp = jnp if container.traced else np

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._runtime import AnyArray, is_concrete, program, to_host
+from jaxreg._runtime import AnyArray, program, to_host
 from jaxreg._runtime.settings import lenient
 from jaxreg._runtime.snapshots import Snapshot, floats
 from jaxreg.design import Implicit
@@ -172,8 +172,7 @@ def _check_function(products: _InJax) -> None:
             found = to_host(
                 _product(Implicit(products, 0), _probes(products.shape[1]).astype(wanted))
             )
-        if is_concrete(found):
-            _check_linear(found)
+        _check_linear(np.asarray(found))
 
 
 def _check_operator(products: _OnHost) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, pytree, static
@@ -34,11 +35,7 @@ class Survival:
     def __getitem__(self, rows: Any) -> "Survival":
         rows = rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows
         rows = rows if isinstance(rows, slice) else namespace(rows).asarray(rows)
-        parts = self.time, self.event, self.start, self.stratum
-        return Survival(
-            *(None if own is None else namespace(own, rows).asarray(own)[rows] for own in parts),
-            self.strata,
-        )
+        return jax.tree.map(lambda own: namespace(own, rows).asarray(own)[rows], self)
 
     def __repr__(self) -> str:
         events = f", events={int(self.event.sum())}" if is_concrete(self.event) else ""
@@ -130,7 +127,9 @@ def spells(y: Any, weight: AnyArray) -> tuple[AnyArray, Classes | None]:
     ends = np.unique(ends, return_inverse=True)[1].reshape(2, n) if is_concrete(ends) else ends
     stratum = np.zeros(n) if given.stratum is None else given.stratum
     xp = np if is_concrete(given) else xp
-    return xp.stack(Spell(given.event, *ends, stratum, given.time), 1).astype(float), given.strata
+    return xp.stack(Spell(given.event, ends[0], ends[1], stratum, given.time), 1).astype(
+        float
+    ), given.strata
 
 
 def of_spells(y: np.ndarray) -> Survival:

@@ -10,11 +10,11 @@ from jax.typing import ArrayLike
 
 from jaxreg._runtime import MAX_NEWTON_STEPS, AnyArray, epsilon, pytree, safe_divide, static
 from jaxreg.penalties.balls import SURFACE_THICKNESS
-from jaxreg.penalties.base import Penalty, Structure
+from jaxreg.penalties.base import On, Penalty, Structure
 from jaxreg.penalties.columns import NEEDS_COLUMNS, Columns, as_selection
 from jaxreg.penalties.elastic_net import soft_threshold
 from jaxreg.penalties.selective import check_number
-from jaxreg.penalties.taut_string import taut_string
+from jaxreg.penalties.structured.taut_string import taut_string
 
 
 class _Ordered(Penalty):
@@ -159,4 +159,5 @@ class Monotone(_Ordered):
                 "an ordered pandas Categorical or a polars Enum."
             )
         from_zero = bool(sources) and columns.has_baseline(sources[0])
-        return Penalty.on(Monotone(None, self.increasing, from_zero), chosen)._by_position(columns)
+        inner = Monotone(None, self.increasing, from_zero)
+        return On(inner, columns.selected("Monotone", chosen, False), True)

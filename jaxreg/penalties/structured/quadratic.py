@@ -16,11 +16,11 @@ from jax.typing import ArrayLike
 from scipy.sparse import issparse
 
 from jaxreg._runtime import AnyArray, epsilon, linalg, pytree, safe_divide
-from jaxreg.penalties import matrices
 from jaxreg.penalties.base import Penalty, Structure
 from jaxreg.penalties.columns import Columns
-from jaxreg.penalties.matrices import Entries, Symmetric
 from jaxreg.penalties.selective import Shorthand, as_numbers
+from jaxreg.penalties.structured import matrices
+from jaxreg.penalties.structured.matrices import Entries, Symmetric
 
 # As on the default grid of ridge: the most that is left at its top, and the least shrinkage at its end.
 STIFFEST_SHARE, SOFTEST_SHARE = 1e-2, 1e-4

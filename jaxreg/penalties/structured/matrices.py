@@ -70,10 +70,9 @@ def summed(parts: list[tuple[Symmetric, np.ndarray]], size: int) -> Symmetric:
     if len(parts) == 1 and np.array_equal(parts[0][1], np.arange(size)):
         whole = parts[0][0]
     else:
-        entries = [_placed(*part) for part in parts]
-        whole = Entries(
-            *(namespace(own).concatenate(own) for own in zip(*entries, strict=True)), (size, size)
-        )
+        each = zip(*(_placed(*part) for part in parts), strict=True)
+        values, rows, columns = (namespace(own).concatenate(own) for own in each)
+        whole = Entries(values, rows, columns, (size, size))
     return to_dense(whole) if size <= MOST_DENSE_SIDE else whole
 
 

@@ -16,7 +16,7 @@ from scipy import special
 from jaxreg._runtime import AnyArray, epsilon, is_concrete, pytree, safe_divide
 from jaxreg.penalties.base import Structure
 from jaxreg.penalties.selective import Scored, Shorthand, as_numbers, check_number
-from jaxreg.penalties.taut_string import taut_string
+from jaxreg.penalties.structured.taut_string import taut_string
 
 
 @pytree
