@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
@@ -11,6 +12,7 @@ from jaxreg.penalties import ElasticNet, Monotone, MultiTask, Penalty, Quadratic
 from jaxreg.penalties.base import On, Sum
 from jaxreg.penalties.blocks import Blocks
 from jaxreg.penalties.columns import Columns
+from jaxreg.penalties.elastic_net import mixture_parts
 from jaxreg.penalties.parts import Parts
 from jaxreg.penalties.structured import matrices
 from jaxreg.penalties.structured.quadratic import WithQuadratic
@@ -24,6 +26,7 @@ class _Term(NamedTuple):
     name: str
     penalty: Any
     places: np.ndarray
+    even: bool = False  # It is known to treat all its columns alike, even if it is traced.
 
     @property
     def covered(self) -> np.ndarray:
@@ -36,7 +39,7 @@ def as_sum(penalty: Sum | On, n_columns: int, checked: Checker) -> Penalty:
     given = list(_terms(penalty._by_position(Columns(n_columns)), np.arange(n_columns)))
     squares = [(own._checked(len(at)), at) for own, at in given if type(own) is Quadratic]
     terms = [
-        _Term(type(own).__name__, checked(own, len(at)), at)
+        _Term(type(own).__name__, checked(own, len(at)), at, _is_even(own))
         for own, at in given
         if type(own) is not Quadratic
     ]
@@ -70,6 +73,10 @@ def _terms(penalty: Any, places: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]
         yield from _terms(penalty.penalty, places[list(penalty.columns)])
     else:
         yield penalty, places
+
+
+def _is_even(penalty: Any) -> bool:
+    return mixture_parts(penalty) is not None and not any(map(np.ndim, jax.tree.leaves(penalty)))
 
 
 def _as_matrix(ridge: _Term) -> tuple[matrices.Entries, np.ndarray]:
@@ -106,7 +113,7 @@ def _joined(nets: list[_Term]) -> _Term:
 
 def _as_one(terms: list[_Term], n_columns: int) -> Penalty | None:
     if len(terms) == 1:
-        _, own, places = terms[0]
+        _, own, places, _ = terms[0]
         if np.array_equal(places, np.arange(n_columns)):
             return own
         if type(own) is ElasticNet:
@@ -139,6 +146,6 @@ def _keeps_order(term: _Term, places: np.ndarray) -> bool:
     if type(own) not in (ElasticNet, Blocks) or inside.sum() < len(places):
         return False
     by_column: Any = own.factor, own.l1_ratio, getattr(own, "block", 0)
-    return all(
+    return term.even or all(
         is_concrete(part) and np.ptp(part[inside]) == 0 for part in by_column if np.ndim(part)
     )

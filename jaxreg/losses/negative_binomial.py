@@ -11,6 +11,7 @@ import math
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -24,6 +25,7 @@ LARGEST_THETA = 1e10  # Counts that vary no more than Poisson's get this, in pla
 STIRLING_FROM, STIRLING_SERIES = 8, (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
+@jax.jit
 def _stirling_remainder(z: Array) -> Array:
     """A small `z` is first raised by the recurrence of Gamma."""
     small = z < STIRLING_FROM
@@ -43,6 +45,7 @@ def _at_own_mean(theta: Any, y: Array) -> Array:
     return jnp.log1p(y / theta) / 2 + _stirling_remainder(theta) - _stirling_remainder(y + theta)
 
 
+@jax.jit
 def _negative_binomial(theta: Any, eta: Array, y: Array) -> Array:
     # The first line is symmetric in `y` and `theta`. From the smaller, nothing large cancels.
     log_y = jnp.log(jnp.where(y > 0, y, 1))
@@ -98,16 +101,19 @@ class NegativeBinomial(Coupled):
         return NegativeBinomial()
 
     def _estimates(self, eta: Array, y: Array, weights: Array) -> Array:
-        """It starts from the moments, whose excess is also the slope in `1 / theta` at zero."""
-        eta = jnp.where((weights > 0) | moderate(jnp.exp(2 * eta)), eta, 0)
-        mean = jnp.exp(eta)
-        excess = jnp.sum(weights * ((y - mean) ** 2 - y))
-        start = jnp.clip(
-            safe_divide(jnp.sum(weights * mean**2), excess, jnp.inf), 0.01, LARGEST_THETA
-        )
+        return _best_theta(eta, y, weights)
 
-        def total(log_theta: Array, eta: Array, y: Array, weights: Array) -> Array:
-            return jnp.sum(weights * _negative_binomial(jnp.exp(log_theta[0]), eta, y))
 
-        found = minimizer(total, jnp.log(start)[None], start < LARGEST_THETA, eta, y, weights)
-        return jnp.minimum(jnp.exp(found[0]), LARGEST_THETA)
+@jax.jit  # So that it is traced and differentiated once, however many programs hold it.
+def _best_theta(eta: Array, y: Array, weights: Array) -> Array:
+    """It starts from the moments, whose excess is also the slope in `1 / theta` at zero."""
+    eta = jnp.where((weights > 0) | moderate(jnp.exp(2 * eta)), eta, 0)
+    mean = jnp.exp(eta)
+    excess = jnp.sum(weights * ((y - mean) ** 2 - y))
+    start = jnp.clip(safe_divide(jnp.sum(weights * mean**2), excess, jnp.inf), 0.01, LARGEST_THETA)
+
+    def total(log_theta: Array, eta: Array, y: Array, weights: Array) -> Array:
+        return jnp.sum(weights * _negative_binomial(jnp.exp(log_theta[0]), eta, y))
+
+    found = minimizer(total, jnp.log(start)[None], start < LARGEST_THETA, eta, y, weights)
+    return jnp.minimum(jnp.exp(found[0]), LARGEST_THETA)

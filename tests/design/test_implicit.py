@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import support
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import convolution_matrix
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from sklearn.linear_model import Lasso
@@ -77,7 +77,11 @@ def test_compressed_sensing_recovers_a_signal_from_few_frequencies():
 
     path = jaxreg.fit_path(jaxreg.linear_operator(measure, p), np.asarray(measure(signal)), 10)
     assert path.converged.all()
-    assert_allclose(path.coef[-1], signal, atol=0.01)
+    assert_array_equal(path.coef[-1] != 0, signal != 0)
+    waves = np.fft.fft(np.eye(p)[signal != 0])[:, kept].T
+    columns = np.r_[waves.real, waves.imag]
+    bias = np.linalg.solve(np.cov(columns.T, bias=True), np.full(8, path.alpha[-1]))
+    assert_allclose(path.coef[-1, signal != 0], 1 - bias, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,15 @@ def test_a_quadratic_path_solves_the_normal_equations(kind, routes):
 
 
 @pytest.mark.slow
+def test_a_stiff_quadratic_path_converges_to_the_straight_line_that_it_spares():
+    wide, bends = np.random.default_rng(1).normal(size=(N, 500)), np.diff(np.eye(500), 2, axis=0)
+    path = jaxreg.fit_path(wide, Y, 10, penalty=Quadratic(bends.T @ bends), fit_intercept=False)
+    lines = np.vander(np.arange(500), 2)
+    assert path.converged.all()
+    assert_allclose(path.coef[0], lines @ np.linalg.lstsq(wide @ lines, Y)[0], atol=1e-5)
+
+
+@pytest.mark.slow
 def test_a_large_sparse_matrix_is_never_made_dense(monkeypatch):
     monkeypatch.setattr(matrices, "MOST_DENSE_SIDE", 4)
     monkeypatch.setattr("jaxreg.engine.subproblem.semismooth_newton.SMALL_SYSTEM", 0)

@@ -234,6 +234,10 @@ class Smoothing(NamedTuple):
     def times(self, w: Array) -> Array:
         return self.scale * matrices.times(self.matrix, self.scale * w)
 
+    def slope(self, w: Array) -> Array:
+        """As `times`, for a point and not a move: there the product cancels."""
+        return self.scale * matrices.careful_times(self.matrix, self.scale * w)
+
     def diagonal(self) -> Array:
         return self.scale**2 * matrices.diagonal(self.matrix)
 
@@ -252,7 +256,7 @@ class QuadraticRegularizer(Regularizer):
 
     def violation(self, w: Array, gradient: Array, alpha: Array, steps: AnyArray = None) -> Array:
         kinked, smoothing = self.split()
-        return kinked.violation(w, gradient + alpha * smoothing.times(w), alpha, steps)
+        return kinked.violation(w, gradient + alpha * smoothing.slope(w), alpha, steps)
 
 
 def _of_its_kind(penalty: Penalty) -> Any:

@@ -95,7 +95,7 @@ class SemismoothNewton(Subsolver):
             if smoothing is not None and H is not None:
                 B, gradient = (
                     _factor(stiffness * H + alpha * smoothing.to_dense()),
-                    gradient + alpha * smoothing.times(w),
+                    gradient + alpha * smoothing.slope(w),
                 )
             lane = _Lane(
                 regularizer, alpha, B, w, gradient, regularizer.metric(spread_of(jnp.sum(B**2, 0)))

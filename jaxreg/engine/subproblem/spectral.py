@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, vmap
 
 from jaxreg._runtime import dot, epsilon, linalg, run_if, safe_divide
 from jaxreg.design import Root
@@ -71,7 +71,8 @@ class Spectral(Subsolver):
         movable, (_, smoothing) = regularizer.lower < regularizer.upper, regularizer.split()
         l2 = regularizer.l2 if smoothing is None else smoothing.to_dense()
         strength = (models.alphas / models.stiffness)[:, None]
-        gradient = models.gradient / models.stiffness[:, None] + strength * _times(models.coef, l2)
+        pull = models.coef * l2[None] if smoothing is None else vmap(smoothing.slope)(models.coef)
+        gradient = models.gradient / models.stiffness[:, None] + strength * pull
         gradient = jnp.where(movable[None], gradient, 0)
         if self.by_rows:
             assert isinstance(hessian, RowHessian)

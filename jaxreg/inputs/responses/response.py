@@ -45,6 +45,8 @@ def response(
         values = as_floats("y", y)
     if classes is None:
         values = _within_domain(values, live, loss)
+    if loss._traits.ordinal:  # Any place is usable, and the loss counts its classes from them.
+        return values, classes
     if not is_concrete(weight):  # The derivative in a weight of zero needs that row's own value.
         usable = loss._traits.allows(values) | (classes is not None)
         live = live | (usable & moderate(jnp.asarray(values, float)))

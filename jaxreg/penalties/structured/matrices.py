@@ -1,11 +1,13 @@
 """The symmetric matrix of a quadratic penalty: an array, or the entries of a sparse one."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
@@ -42,6 +44,37 @@ def times(matrix: Symmetric, w: Array) -> Array:
     if not isinstance(matrix, Entries):
         return dot(matrix, w)
     return jax.ops.segment_sum(matrix.values * w[matrix.columns], matrix.rows, len(w))
+
+
+def careful_times(matrix: Symmetric, w: Array) -> Array:
+    """`times`, with a millionth of its rounding error, which a large alpha would magnify.
+
+    A smooth `w` nearly cancels. Its leading bits and the matrix's have an exact product, and all
+    that is rounded is the small rest (Ozaki et al., 2012).
+    """
+    bits = (jnp.finfo(w.dtype).nmant - len(w).bit_length()) // 2
+
+    def leading(values: AnyArray) -> Array:
+        values = lax.stop_gradient(jnp.asarray(values, w.dtype))
+        top = jnp.max(jnp.abs(values), initial=jnp.finfo(w.dtype).tiny ** 0.5)
+        unit = top / jnp.frexp(top)[0] * 2.0**-bits
+        return jnp.round(values / unit) * unit
+
+    coarse, head = with_values(matrix, leading), leading(w)
+    fine = with_values(matrix, lambda values: values - leading(values))
+    return times(coarse, head) + (times(matrix, w - head) + times(fine, head))
+
+
+def with_values(matrix: Symmetric, change: Callable[[AnyArray], Array]) -> Symmetric:
+    if isinstance(matrix, Entries):
+        return replace(matrix, values=change(matrix.values))
+    return change(matrix)
+
+
+def largest_row_sum(matrix: Symmetric) -> Array:
+    """Of the entries' sizes. No eigenvalue is larger."""
+    sizes = with_values(matrix, jnp.abs)
+    return times(sizes, jnp.ones_like(diagonal(sizes))).max()
 
 
 def diagonal(matrix: Symmetric) -> AnyArray:

@@ -90,7 +90,7 @@ class WithQuadratic(Penalty):
     )
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
-        own = jnp.sum(w * matrices.times(self.matrix, w)) / 2 * alpha
+        own = jnp.sum(w * matrices.careful_times(self.matrix, w)) / 2 * alpha
         return own if self.rest is None else own + self.rest.value(w, alpha)
 
     def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
@@ -105,9 +105,7 @@ class WithQuadratic(Penalty):
             return linalg.cholesky_solve(
                 linalg.cholesky(jnp.eye(len(w), dtype=w.dtype) + strength * matrix), w
             )
-        bound = lax.stop_gradient(
-            1 + strength * matrices.times(_sizes(matrix), jnp.ones_like(w)).max()
-        )
+        bound = lax.stop_gradient(1 + strength * matrices.largest_row_sum(matrix))
 
         def descended(u: Array) -> Array:
             return rest.prox(u - (stiffened(u) - w) / bound, step / bound, alpha)
@@ -127,7 +125,10 @@ class WithQuadratic(Penalty):
         def by_gmres(times: Any, right: Array) -> Array:
             return gmres(times, right, tol=epsilon(right) ** 0.75, restart=min(len(right), 50))[0]
 
-        return descended(lax.custom_root(lambda u: u - descended(u), w, accelerated, by_gmres))
+        def inverse(jacobian: Any, right: Array) -> Array:
+            return lax.custom_linear_solve(jacobian, right, by_gmres, by_gmres)
+
+        return descended(lax.custom_root(lambda u: u - descended(u), w, accelerated, inverse))
 
     @property
     def _grid_is_its_own(self) -> bool:
@@ -148,7 +149,7 @@ class WithQuadratic(Penalty):
         """From shrinking the softest direction that it penalizes, to sparing the stiffest."""
         matrix = lax.stop_gradient(self.matrix)
         if matrix.shape[0] > matrices.MOST_DENSE_SIDE:  # As for the Laplacian of a square lattice.
-            largest = matrices.times(_sizes(matrix), jnp.ones_like(curvature)).max()
+            largest = matrices.largest_row_sum(matrix)
             least = largest / len(curvature)
         else:
             values = linalg.eigh(matrix)[0]
@@ -179,11 +180,3 @@ class WithQuadratic(Penalty):
             ._structure(n_columns)
             ._replace(matrix=True, composite=composite, closed=self.rest is None)
         )
-
-
-def _sizes(matrix: Symmetric) -> Symmetric:
-    return (
-        replace(matrix, values=jnp.abs(matrix.values))
-        if isinstance(matrix, Entries)
-        else jnp.abs(matrix)
-    )
