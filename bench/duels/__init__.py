@@ -1,0 +1,1 @@
+"""Jobs that have one peer each, and answers that the main benchmark cannot judge."""
