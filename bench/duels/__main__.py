@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import numpy as np
 
 from bench.data import Source
 from bench.duels.jobs import DUELS, Timed
+from bench.machine import proc_field
 from bench.process import PROJECT, UNSET
 from bench.report import table
 
@@ -29,8 +29,7 @@ def measured(side: Any, given: dict[str, Any], is_ours: bool) -> dict[str, Any]:
         found = side(**given)
         seconds, found = found if isinstance(found, Timed) else (time.perf_counter() - began, found)
         times.append(seconds)
-    who = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    peak = max(resource.getrusage(own).ru_maxrss for own in who) * 1024 / 1e6
+    peak = int((proc_field(Path("/proc/self/status"), "VmHWM") or "0").split()[0]) * 1024 / 1e6
     return {"first": times[0], "warm": np.median(times[1:] or times), "peak": peak, "found": found}
 
 
@@ -75,7 +74,7 @@ def main(arguments: list[str] | None = None) -> None:
             "First call": f"{ours['first']:.3g} s",
             "Peer": f"{theirs['warm']:.3g} s ({duel.peer})",
             "Speed-up": f"{theirs['warm'] / ours['warm']:.2g}",
-            "Peak memory, ours and theirs": f"{ours['peak']:.0f}, {theirs['peak']:.0f} MB",
+            "Our peak memory": f"{ours['peak']:.0f} MB",
             "Answers": duel.verdict(ours["found"], theirs["found"], **given),
         }
         print(*row.values(), sep="; ", file=sys.stderr, flush=True)

@@ -147,7 +147,7 @@ def _claims(source: Source) -> dict[str, Any]:
 def _counts(X: Any, y: Array, offset: Array, alpha: float) -> Array:
     import jaxreg
 
-    fit = jaxreg.fit(X, y, alpha, loss="poisson", offset=offset)
+    fit = jaxreg.fit(X, y, alpha, loss="poisson", offset=offset, standardize=False)
     return np.r_[np.abs(fit.coef).sum(), fit.linear_predictor(X, offset)]
 
 

@@ -27,7 +27,7 @@ from jaxreg.engine.subproblem.active_newton import ActiveNewton
 from jaxreg.engine.subproblem.active_set import ActiveSet
 from jaxreg.engine.subproblem.admm_newton import ADMMNewton
 from jaxreg.engine.subproblem.base import Subsolver
-from jaxreg.engine.subproblem.fista import FISTA
+from jaxreg.engine.subproblem.fista import FISTA, OnTrial
 from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
 from jaxreg.engine.subproblem.proximal_cg import ProximalCG
 from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
@@ -135,6 +135,7 @@ SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] 
     (2, ActiveSet, lambda plan, seen: _has_faces(plan) and not _moves_all_lanes(plan, seen)),
     (2, ActiveNewton, lambda plan, _: plan.penalty.block is not None),
     (2, SemismoothNewton, lambda plan, _: plan.penalty.composite),
+    (2, OnTrial, lambda plan, _: plan.penalty.composite and not plan.traced),
     (2, Reweighted, _reweights),
     (2, ProximalCG, _may_round),
     (3, FISTA, lambda plan, _: True),

@@ -12,6 +12,7 @@ from scipy import sparse, stats
 from support import ALPHAS, refused
 
 import jaxreg
+from jaxreg.engine.subproblem.semismooth_newton import SemismoothNewton
 from jaxreg.penalties import (
     L1,
     L2,
@@ -156,7 +157,7 @@ def test_a_stiff_quadratic_path_converges_to_the_straight_line_that_it_spares():
 @pytest.mark.slow
 def test_a_large_sparse_matrix_is_never_made_dense(monkeypatch):
     monkeypatch.setattr(matrices, "MOST_DENSE_SIDE", 4)
-    monkeypatch.setattr("jaxreg.engine.subproblem.semismooth_newton.SMALL_SYSTEM", 0)
+    monkeypatch.setattr(SemismoothNewton, "sized", lambda *_: None)
     penalty, value = CASES["lasso and quadratic"]
     fit = jaxreg.fit(X, Y, 0.1, penalty=penalty, tol=1e-10)
     assert_allclose(fit.coef, by_cvxpy(X, Y, 0.1, value)[0], atol=1e-5)

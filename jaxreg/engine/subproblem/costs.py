@@ -10,6 +10,7 @@ KERNELS_PER_STEP = 16  # A step of a loop costs an accelerator as much as so man
 SLOW_FLOAT64 = 32  # On most cards, by their makers' figures.
 BATCHED_FACTOR = 10  # Inverting one of a batch of matrices, for each cube of its side. Estimated.
 ELEMENTWISE = 400  # A first-order step's work on one coefficient.
+COMPOSITE_PROX = 35_000  # A prox that sorts or pools, for each coefficient.
 READ_LANES = 10  # Reading a matrix costs as much as multiplying it by so many lanes.
 COPY = 300  # Gathering one entry, or weighting and transposing it.
 GRAM = 3  # For each row, and each entry of a Gram matrix in float64.

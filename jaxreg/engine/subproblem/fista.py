@@ -18,12 +18,15 @@ from jaxreg._runtime import dot, safe_divide, single_precision, spread_of
 from jaxreg.engine.objective.smooth import FromRows, Hessian, Operator
 from jaxreg.engine.plan import ALWAYS_ALL_COLUMNS, WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem import costs
-from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
+from jaxreg.engine.subproblem.base import ENDLESS, Minimizers, Models, Subsolver
+from jaxreg.engine.window import RoundSummary
 from jaxreg.solvers import ProximalGradient
 from jaxreg.solvers.base import Composite, iterate
 
 MULTI_OUTPUT_WINDOWS = 3  # Outputs over all lanes, in usual windows. By timing.
 BLOCK_TRIPS = 32  # The products in a block of steps cost at most so many round trips.
+TYPICAL_STEPS = 30  # In a round, on weakly correlated columns.
+NEWTON_ROUNDS = 2  # That a lane would wait under an exact subsolver too.
 
 
 class Sloped(NamedTuple):
@@ -134,3 +137,29 @@ class FISTA(Subsolver):
             return rounded(hessian).operator(fold, columns)
         H = rounded(hessian.block(fold, columns))
         return lambda move: dot(move, H), jnp.diagonal(H)
+
+
+@dataclass(frozen=True)
+class OnTrial(FISTA):
+    """First-order steps, for as long as they prove cheaper than an exact subsolver's.
+
+    As it stands it is for a composite penalty, whose prox is most of a step.
+    """
+
+    def _step_cost(self, plan: Plan) -> float:
+        prox = costs.COMPOSITE_PROX * (self.working_set or plan.p) * self.window(plan)
+        return costs.loop_step(plan) + prox + self._products(plan)
+
+    def cost(self, plan: Plan, progress: Progress) -> float:
+        return (progress.steps or TYPICAL_STEPS) * self._step_cost(plan)
+
+    def patience(self, plan: Plan, alternative: float) -> int:
+        """So a wrong guess costs at most one more round of the alternative."""
+        return int(min(max(alternative / self._step_cost(plan), 1), ENDLESS))
+
+    def revised(self, plan: Plan, seen: Progress, summary: RoundSummary, patience: int) -> Progress:
+        """Only trying shows how alike the columns are. While a lane waits, rounds add up."""
+        seen, steps = super().revised(plan, seen, summary, patience), int(summary.n_steps)
+        rounds = max(seen.age / (1 if plan.quadratic else NEWTON_ROUNDS), 1)
+        steps *= rounds * (2 if steps >= patience else 1)
+        return seen._replace(steps=steps or seen.steps)

@@ -13,9 +13,9 @@ from jax import Array
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem import costs
-from jaxreg.engine.subproblem.base import ENDLESS, Minimizers, Models
+from jaxreg.engine.subproblem.base import Minimizers, Models
 from jaxreg.engine.subproblem.conjugate_steps import descend
-from jaxreg.engine.subproblem.fista import FISTA
+from jaxreg.engine.subproblem.fista import TYPICAL_STEPS, OnTrial
 from jaxreg.engine.window import RoundSummary
 
 # By timing, as are those that follow. The second is for steps that cost little beside a round.
@@ -23,14 +23,12 @@ PROXIMAL_FORCING = 0.3, 0.05
 PROXIMAL_SETS = 512, 1024, 2048  # Where no block is formed, and a larger set costs little.
 SUPPORT_GROWTH = 1.3  # Of the support, within a round.
 FULL_PRODUCT_LANES = 32
-TYPICAL_STEPS = 30  # In a round, on weakly correlated columns.
-NEWTON_ROUNDS = 2  # That a lane would wait under an exact subsolver too.
 LEAST_SAVING = 2e8  # Small problems stay with exact subsolvers, which polish their fits.
 LEAST_SAVED_STEPS = 20  # The same on an accelerator, in steps of a loop.
 
 
 @dataclass(frozen=True)
-class ProximalCG(FISTA):
+class ProximalCG(OnTrial):
     forcing: float = 0
     serial: ClassVar[bool] = True
     certifies: ClassVar[bool] = True
@@ -87,18 +85,11 @@ class ProximalCG(FISTA):
         shares = self.matrix_free and self.working_set is None and 2 * lanes < costs.READ_LANES
         return max(min(full // lanes, plan.n_folds) if shares else 1, super().folds_at_once(plan))
 
-    def patience(self, plan: Plan, alternative: float) -> int:
-        """So a wrong guess costs at most one more round of the alternative."""
-        return int(min(max(alternative / self._step_cost(plan), 1), ENDLESS))
-
     def revised(self, plan: Plan, seen: Progress, summary: RoundSummary, patience: int) -> Progress:
-        """Only trying shows how alike the columns are. While a lane waits, rounds add up."""
-        seen, steps = super().revised(plan, seen, summary, patience), int(summary.n_steps)
-        rounds = max(seen.age / (1 if plan.quadratic else NEWTON_ROUNDS), 1)
-        steps *= rounds * (2 if steps >= patience else 1)
-        # Its unfinished points may use far more columns than any fit does.
-        support = min(seen.support, max(int(summary.support), plan.largest_support()))
-        return seen._replace(steps=steps or seen.steps, support=support)
+        """Its unfinished points may use far more columns than any fit does."""
+        seen = super().revised(plan, seen, summary, patience)
+        most = max(int(summary.support), plan.largest_support())
+        return seen._replace(support=min(seen.support, most))
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None

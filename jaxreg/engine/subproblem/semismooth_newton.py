@@ -11,7 +11,7 @@ subgradient of the model to within `|F|^2 / 2`, and those two bound how far `x` 
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +30,24 @@ from jaxreg.engine.subproblem.spectral import least_jitter
 # By trial. Steps are in units of each column's own curvature.
 FIRST_PROX_STEP, PROX_STEP_GROWTH, INNER_SHARE = 10.0, 8.0, 0.1
 MOST_DUAL_STEPS, MOST_STRIDES = 100, 20  # Of a lane in a round, and of one line search.
-# By timing: with a larger system, first-order steps go first, for so many rounds.
-SMALL_SYSTEM, FIRST_ORDER_ROUNDS = 256, 2
+LEAST_DUAL_STEPS, EASY_DUAL_STEPS = 15, 4  # Of a lane, and from one centre to the next.
+LARGEST_TRACED_SYSTEM = 256  # A trace cannot try first-order steps first, so it guesses.
+
+
+class _Bracket(NamedTuple):
+    """Strides, each with the dual's slope there."""
+
+    low: tuple[Array, Array]
+    high: tuple[Array, Array]
+
+
+class _Descent(NamedTuple):
+    dual: "_Dual"
+    recentres: Array
+    centred_at: Array  # The count of steps when the centre last moved.
+    best: Array
+    excess: Array  # Of `best`.
+    count: Array
 
 
 class _Dual(NamedTuple):
@@ -58,14 +74,8 @@ class SemismoothNewton(Subsolver):
         )
         own = cls(k if k < plan.p else None, has_root and plan.n < k)
         side = own._side(plan)
-        wanted = (
-            side <= SMALL_SYSTEM or progress.age >= FIRST_ORDER_ROUNDS or type(progress.last) is cls
-        )
-        return (
-            own
-            if wanted and side <= WORKING_SETS[-1] and 8 * own.numbers(plan) <= plan.budget
-            else None
-        )
+        fits = side <= (LARGEST_TRACED_SYSTEM if plan.traced else WORKING_SETS[-1])
+        return own if fits and 8 * own.numbers(plan) <= plan.budget else None
 
     def _side(self, plan: Plan) -> int:
         return plan.n if self.by_rows else self.working_set or plan.p
@@ -74,7 +84,10 @@ class SemismoothNewton(Subsolver):
         return MATRIX_COPIES * self._side(plan) * (self.working_set or plan.p)
 
     def cost(self, plan: Plan, progress: Progress) -> float:
-        return costs.GRAM * self._side(plan) ** 2 * (self.working_set or plan.p)
+        side, k = self._side(plan), self.working_set or plan.p
+        step = k * (side * (costs.GRAM * side + costs.ELEMENTWISE) + 3 * costs.COMPOSITE_PROX)
+        steps = max(LEAST_DUAL_STEPS, side / 2)  # By timing: more rows meet more kinks on the way.
+        return self.window(plan) * steps * (step + costs.loop_step(plan))
 
     def minimize(
         self, models: Models, hessian: Hessian, fold: Array, columns: Array | None
@@ -101,11 +114,10 @@ class SemismoothNewton(Subsolver):
                 regularizer, alpha, B, w, gradient, regularizer.metric(spread_of(jnp.sum(B**2, 0)))
             )
             start = jnp.where(lane.value(last) < lane.value(w), last, w)
-            x, n_steps, excess = lane.solve(start, models.target[i] / 2, models.height, limits[i])
-            x = jnp.where(limits[i] > 0, x, w)
-            return jnp.where(limits[i] > 0, x, last), Minimizers(
-                x, jnp.sum(dot(root, x - w) ** 2), n_steps, excess
-            )
+            end = lane.solve(start, models.target[i] / 2, models.height, limits[i])
+            x = jnp.where(limits[i] > 0, end.best, w)
+            found = Minimizers(x, jnp.sum(dot(root, x - w) ** 2), end.count, end.excess)
+            return jnp.where(limits[i] > 0, x, last), found
 
         limits = models.limits(MOST_DUAL_STEPS)
         return lax.scan(for_lane, models.coef[0], jnp.arange(len(limits)))[1]
@@ -155,57 +167,42 @@ class _Lane(NamedTuple):
         """The dual is concave, and its slope along the way is `F @ direction`: a regula falsi."""
         first = dot(dual.F, direction)
 
-        def tried(state: tuple[_Dual, Array, Array, Array]) -> tuple[_Dual, Array, Array, Array]:
-            _, stride, _, count = state
+        def tried(state: tuple[Any, ...]) -> tuple[_Dual, Array, _Bracket, Array, Array]:
+            _, stride, (low, high), _, count = state
             own = self._evaluated(dual._replace(u=dual.u + stride * direction))
             slope = dot(own.F, direction)
-            shorter = stride * jnp.clip(first / (first - slope), 0.1, 0.7)
-            return own, shorter, (slope < -first / 2) & (count < MOST_STRIDES), count + 1
+            low, high = select(slope > 0, ((stride, slope), high), (low, (stride, slope)))
+            share = jnp.clip(low[1] / (low[1] - high[1]), 0.2, 0.8)
+            off = (slope < -first / 100) | ((slope > first / 2) & (count > 0))
+            next_stride = low[0] + share * (high[0] - low[0])
+            return own, next_stride, _Bracket(low, high), off & (count < MOST_STRIDES), count + 1
 
-        start = dual, jnp.ones_like(first), jnp.array(True), jnp.array(0)
-        return lax.while_loop(lambda state: state[2], tried, start)[0]
+        one = jnp.ones_like(first)
+        start = dual, one, _Bracket((0 * one, first), (one, -first)), jnp.array(True), jnp.array(0)
+        return lax.while_loop(lambda state: state[3], tried, start)[0]
 
-    def solve(
-        self, start: Array, target: Array, height: Array, limit: Array
-    ) -> tuple[Array, Array, Array]:
-        """The best point, the count of steps, and a bound on its excess."""
-        longest = (
-            epsilon(start) ** -0.6 / len(start) ** 0.5
-        )  # Rounding then leaves the system definite.
+    def solve(self, start: Array, target: Array, height: Array, limit: Array) -> _Descent:
+        # Up to this step, rounding leaves the system definite.
+        longest = epsilon(start) ** -0.6 / len(start) ** 0.5
 
-        def onward(
-            state: tuple[_Dual, Array, Array, Array, Array],
-        ) -> tuple[_Dual, Array, Array, Array, Array]:
-            dual, recentres, best, least, count = state
-            moved = dual._replace(
-                centre=dual.x, step=jnp.minimum(PROX_STEP_GROWTH * dual.step, longest)
-            )
-            # From a new centre, the step is first tried where the last one ended.
+        def onward(at: _Descent) -> _Descent:
+            easy = at.count - at.centred_at <= EASY_DUAL_STEPS
+            step = jnp.minimum(at.dual.step * jnp.where(easy, PROX_STEP_GROWTH, 2), longest)
             dual = lax.cond(
-                recentres,
-                lambda: self._evaluated(moved),
-                lambda: self._searched(dual, self._direction(dual)),
+                at.recentres,
+                lambda: self._evaluated(at.dual._replace(centre=at.dual.x, step=step)),
+                lambda: self._searched(at.dual, self._direction(at.dual)),
             )
             shift, gap = (dual.centre - dual.x) * self.metric, jnp.sum(dual.F**2) / 2
-            excess = gap + excess_estimate(
-                dual.x, shift * self.metric / dual.step, self.metric, height
-            )
-            recentres = gap <= jnp.maximum(
-                INNER_SHARE * jnp.sum(shift**2) / (2 * dual.step), target / 4
-            )
-            return (
-                dual,
-                recentres,
-                *select(excess < least, (dual.x, excess), (best, least)),
-                count + 1,
-            )
+            subgradient = shift * self.metric / dual.step
+            excess = gap + excess_estimate(dual.x, subgradient, self.metric, height)
+            near = jnp.maximum(INNER_SHARE * jnp.sum(shift**2) / (2 * dual.step), target / 4)
+            best = select(excess < at.excess, (dual.x, excess), (at.best, at.excess))
+            centred_at = jnp.where(at.recentres, at.count, at.centred_at)
+            return _Descent(dual, gap <= near, centred_at, *best, at.count + 1)
 
-        u = dot(self.B, start - self.w)
-        first = _Dual(
-            u, start, jnp.asarray(FIRST_PROX_STEP / PROX_STEP_GROWTH, start.dtype), start, u
-        )
-        state = first, jnp.array(True), start, target + jnp.inf, jnp.int32(0)
-        *_, best, least, count = lax.while_loop(
-            lambda s: (s[3] > target) & (s[4] < limit), onward, state
-        )
-        return best, count, least
+        u, none = dot(self.B, start - self.w), jnp.int32(0)
+        step = jnp.asarray(FIRST_PROX_STEP / PROX_STEP_GROWTH, start.dtype)
+        dual = _Dual(u, start, step, start, u)
+        first = _Descent(dual, jnp.array(True), none, start, target + jnp.inf, none)
+        return lax.while_loop(lambda at: (at.excess > target) & (at.count < limit), onward, first)
