@@ -10,6 +10,7 @@ from jaxreg.design import Costs
 from jaxreg.penalties.base import Structure
 
 # Each size compiles once, so there are few. The last is the most that the memory promises allow.
+MOST_FILLED_FLOPS = 1e12
 WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
 # By timing: up to so many columns, choosing among them costs more than it saves.
 ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, TRACED_ALL_COLUMNS = 256, 512, 1024
@@ -116,7 +117,11 @@ class Plan:
     def zeros_by_qr(self) -> bool:
         """Whether any alpha of zero is solved apart from the others."""
         plain = self.least_squares and self.penalty.is_net and not self.bounded
-        return plain and not (self.positive or self.given_solver)
+        # A factorization fills in what is sparse, and a column of many levels makes it take hours.
+        too_dear = (
+            self.costs.per_entry and self.n * min(self.n, self.p) * self.p > MOST_FILLED_FLOPS
+        )
+        return plain and not (self.positive or self.given_solver or (too_dear and self.n > self.p))
 
     @property
     def window(self) -> int:

@@ -29,7 +29,7 @@ from jaxreg.engine.subproblem.admm_newton import ADMMNewton
 from jaxreg.engine.subproblem.base import Subsolver
 from jaxreg.engine.subproblem.fista import FISTA, OnTrial
 from jaxreg.engine.subproblem.kronecker_cg import KroneckerCG
-from jaxreg.engine.subproblem.proximal_cg import ProximalCG
+from jaxreg.engine.subproblem.proximal_cg import PlainCG, ProximalCG
 from jaxreg.engine.subproblem.qr_active_set import QRActiveSet
 from jaxreg.engine.subproblem.reweighted import Reweighted
 from jaxreg.engine.subproblem.semismooth_newton import SemismoothNewton
@@ -138,7 +138,8 @@ SUBSOLVERS: list[tuple[int, type[Subsolver], Callable[[Plan, Progress], bool]]] 
     (2, OnTrial, lambda plan, _: plan.penalty.composite and not plan.traced),
     (2, Reweighted, _reweights),
     (2, ProximalCG, _may_round),
-    (3, FISTA, lambda plan, _: True),
+    (3, PlainCG, lambda plan, _: plan.unpenalized and _has_faces(plan) and plan.costs.per_entry),
+    (4, FISTA, lambda plan, _: True),
 ]
 HESSIANS: list[tuple[type[Source], Callable[[Plan, Progress], bool]]] = [
     (GramHessian, lambda plan, _: plan.stores_grams),

@@ -89,3 +89,13 @@ def test_every_kind_of_call_equals_the_dense_one(call):
     found, dense = CALLS[call](FRAME), CALLS[call](FULL)
     tol = 1e-2 if call == "gradient" else 1e-5  # That is in float32.
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=tol), found, dense)
+
+
+@pytest.mark.slow
+def test_thousands_of_unpenalized_levels_get_their_means():
+    rng = np.random.default_rng(0)
+    shop, y = np.arange(60_000) % 5000, rng.normal(size=60_000)
+    fit = jaxreg.fit(pd.DataFrame({"shop": pd.Categorical(shop)}), y, 0)
+    means = y.reshape(-1, 5000).mean(0)
+    assert fit.converged
+    assert_allclose(np.r_[fit.intercept, fit.intercept + fit.coef], means, atol=1e-6)

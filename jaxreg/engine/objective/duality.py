@@ -19,6 +19,9 @@ from jaxreg.design import Design
 from jaxreg.engine.objective.smooth import Evidence, FoldScales, Smooth
 from jaxreg.losses.terms import RowTerms
 
+MOST_BALANCED = (
+    2048  # Unpenalized columns. With more, their Hessian is too large, and no gap is had.
+)
 TYPICAL_LANES = 100  # That share a pass over streamed rows: the default grid.
 
 OfRows = Callable[[Smooth, RowTerms], Any]
@@ -36,7 +39,7 @@ def from_rows(
 
     gradient, loss, slope_sum, curvature_sum, loss_size = total(primal)
     at_fit = loss, gradient, jnp.where(problem.fit_intercept, slope_sum, 0)
-    if problem.loss._traits.conjugate is None:
+    if problem.loss._traits.conjugate is None or len(fold.free_columns) > MOST_BALANCED:
         return Evidence(*at_fit, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
 
     free = fold.free_columns

@@ -13,7 +13,7 @@ from jax import Array
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import WORKING_SETS, Plan, Progress
 from jaxreg.engine.subproblem import costs
-from jaxreg.engine.subproblem.base import Minimizers, Models
+from jaxreg.engine.subproblem.base import ENDLESS, Minimizers, Models
 from jaxreg.engine.subproblem.conjugate_steps import descend
 from jaxreg.engine.subproblem.fista import TYPICAL_STEPS, OnTrial
 from jaxreg.engine.window import RoundSummary
@@ -97,6 +97,20 @@ class ProximalCG(OnTrial):
         limits = models.limits(self.steps_per_round)
         operator = self.operator(hessian, fold, columns)
         return descend(operator, models, limits, self.forcing, self.steps_per_check)
+
+
+@dataclass(frozen=True)
+class PlainCG(ProximalCG):
+    """In the working precision, for more unpenalized columns than a factorization can take.
+
+    A baseline level leaves one very flat direction, which costs it a step and FISTA thousands.
+    """
+
+    certifies: ClassVar[bool] = False
+    rounds_data: ClassVar[bool] = False
+
+    def patience(self, plan: Plan, alternative: float) -> int:
+        return ENDLESS
 
 
 def _steps_guessed(plan: Plan, progress: Progress) -> float:
