@@ -1,7 +1,7 @@
 """The debiased lasso (Zhang and Zhang, 2014; van de Geer et al., 2014).
 
-With the rows weighted by the root of their curvature, `r` for their Pearson residuals, and `z_j` for
-what `nodewise.py` leaves of column `x_j`:
+With the rows weighted by the root of their curvature, `r` for their Pearson residuals, and `z_j`
+for what `nodewise.py` leaves of column `x_j`:
 
     estimate_j = w_j + a z_j'r / z_j'x_j,        std_error_j = a rms(r) |z_j| / z_j'x_j
 

@@ -57,8 +57,8 @@ class Fitted:
             or request.outputs != fit._outputs
         ):
             raise ValueError(
-                f"X has {request.shape[1]} columns and y has shape {np.shape(y)}, but the fit's coef "
-                f"has shape {fit.coef.shape}. Pass the X and y that were fitted."
+                f"X has {request.shape[1]} columns and y has shape {np.shape(y)}, but the fit's "
+                f"coef has shape {fit.coef.shape}. Pass the X and y that were fitted."
             )
         posed = pose_paths(PathGroup(request), 0, range(1), 1)
         params = np.concatenate([np.ravel(own) for own in to_host(start_from_init(posed) or ())])
@@ -107,7 +107,7 @@ class Fitted:
         return listed(tables.feature_labels(self.fit.feature_names, len(columns))[columns].tolist())
 
     def at_zero(self, held: np.ndarray) -> Self | None:
-        """With the `params` of a fit without the penalty and the `held` columns, if it converges."""
+        """With the `params` of a fit without penalty or `held` columns, if that converges."""
         batch, plan = self.batch, self.request.plan
         within = _holding(batch.regularizer, ~pad(held, plan.p, False))
         found = to_host(
@@ -133,7 +133,8 @@ class Fitted:
         if not abs(reached - stored) <= epsilon(stored) ** (1 / 3) * (abs(stored) + height):
             raise ValueError(
                 "fit was not fitted to this data, which gives it another objective. Pass the same "
-                "X, y, sample_weight and offset: intervals for rows that it never saw would be wrong."
+                "X, y, sample_weight and offset: intervals for rows that it never saw would be "
+                "wrong."
             )
 
 

@@ -94,8 +94,8 @@ class _Shuffle:
         balanced = traits.many_classes or len(np.unique(strata(y, False)[self.live])) <= 2
         if balanced and splits.fold_of is None:
             raise ValueError(
-                "y holds classes, and these folds overlap or leave rows out, so permutations cannot "
-                "keep their balance. Pass folds as a count, or as an id for each row."
+                "y holds classes, and these folds overlap or leave rows out, so permutations "
+                "cannot keep their balance. Pass folds as a count, or as an id for each row."
             )
         if groups is not None:
             _, leads, numbers = np.unique(groups[self.live], return_index=True, return_inverse=True)

@@ -75,8 +75,8 @@ def curvature_of(fitted: Fitted, held: np.ndarray | None = None) -> Curvature:
     request, size = fitted.request, len(fitted.params)
     if size > MOST_PARAMETERS:
         raise ValueError(
-            f"This model has over {MOST_PARAMETERS:,} coefficients, too many to invert their Hessian. "
-            "Merge rare levels or drop columns, or pass method='bootstrap'."
+            f"This model has over {MOST_PARAMETERS:,} coefficients, too many to invert their "
+            "Hessian. Merge rare levels or drop columns, or pass method='bootstrap'."
         )
     check_memory("The Hessian and its factors need", 6 * size**2, "Fit fewer columns.")
     problem, centre = _in_one_block(fitted.problem), np.asarray(request.centre)

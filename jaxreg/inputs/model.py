@@ -108,8 +108,9 @@ def as_loss(loss: Any, n_rows: int) -> Loss:
     ):
         raise ValueError(
             "loss gives a row a value that depends on other rows, as a sum, a mean or a sort over "
-            "them does. Weights and folds could then not take a row out. Write each row's loss from "
-            "its own eta and y, and work out any constant beforehand. For survival, use loss='cox'."
+            "them does. Weights and folds could then not take a row out. Write each row's loss "
+            "from its own eta and y, and work out any constant beforehand. For survival, use "
+            "loss='cox'."
         )
     return loss
 

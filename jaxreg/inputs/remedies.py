@@ -35,8 +35,8 @@ def for_missing(name: str) -> str:
     if name == "X":
         return (
             "Drop the rows with missing or infinite values, or fill those values in. For gaps, fit "
-            "with missing='fill': a number gets its column's median and an indicator, and a category "
-            "a level of its own."
+            "with missing='fill': a number gets its column's median and an indicator, and a "
+            "category a level of its own."
         )
     if name.partition("[")[0] in BY_ROW:
         return "Drop the rows with missing or infinite values, or fill those values in."

@@ -17,9 +17,8 @@ from jaxreg.penalties.parts import Parts
 from jaxreg.penalties.structured import matrices
 from jaxreg.penalties.structured.quadratic import WithQuadratic
 
-Checker = Callable[
-    [Any, int], Penalty
-]  # Gives one penalty on so many columns in the engine's form.
+# Gives one penalty on so many columns in the engine's form.
+Checker = Callable[[Any, int], Penalty]
 
 
 class _Term(NamedTuple):
@@ -104,9 +103,8 @@ def _joined(nets: list[_Term]) -> _Term:
     ]
     l1, l2 = (sum(parts) for parts in zip(*each, strict=True))
     xp, factor = namespace(l1, l2), l1 + l2
-    unused = 1.0 * (
-        not all(own.penalty.smooth for own in nets)
-    )  # Ridge stays ridge, and a lasso a lasso.
+    # Ridge stays ridge, and a lasso a lasso.
+    unused = 1.0 * (not all(own.penalty.smooth for own in nets))
     ratio = xp.where(factor > 0, l1 / xp.where(factor > 0, factor, 1), unused)
     return _Term(nets[0].name, ElasticNet(ratio, factor), places)
 
@@ -135,8 +133,9 @@ def _check_apart(first: _Term, second: _Term) -> None:
     ):
         raise ValueError(
             f"{first.name} and {second.name} both apply to column {shared[0]}. Give each its own "
-            "columns, with .on(columns) or factors of 0. Only L2 and Quadratic may share columns with any "
-            "penalty, and Monotone with an elastic net or a group that treats all its levels alike."
+            "columns, with .on(columns) or factors of 0. Only L2 and Quadratic may share columns "
+            "with any penalty, and Monotone with an elastic net or a group that treats all its "
+            "levels alike."
         )
 
 

@@ -101,7 +101,8 @@ class _AnyModel(Estimator):
         check_one(loss=self.loss)
         if self._traits.shift_free:
             raise ValueError(
-                f"The estimators do not take {self.loss!r}. Use jaxreg.fit or jaxreg.cross_validate."
+                f"The estimators do not take {self.loss!r}. Use jaxreg.fit or "
+                "jaxreg.cross_validate."
             )
         frames.check_rows_agree(X, y=y, sample_weight=sample_weight, offset=offset)
         frames.check_column_options(frames.column_names(X), self.penalty, self.bounds)

@@ -1,7 +1,7 @@
 """Harrell's concordance (1982), in time `m log m` for `m` rows.
 
-An event is compared with each row that is at risk then and outlives it. So rows and events go in one
-list, from the last knot to the first, where a row is added at its stop and taken away at its start.
+An event is compared with each row that is at risk then and outlives it. So rows and events go in
+one list, from the last knot to the first, where a row joins at its stop and leaves at its start.
 An event's partners are then the rows before it. Those of lower risk are counted one bit of their
 rank at a time, with a stable partition after each (a wavelet matrix; Claude and Navarro, 2012).
 """

@@ -49,7 +49,7 @@ def needs_all_rows(*_: Any) -> NoReturn:
 
 
 def minimizer(f: Callable[..., Array], start: Array, moves: Any, *data: Array) -> Array:
-    """Of `f(t, *data)` by Newton's method, with derivatives in `data`. Unless it `moves`, `start`."""
+    """Of `f(t, *data)` by Newton's method, with derivatives in `data`; `start` unless `moves`."""
     fixed, start = lax.stop_gradient((data, start))
 
     def expansion(t: Array) -> tuple[Array, Array, Array]:

@@ -1,7 +1,7 @@
-"""The negative binomial loss, for counts with mean `mu = exp(eta)` and variance `mu + mu^2 / theta`.
+"""The negative binomial loss, for counts of mean `mu = exp(eta)` and variance `mu + mu^2 / theta`.
 
-It is minus the log-likelihood, less that of Poisson counts whose means are `y`, which no `theta` can
-beat. With `S` for what Stirling's formula leaves of `log Gamma`, that is
+It is minus the log-likelihood, less that of Poisson counts whose means are `y`, which no `theta`
+can beat. With `S` for what Stirling's formula leaves of `log Gamma`, that is
 
     y log(y / mu) - (y + theta) log((y + theta) / (mu + theta))
         + log(1 + y / theta) / 2 + S(theta) - S(y + theta).

@@ -28,7 +28,7 @@ class Ranks(NamedTuple):
 
 
 def _by_row(thresholds: Array, eta: Array, members: Array) -> Array:
-    """`members` has a row for each class. A product picks a row's thresholds faster than a gather."""
+    """`members` has a row for each class. A product picks thresholds faster than a gather."""
     over_first, under_last = 1 - members[0], 1 - members[-1]
     below, above = (
         jnp.tensordot(thresholds, own, 1, precision="highest")

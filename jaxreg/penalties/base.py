@@ -90,7 +90,7 @@ class Penalty(ABC):
         return On(self, columns)
 
     def __add__(self, other: Any) -> "Penalty":
-        """At one alpha. Only quadratic terms and constraints may share their columns with others."""
+        """At one alpha. Only quadratic terms and constraints may share columns with others."""
         return Sum((self, other)) if hasattr(other, "prox") else NotImplemented
 
     def __radd__(self, other: Any) -> "Penalty":
@@ -175,7 +175,7 @@ def by_position(penalty: Any, columns: Columns) -> Any:
 
 
 class _Composed(Penalty):
-    """It has a value only once its columns are known, in the form that `inputs/sums.py` gives it."""
+    """It has a value only once its columns are known, in the form from `inputs/sums.py`."""
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         raise TypeError(NEEDS_COLUMNS)

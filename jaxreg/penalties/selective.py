@@ -33,7 +33,7 @@ class Scored(Penalty):
 
 
 class Selective(Scored):
-    """One that is a sum over blocks of columns, and smooth in the coefficients that are not zero."""
+    """A sum over blocks of columns, which is smooth in the coefficients that are not zero."""
 
     factor: AnyArray  # For each column; zero where it is unpenalized.
 

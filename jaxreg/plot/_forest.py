@@ -24,7 +24,7 @@ def forest(
 ) -> Axes:
     """Each coefficient with its interval: under a log or logit link, `exp(coef)` on a log scale.
 
-    Of more than 25, those with the least p-values are shown. An interval that holds no effect is grey.
+    Of over 25, those with the least p-values are shown. An interval that allows no effect is grey.
 
     Args:
         target: Which target, task or class to show, from 0.
@@ -67,7 +67,8 @@ def forest(
     ax.set_yticks(places, fitted([labels[j] for j in shown]), fontsize="small", **AS_TEXT)
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.set_xlabel(
-        f"{what}{' for one standard deviation' * standardize}, with {100 * result.level:g}% interval"
+        f"{what}{' for one standard deviation' * standardize}, with {100 * result.level:g}% "
+        "interval"
     )
     if len(shown) < len(known):
         ax.set_title(f"The {len(shown)} least p-values of {len(known)}", fontsize="medium")

@@ -52,6 +52,7 @@ def _places(strata: Any, known: Classes | None, n_rows: int) -> np.ndarray:
     given = np.broadcast_to(given, n_rows)
     if (bad := first((places := places_among(known, given)) < 0)) is not None:
         raise ValueError(
-            f"strata has {given.item(bad)!r} at row {bad[0]}, but the fit knows only {listed(known)}."
+            f"strata has {given.item(bad)!r} at row {bad[0]}, but the fit knows only "
+            f"{listed(known)}."
         )
     return places

@@ -63,7 +63,7 @@ class Fit(FitFields, Indexed):
         """`X @ w + b + offset`, with the fit's axes, and one of rows before that of any targets.
 
         The classes or tasks of a multi-output model take the place of the targets. A level that
-        the fit never saw is an error. With `unseen="baseline"`, all its column's indicators are zero.
+        the fit never saw is an error. With `unseen="baseline"`, its column's indicators are zero.
         """
         container = Container.of(X)
         with container.scope():

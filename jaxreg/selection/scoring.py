@@ -227,8 +227,8 @@ def check_scoring(
         events = np.any(weights * by_target[0, 0][splits.test_rows] > 0, -1)
         if not events.all():
             raise ValueError(
-                f"metric 'concordance' needs an event, but held-out fold {events.argmin()} has none. "
-                "Pass fewer folds, or use metric='deviance'."
+                f"metric 'concordance' needs an event, but held-out fold {events.argmin()} has "
+                "none. Pass fewer folds, or use metric='deviance'."
             )
     for own in filter(needs_both_classes, metric.each):
         for y in (

@@ -107,8 +107,8 @@ def tune(
             )
         if request.plan.coupled:
             raise ValueError(
-                f"tune does not take {request.loss!r}, which couples the rows. Use cross_validate, or "
-                "differentiate its mean_error."
+                f"tune does not take {request.loss!r}, which couples the rows. Use cross_validate, "
+                "or differentiate its mean_error."
             )
         if request.has_targets:
             raise ValueError("y is 2-D, but tune takes one target. Call it for each column of y.")

@@ -73,8 +73,9 @@ def read_columns(
     if not matrix.has_entries:
         if options.standardize:
             raise ValueError(
-                "standardize needs the entries of X, but an operator gives only its products. If you "
-                "know the columns' spreads, scale the operator by them, or pass them as the factor."
+                "standardize needs the entries of X, but an operator gives only its products. If "
+                "you know the columns' spreads, scale the operator by them, or pass them as the "
+                "factor."
             )
         options = replace(options, standardize=False)
     each = [by_position(own, columns) for own in as_list("penalty", options.penalty)]

@@ -1,4 +1,4 @@
-"""Minimize models by a proximal point method whose dual is solved by Newton's (Li, Sun and Toh, 2018).
+"""Minimize models by proximal points, each found by Newton's method (Li, Sun and Toh, 2018).
 
 It needs only the prox and its Jacobian `J`, and takes few steps however alike the columns are. For
 `H = B'B`, a centre `c` and steps `t`, it seeks a `u` with one entry for each row of `B`:
@@ -6,8 +6,8 @@ It needs only the prox and its Jacobian `J`, and takes few steps however alike t
     x(u) = prox(c - t (gradient + B'u), t),        F(u) = B (x - w) - u = 0,
     u <- u + inv(I + B J diag(t) B') F.
 
-Once `F` is small beside `x - c`, the centre moves to `x` and the steps grow. `(c - x) / t` is then a
-subgradient of the model to within `|F|^2 / 2`, and those two bound how far `x` is from the minimum.
+Once `F` is small beside `x - c`, the centre moves to `x` and the steps grow. `(c - x) / t` is then
+a subgradient of the model to within `|F|^2 / 2`, and those two bound the excess of `x`.
 """
 
 from dataclasses import dataclass

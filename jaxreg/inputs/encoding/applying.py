@@ -79,8 +79,8 @@ def _columns(term: Term, span: range, cells: Cells, unseen: str, live: Any) -> n
         if alike := [k for k in new if likeness(labels[k]) in known]:
             raise ValueError(
                 f"{where} {cells.shown(alike)}, where the fit saw "
-                f"{listed([known[likeness(labels[k])] for k in alike])}. Spell each level as it was "
-                "fitted, with the same case, spaces and leading zeros."
+                f"{listed([known[likeness(labels[k])] for k in alike])}. Spell each level as it "
+                "was fitted, with the same case, spaces and leading zeros."
             )
         if unseen != "baseline":
             raise ValueError(
@@ -91,8 +91,9 @@ def _columns(term: Term, span: range, cells: Cells, unseen: str, live: Any) -> n
     gaps = (cells.codes < 0) & live
     if gaps.any() and not term.has_gaps and unseen != "baseline":
         raise ValueError(
-            f"{where} a missing value at row {gaps.argmax()}, but had none when it was fitted. Fill "
-            "it in, or pass unseen='baseline' to predict with that column's indicators at zero."
+            f"{where} a missing value at row {gaps.argmax()}, but had none when it was fitted. "
+            "Fill it in, or pass unseen='baseline' to predict with that column's indicators at "
+            "zero."
         )
     table = [column_of.get(label, -1) for label in labels] + [columns[-1] if term.has_gaps else -1]
     return np.array(table, np.int32)[cells.codes]

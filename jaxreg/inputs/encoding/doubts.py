@@ -35,8 +35,8 @@ def check_text(cells: Cells) -> None:
         texts = [k for k, value in enumerate(cells.values) if isinstance(value, str)]
         texts.sort(key=lambda k: cells.values[k].strip().isdecimal())  # The odd ones first.
         raise TypeError(
-            f"{where} looks like numbers, but holds text: {cells.shown(texts)}. Convert it, or read "
-            f"the file with its own decimal mark and thousands separator. {codes}"
+            f"{where} looks like numbers, but holds text: {cells.shown(texts)}. Convert it, or "
+            f"read the file with its own decimal mark and thousands separator. {codes}"
         )
     if others := [k for k, value in enumerate(cells.values) if not isinstance(value, str)]:
         raise TypeError(
@@ -60,9 +60,9 @@ def check_levels(cells: Cells, declared: bool) -> None:
         )
     if twins := [places for places in alike.values() if len(places) > 1]:
         raise ValueError(
-            f"The column {cells.name!r} of X has levels that differ only in case, spaces or leading "
-            f"zeros: {cells.shown([k for places in twins for k in places])}. Spell each level one "
-            f"way, as with .str.strip().str.lower(). If they do differ, {AS_DECLARED}."
+            f"The column {cells.name!r} of X has levels that differ only in case, spaces or "
+            f"leading zeros: {cells.shown([k for places in twins for k in places])}. Spell each "
+            f"level one way, as with .str.strip().str.lower(). If they do differ, {AS_DECLARED}."
         )
 
 

@@ -43,14 +43,14 @@ def linear_operator(function: Callable[[Array], Array], n_columns: int) -> Linea
     """
     if not callable(function) or not is_count(n_columns) or n_columns < 1:
         raise TypeError(
-            "linear_operator takes a JAX function of the coefficients, and their count. Pass a SciPy "
-            "LinearOperator as X itself."
+            "linear_operator takes a JAX function of the coefficients, and their count. Pass a "
+            "SciPy LinearOperator as X itself."
         )
     shape = getattr(jax.eval_shape(lambda w: function(w), floats(n_columns)), "shape", None)
     if shape is None or len(shape) != 1:
         raise ValueError(
-            f"function returned shape {shape}. It must return one vector, with a value for each row: "
-            "reshape and ravel within it."
+            f"function returned shape {shape}. It must return one vector, with a value for each "
+            "row: reshape and ravel within it."
         )
     return LinearFunction(function, (shape[0], int(n_columns)))
 
@@ -164,8 +164,8 @@ def _check_function(products: _InJax) -> None:
     traced, wanted = products.function.traced, floats().dtype
     if traced is None or traced.out_avals[0].dtype != wanted:  # pyright: ignore[reportAttributeAccessIssue]
         raise TypeError(
-            f"The function in X must take a vector of {wanted}, and return real numbers of that type. "
-            "Cast its constants to w.dtype, and take the real part of an FFT."
+            f"The function in X must take a vector of {wanted}, and return real numbers of that "
+            "type. Cast its constants to w.dtype, and take the real part of an FFT."
         )
     if not products.function.tracers:
         with jax.core.eval_context():
@@ -183,16 +183,16 @@ def _check_operator(products: _OnHost) -> None:
         raise TypeError("X is a LinearOperator without rmatvec. Give it its transpose.") from error
     if found.dtype != np.float64 or back.dtype != np.float64:
         raise TypeError(
-            f"X is a LinearOperator whose products are {found.dtype} and {back.dtype}. They must be "
-            "float64: compute in that, and take the real part of an FFT."
+            f"X is a LinearOperator whose products are {found.dtype} and {back.dtype}. They must "
+            "be float64: compute in that, and take the real part of an FFT."
         )
     _check_linear(found)
     if not abs(found[0] @ rows - coef[0] @ back) <= 1e-8 * np.linalg.norm(
         found[0]
     ) * np.linalg.norm(rows):
         raise ValueError(
-            "The rmatvec of X is not the transpose of its matvec. Correct it: that of a convolution is "
-            "a correlation."
+            "The rmatvec of X is not the transpose of its matvec. Correct it: that of a "
+            "convolution is a correlation."
         )
 
 
@@ -200,6 +200,6 @@ def _check_linear(found: np.ndarray) -> None:
     slack = np.finfo(found.dtype).eps ** 0.5 * np.abs(found).max()
     if not np.all(np.abs(found[2] - 3 * found[0] + found[1]) <= slack) or np.isinf(slack):
         raise ValueError(
-            "X is an operator whose products are not linear, or not finite. Pass a constant term as "
-            "offset, and fit any other model with jaxreg.minimize."
+            "X is an operator whose products are not linear, or not finite. Pass a constant term "
+            "as offset, and fit any other model with jaxreg.minimize."
         )

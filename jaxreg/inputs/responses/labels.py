@@ -69,15 +69,15 @@ def encode_ranks(
     """As `encode_many`, for classes whose order matters."""
     if not is_concrete(y) or y.size > len(y):
         raise TypeError(
-            "loss='ordinal' takes one known label for each row. Fit one target at a time, and under "
-            "jit close over y as a NumPy array."
+            "loss='ordinal' takes one known label for each row. Fit one target at a time, and "
+            "under jit close over y as a NumPy array."
         )
     places, found = encode_many(y, live, classes, order)
     assert found is not None
     if classes is None and order is None and isinstance(found[0], str | bytes):
         raise ValueError(
-            f"y holds text, whose order is unknown: sorted, it would be {listed(found)}. Make it an "
-            "ordered pandas Categorical or a polars Enum, or pass numbers."
+            f"y holds text, whose order is unknown: sorted, it would be {listed(found)}. Make it "
+            "an ordered pandas Categorical or a polars Enum, or pass numbers."
         )
     if len(found) > MOST_RANKS:
         raise ValueError(

@@ -72,8 +72,8 @@ def count_outputs(y: AnyArray, classes: Classes | None, loss: Loss, penalty: Any
         return None
     if loss._traits.coupled:
         raise ValueError(
-            f"MultiTask does not serve {loss!r}, whose estimates are each target's own. Give the loss "
-            "its parameters, or use penalties.ElasticNet."
+            f"MultiTask does not serve {loss!r}, whose estimates are each target's own. Give the "
+            "loss its parameters, or use penalties.ElasticNet."
         )
     if y.ndim != 2:
         raise ValueError(

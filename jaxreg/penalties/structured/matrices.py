@@ -130,13 +130,14 @@ def check_semidefinite(matrix: Symmetric) -> None:
         raise ValueError("Quadratic's matrix has NaN or infinite entries. Give finite numbers.")
     if abs(own - own.T).max() > ASYMMETRY * largest:
         raise ValueError(
-            "Quadratic's matrix is not symmetric. For a penalty on D @ w, such as differences, pass "
-            "D.T @ D."
+            "Quadratic's matrix is not symmetric. For a penalty on D @ w, such as differences, "
+            "pass D.T @ D."
         )
     if largest and not _is_definite(own + NEGATIVITY * largest * sparse.eye_array(own.shape[0])):
         raise ValueError(
             "Quadratic's matrix has a negative eigenvalue, so the penalty would reward some "
-            "coefficients for growing. For a graph, pass its Laplacian and not its adjacency matrix."
+            "coefficients for growing. For a graph, pass its Laplacian and not its adjacency "
+            "matrix."
         )
 
 

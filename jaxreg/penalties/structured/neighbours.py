@@ -47,7 +47,7 @@ class FusedLasso(_Ordered):
         return soft_threshold(taut_string(jnp.asarray(w), fusing, fusing), strength * self.l1_ratio)
 
     def _dual_norm(self, slope: Array) -> Array:
-        """The greatest `slope @ w / value(w, 1)`, by Dinkelbach's method. A free shift is left out."""
+        """The greatest `slope @ w / value(w, 1)` but for free shifts, by Dinkelbach's method."""
         slope = jnp.where(self.l1_ratio == 0, slope - slope.mean(), slope)
         own, fixed = lax.stop_gradient((self, slope))
 
@@ -100,8 +100,8 @@ class Monotone(_Ordered):
     def __post_init__(self) -> None:
         if not isinstance(self.increasing, bool | np.bool_):
             raise TypeError(
-                f"increasing is {self.increasing!r}. Pass True or False. For several columns, add a "
-                "Monotone for each."
+                f"increasing is {self.increasing!r}. Pass True or False. For several columns, add "
+                "a Monotone for each."
             )
         vars(self).update(columns=as_selection(self.columns), increasing=bool(self.increasing))
 
@@ -145,18 +145,19 @@ class Monotone(_Ordered):
             and not sources
         ):
             raise ValueError(
-                f"Monotone needs levels, but {chosen[0]!r} is one column of numbers. For the sign of its "
-                "effect pass bounds, and for an effect of each value make it an ordered categorical."
+                f"Monotone needs levels, but {chosen[0]!r} is one column of numbers. For the sign "
+                "of its effect pass bounds, and for an effect of each value make it an ordered "
+                "categorical."
             )
         if sources and len(chosen) > 1:
             raise ValueError(
-                f"Monotone would chain the levels of {sources[0]!r} to other columns. Give each column "
-                f"its own: Monotone({sources[0]!r}) + Monotone(...)."
+                f"Monotone would chain the levels of {sources[0]!r} to other columns. Give each "
+                f"column its own: Monotone({sources[0]!r}) + Monotone(...)."
             )
         if sources and not columns.categorical[sources[0]]:
             raise ValueError(
-                f"Monotone needs the order of the levels of {sources[0]!r}, which is unknown. Make it "
-                "an ordered pandas Categorical or a polars Enum."
+                f"Monotone needs the order of the levels of {sources[0]!r}, which is unknown. Make "
+                "it an ordered pandas Categorical or a polars Enum."
             )
         from_zero = bool(sources) and columns.has_baseline(sources[0])
         inner = Monotone(None, self.increasing, from_zero)

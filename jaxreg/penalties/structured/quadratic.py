@@ -22,7 +22,7 @@ from jaxreg.penalties.selective import Shorthand, as_numbers
 from jaxreg.penalties.structured import matrices
 from jaxreg.penalties.structured.matrices import Entries, Symmetric
 
-# As on the default grid of ridge: the most that is left at its top, and the least shrinkage at its end.
+# As on ridge's default grid: the most that is left at its top, and the least shrinkage at its end.
 STIFFEST_SHARE, SOFTEST_SHARE = 1e-2, 1e-4
 MOST_PROX_STEPS = 100_000
 
@@ -66,8 +66,9 @@ class Quadratic(Shorthand):
             matrix = as_numbers("matrix", matrix)
         if matrix.shape != (n_columns, n_columns):
             raise ValueError(
-                f"Quadratic's matrix has shape {matrix.shape}, but there are {n_columns} columns. Give "
-                "it a row and a column for each, or say which it is for: Quadratic(matrix).on(columns)."
+                f"Quadratic's matrix has shape {matrix.shape}, but there are {n_columns} columns. "
+                "Give it a row and a column for each, or say which it is for: "
+                "Quadratic(matrix).on(columns)."
             )
         matrices.check_semidefinite(matrix)
         return matrix

@@ -29,9 +29,8 @@ class Sorted(Scored):
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         weights = self.weights
-        valid = jnp.all(jnp.diff(weights, append=0) <= 0) & (
-            weights[0] > 0
-        )  # Traced ones escape `check`.
+        # Traced ones escape `check`.
+        valid = jnp.all(jnp.diff(weights, append=0) <= 0) & (weights[0] > 0)
         return jnp.where(valid, jnp.sum(weights * -jnp.sort(-jnp.abs(w))) * alpha, jnp.nan)
 
     def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
@@ -63,7 +62,7 @@ class Sorted(Scored):
         return safe_divide(jnp.abs(gradient), alpha * self._kink, jnp.inf)
 
     def _violation(self, w: Array, gradient: Array, alpha: Array) -> Array:
-        """Coefficients of one size may share out their weights in any way, and zeros may use less."""
+        """Coefficients of one size share out their weights in any way, and zeros may use less."""
         sign = jnp.where(w == 0, -jnp.sign(gradient), jnp.sign(w))
         order = jnp.lexsort((sign * gradient, -jnp.abs(w)))
         size, excess = jnp.abs(w)[order], -(sign * gradient)[order] - alpha * self.weights
@@ -112,8 +111,8 @@ class SLOPE(Shorthand):
             return
         if (weights := as_numbers("weights", self.weights)).shape != (n_columns,):
             raise ValueError(
-                f"SLOPE's weights have shape {weights.shape}, but X has {n_columns} columns. Give one "
-                "for each."
+                f"SLOPE's weights have shape {weights.shape}, but X has {n_columns} columns. Give "
+                "one for each."
             )
         if is_concrete(weights) and not (
             np.all(np.diff(weights, append=0) <= 0) and 0 < weights[0] < np.inf

@@ -1,4 +1,4 @@
-"""The prox of penalties on the differences of neighbours, by the taut string (Davies and Kovac, 2001).
+"""The prox of penalties on neighbours' differences, by the taut string (Davies and Kovac, 2001).
 
     minimize  sum (u - v)^2 / 2 + sum_j rise_j max(u_(j+1) - u_j, 0) + fall_j max(u_j - u_(j+1), 0)
 
@@ -16,7 +16,7 @@ from jaxreg._runtime import epsilon
 
 
 def taut_string(v: Array, rise: ArrayLike, fall: ArrayLike) -> Array:
-    """A weight may be infinite, to forbid such a step. Neighbours that are fused are exactly equal."""
+    """A weight may be infinite, to forbid such a step. Fused neighbours are exactly equal."""
     p = len(v)
     # The last entry is followed by nothing, which costs nothing.
     rise, fall = (
@@ -27,7 +27,7 @@ def taut_string(v: Array, rise: ArrayLike, fall: ArrayLike) -> Array:
 
 
 def _levels(v: Array, sides: Array, rise: Array, fall: Array) -> tuple[Array, Array]:
-    """`u`, and each entry's stretch. `sides` is 1 at a knot where `z = rise`, and -1 at the other."""
+    """`u`, and each entry's stretch. `sides` is 1 where `z = rise`, and -1 where `z = -fall`."""
     z, is_knot = jnp.where(sides > 0, rise, 0) - jnp.where(sides < 0, fall, 0), sides != 0
     stretch = jnp.cumsum(is_knot, dtype=jnp.int32) - is_knot
     parts = jnp.stack([v + z - jnp.roll(z, 1), jnp.ones_like(v)], 1)
