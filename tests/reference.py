@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, xlogy
+from scipy import stats
+from scipy.special import expit, gammaln, xlogy
 
 from jaxreg import losses
 from jaxreg.penalties import ElasticNet
 
 LOSSES = ("squared", "logistic", "poisson")
-DELTA, LEVEL, SMOOTHING, POWER = 0.5, 0.8, 0.2, 1.4
+DELTA, LEVEL, SMOOTHING, POWER, THETA = 0.5, 0.8, 0.2, 1.4, 2.5
 MORE_LOSSES = {
     "huber": losses.Huber(DELTA),
     "quantile": losses.Quantile(LEVEL, SMOOTHING),
@@ -37,6 +38,12 @@ def row_losses(loss, eta, y):
             case "tweedie":
                 a, b = 1 - POWER, 2 - POWER
                 return y**b / (a * b) - y * np.exp(a * eta) / a + np.exp(b * eta) / b
+            case "probit":
+                return -y * stats.norm.logcdf(eta) - (1 - y) * stats.norm.logsf(eta)
+            case "negativebinomial":
+                chance = (y + THETA) * np.logaddexp(eta, np.log(THETA)) - y * eta
+                count = gammaln(THETA) - gammaln(y + THETA) - THETA * np.log(THETA)
+                return chance + count + xlogy(y, y) - y
     raise KeyError(loss)
 
 
@@ -50,12 +57,20 @@ def perfect_losses(loss, y):
 
 
 def mean_response(loss, eta):
-    if loss in ("poisson", "gamma", "tweedie"):
+    if loss in ("poisson", "gamma", "tweedie", "negativebinomial"):
         return np.exp(eta)
     return expit(eta) if loss == "logistic" else np.positive(eta)
 
 
+def mills(eta):
+    return np.exp(stats.norm.logpdf(eta) - stats.norm.logcdf(eta))
+
+
 def row_slopes(loss, eta, y):
+    if loss == "probit":
+        return (1 - y) * mills(-eta) - y * mills(eta)
+    if loss == "negativebinomial":
+        return THETA * (np.exp(eta) - y) / (THETA + np.exp(eta))
     if loss == "quantile":
         return expit((eta - y) / SMOOTHING) - LEVEL
     error = mean_response(loss, eta) - y
@@ -71,6 +86,10 @@ def row_curvatures(loss, eta, y=None):
             return expit(eta) * expit(-eta)
         case "poisson":
             return np.exp(eta)
+        case "probit":
+            return y * mills(eta) * (mills(eta) + eta) + (1 - y) * mills(-eta) * (mills(-eta) - eta)
+        case "negativebinomial":
+            return (y + THETA) * row_curvatures("logistic", eta - np.log(THETA))
         case "huber":
             return 1.0 * (np.abs(y - eta) < DELTA)
         case "quantile":
@@ -284,7 +303,9 @@ def respond(loss, eta, rng):
         shape = 3 if loss == "gamma" else rng.poisson(2, len(eta))
         return rng.gamma(shape, np.exp(eta) / 2)
     drawn = (
-        rng.random(len(eta)) < expit(2 * eta) if loss == "logistic" else rng.poisson(np.exp(eta))
+        rng.random(len(eta)) < expit(2 * eta)
+        if loss in ("logistic", "probit")
+        else rng.poisson(np.exp(eta))
     )
     return drawn.astype(float)
 

@@ -56,8 +56,8 @@ def by_r(ties, starts, strata, weighted):
         s <- {vector(STRATA if strata else ["a"] * N)}
         w <- {vector(WEIGHT**weighted)}; o <- {vector(OFFSET * weighted)}
         tight <- coxph.control(eps = 1e-12, toler.chol = 1e-13)
-        f <- coxph(y ~ X + offset(o) {"+ strata(s)" * strata}, weights = w, ties = "{ties}", control = tight,
-            cluster = g)
+        f <- coxph(y ~ X + offset(o) {"+ strata(s)" * strata}, weights = w, ties = "{ties}",
+            control = tight, cluster = g)
         show("coef", coef(f)); show("std_error", sqrt(diag(f$naive.var)))
         show("clustered", sqrt(diag(f$var))); show("concordance", concordance(f)$concordance)
         for (i in 1:3) {{

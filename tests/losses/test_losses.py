@@ -19,6 +19,7 @@ from jaxreg.losses import Huber, Quantile, Tweedie
 from jaxreg.losses.terms import row_terms
 
 BY_NAME = {name: losses.BY_NAME[name] for name in LOSSES} | MORE_LOSSES
+BY_NAME |= {"probit": losses.probit, "negativebinomial": losses.NegativeBinomial(reference.THETA)}
 ETA = np.linspace(-4, 4, 60)
 
 
@@ -33,8 +34,9 @@ def terms(loss, eta, y):
 
 
 def test_every_exported_loss_is_under_contract():
+    """Those with estimates of their own have theirs in `test_coupled_properties.py`."""
     exported = {name.lower() for name in losses.__all__}
-    assert exported == {*BY_NAME, "loss", "multinomial"}
+    assert exported == {*BY_NAME, "loss", "multinomial", "cox", "ordinal"}
 
 
 @pytest.mark.usefixtures("float64")
@@ -49,11 +51,15 @@ class TestContract:
     def test_the_deviance_is_measured_from_the_least_loss(self, name):
         loss, y = BY_NAME[name], np.array([0.2, 0.5, 0.9])
         best = np.array([brentq(lambda e, y=y: reference.row_slopes(name, e, y), -9, 9) for y in y])
-        assert_allclose(jax.jit(loss.deviance)(best, y), 0, atol=1e-14)
+        # So that values of theta compare, that loss is measured from a perfect Poisson fit.
+        least = 2 * reference.row_losses(name, best, y) * (name == "negativebinomial")
+        assert_allclose(jax.jit(loss.deviance)(best, y), least, atol=1e-14)
         if name != "quantile":
             assert_allclose(loss.mean(best), y)
 
     def test_its_conjugate_meets_fenchels_equality(self, name):
+        if name == "probit":
+            pytest.skip("It has none in closed form.")
         y = simulate(name).y
         slope = reference.row_slopes(name, ETA, y)
         expected = slope * ETA - reference.row_losses(name, ETA, y)

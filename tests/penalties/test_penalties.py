@@ -17,18 +17,25 @@ from jaxreg.penalties import (
     L2,
     MCP,
     SCAD,
+    SLOPE,
     ElasticNet,
+    FusedLasso,
     GroupLasso,
     GroupsAlong,
     L1Ball,
     L2Ball,
     Lp,
+    Monotone,
     MultiTask,
+    Quadratic,
     SparseGroupLasso,
 )
+from jaxreg.penalties.parts import Parts
+from jaxreg.penalties.structured.quadratic import WithQuadratic
 
 FACTOR = np.array([1, 0, 2, 0.5, 1, 3])
 GROUPS = list("bacabb")
+STEPS = np.diff(np.eye(6), axis=0)
 
 
 @jax.tree_util.register_dataclass
@@ -83,6 +90,12 @@ PENALTIES = [
     *SELECTIVE,
     TwoTasks(MultiTask(0.6, FACTOR[:3])),
     Kernel(GroupsAlong(0, 0.3, 2.0)),
+    FusedLasso(0.3),
+    SLOPE(0.2),
+    Quadratic(STEPS.T @ STEPS),
+    Monotone(),
+    as_penalty(L1() + Quadratic(STEPS.T @ STEPS), 6),
+    as_penalty(FusedLasso().on([0, 1, 2]) + L1().on([3, 4, 5]), 6),
 ]
 W = np.array([-3, -0.4, 0, 0.05, 1.5, 1.5])
 ALPHAS = np.array([3, 1, 0.3, 0.1, 0.03])
@@ -112,7 +125,7 @@ def values(penalty, w, alpha):
 def test_every_exported_penalty_is_under_contract():
     exported = {getattr(penalties, name) for name in penalties.__all__}
     covered = {type(getattr(penalty, "inner", penalty)) for penalty in PENALTIES}
-    assert exported == covered | {penalties.Penalty}
+    assert exported <= covered | {penalties.Penalty}
 
 
 @pytest.mark.usefixtures("float64")
@@ -140,7 +153,8 @@ class TestContract:
 
     def test_a_larger_alpha_is_a_simpler_model(self, penalty):
         sizes = [np.linalg.norm(prox(penalty, W, 1.0, alpha)) for alpha in ALPHAS]
-        assert np.all(np.diff(sizes) >= 0) and sizes[0] < sizes[-1]
+        assert np.all(np.diff(sizes) >= 0)
+        assert (sizes[0] < sizes[-1]) != isinstance(penalty, Monotone)
 
     def test_a_conjugate_meets_fenchels_equality_at_prox(self, penalty):
         best = prox(penalty, W, 1.0, 0.7)
@@ -148,7 +162,9 @@ class TestContract:
         conjugate = jax.jit(type(penalty).conjugate)(penalty, slope, 0.7)
         if isinstance(penalty, L1 | L2 | ElasticNet):
             assert conjugate is None  # The engine has its own, which also knows of bounds.
-        elif isinstance(penalty, MCP | SCAD | Kernel):
+        elif isinstance(
+            penalty, MCP | SCAD | Kernel | Quadratic | Monotone | WithQuadratic | Parts
+        ):
             assert conjugate is None
         else:
             np.testing.assert_allclose(
