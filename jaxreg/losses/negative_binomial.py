@@ -56,6 +56,11 @@ def _negative_binomial(theta: Any, eta: Array, y: Array) -> Array:
     return rise - jnp.where(y < theta, y, -theta) * excess + _at_own_mean(theta, y)
 
 
+def _given_theta(theta: Any, eta: Array, y: Array) -> Array:
+    """A plain function, as a jitted one does not pickle."""
+    return _negative_binomial(theta, eta, y)
+
+
 def _negative_binomial_conjugate(theta: Any, slope: Array, y: Array) -> Array:
     def entropy(a: Array, b: Array) -> Array:
         total = a * jnp.log1p(safe_divide(b, a)) + b * jnp.log1p(safe_divide(a, b))
@@ -89,7 +94,7 @@ class NegativeBinomial(Coupled):
             parameters=(("theta", theta),),
             likelihood=True,
         )
-        fn = needs_all_rows if theta is None else partial(_negative_binomial, theta)
+        fn = needs_all_rows if theta is None else partial(_given_theta, theta)
         super().__init__(fn, exp, known=known)
 
     def _at(self, width: Any) -> Loss:

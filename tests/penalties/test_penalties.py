@@ -93,7 +93,7 @@ PENALTIES = [
     FusedLasso(0.3),
     SLOPE(0.2),
     Quadratic(STEPS.T @ STEPS),
-    Monotone(),
+    Monotone(increasing=False),
     as_penalty(L1() + Quadratic(STEPS.T @ STEPS), 6),
     as_penalty(FusedLasso().on([0, 1, 2]) + L1().on([3, 4, 5]), 6),
 ]
@@ -134,6 +134,8 @@ class TestContract:
     def test_no_other_point_beats_prox(self, penalty):
         nudges = np.vstack([np.eye(6), -np.eye(6), np.random.default_rng(0).normal(size=(500, 6))])
         steps = [0.1, 2.0, *([np.linspace(0.1, 3, 6)] if penalty._takes_many_steps else [])]
+        if isinstance(penalty, Parts):  # The columns of a part that couples them share a step.
+            steps[-1] = np.asarray(penalty._even_out(jnp.asarray(steps[-1])))
         for step in steps:
             for alpha in (0.0, 0.05, 0.7, 20.0):
                 best = np.asarray(prox(penalty, W, step, alpha))
@@ -148,6 +150,8 @@ class TestContract:
                     assert np.isfinite(least) and least <= others.min() + 1e-13
 
     def test_alpha_zero_is_no_penalty(self, penalty):
+        if isinstance(penalty, Monotone):  # It holds at any alpha, and `W` rises throughout.
+            return np.testing.assert_allclose(prox(penalty, W, 1.0, 0.0), W.mean())
         np.testing.assert_array_equal(prox(penalty, W, 1.0, 0.0), W)
         assert penalty.value(jnp.asarray(W), 0.0) == 0
 
@@ -158,7 +162,8 @@ class TestContract:
 
     def test_a_conjugate_meets_fenchels_equality_at_prox(self, penalty):
         best = prox(penalty, W, 1.0, 0.7)
-        slope = (W - best) * (1 - 1e-14)
+        # The fused dual norm is found by iteration, so its ball keeps a wider margin.
+        slope = (W - best) * (1 - (1e-11 if isinstance(penalty, FusedLasso) else 1e-14))
         conjugate = jax.jit(type(penalty).conjugate)(penalty, slope, 0.7)
         if isinstance(penalty, L1 | L2 | ElasticNet):
             assert conjugate is None  # The engine has its own, which also knows of bounds.

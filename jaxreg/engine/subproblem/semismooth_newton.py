@@ -47,7 +47,7 @@ class _Descent(NamedTuple):
     centred_at: Array  # The count of steps when the centre last moved.
     best: Array
     excess: Array  # Of `best`.
-    count: Array
+    taken: Array
 
 
 class _Dual(NamedTuple):
@@ -116,7 +116,7 @@ class SemismoothNewton(Subsolver):
             start = jnp.where(lane.value(last) < lane.value(w), last, w)
             end = lane.solve(start, models.target[i] / 2, models.height, limits[i])
             x = jnp.where(limits[i] > 0, end.best, w)
-            found = Minimizers(x, jnp.sum(dot(root, x - w) ** 2), end.count, end.excess)
+            found = Minimizers(x, jnp.sum(dot(root, x - w) ** 2), end.taken, end.excess)
             return jnp.where(limits[i] > 0, x, last), found
 
         limits = models.limits(MOST_DUAL_STEPS)
@@ -186,7 +186,7 @@ class _Lane(NamedTuple):
         longest = epsilon(start) ** -0.6 / len(start) ** 0.5
 
         def onward(at: _Descent) -> _Descent:
-            easy = at.count - at.centred_at <= EASY_DUAL_STEPS
+            easy = at.taken - at.centred_at <= EASY_DUAL_STEPS
             step = jnp.minimum(at.dual.step * jnp.where(easy, PROX_STEP_GROWTH, 2), longest)
             dual = lax.cond(
                 at.recentres,
@@ -198,11 +198,11 @@ class _Lane(NamedTuple):
             excess = gap + excess_estimate(dual.x, subgradient, self.metric, height)
             near = jnp.maximum(INNER_SHARE * jnp.sum(shift**2) / (2 * dual.step), target / 4)
             best = select(excess < at.excess, (dual.x, excess), (at.best, at.excess))
-            centred_at = jnp.where(at.recentres, at.count, at.centred_at)
-            return _Descent(dual, gap <= near, centred_at, *best, at.count + 1)
+            centred_at = jnp.where(at.recentres, at.taken, at.centred_at)
+            return _Descent(dual, gap <= near, centred_at, *best, at.taken + 1)
 
         u, none = dot(self.B, start - self.w), jnp.int32(0)
         step = jnp.asarray(FIRST_PROX_STEP / PROX_STEP_GROWTH, start.dtype)
         dual = _Dual(u, start, step, start, u)
         first = _Descent(dual, jnp.array(True), none, start, target + jnp.inf, none)
-        return lax.while_loop(lambda at: (at.excess > target) & (at.count < limit), onward, first)
+        return lax.while_loop(lambda at: (at.excess > target) & (at.taken < limit), onward, first)
