@@ -33,7 +33,7 @@ from jaxreg.sweep.collect import collect
 from jaxreg.sweep.options import Options
 from jaxreg.sweep.request import Request, prepare_each
 
-BLOCK_NUMBERS = 2**24  # In the paths and the `y` of the permutations that are held at once.
+PERMUTED_NUMBERS = 2**24  # In the paths and the `y` of the permutations that are held at once.
 
 
 @lenient()
@@ -137,7 +137,7 @@ def _at_once(request: Request, count: int) -> int:
     if not bare or request.outputs or request.plan.coupled or options.init is not None:
         return 1
     n, p = request.shape
-    return even_share(count, BLOCK_NUMBERS // (n + request.grid.size * p))
+    return even_share(count, PERMUTED_NUMBERS // (n + request.grid.size * p))
 
 
 def _permuted(first: Request, X: Any, orders: np.ndarray, options: Options) -> list[Request]:

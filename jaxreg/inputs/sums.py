@@ -1,10 +1,9 @@
 """Put a sum of penalties in the engine's form, or say why its terms cannot be added."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
@@ -75,7 +74,8 @@ def _terms(penalty: Any, places: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]
 
 
 def _is_even(penalty: Any) -> bool:
-    return mixture_parts(penalty) is not None and not any(map(np.ndim, jax.tree.leaves(penalty)))
+    parts = mixture_parts(penalty)
+    return parts is not None and not any(isinstance(own, Sequence) or np.ndim(own) for own in parts)
 
 
 def _as_matrix(ridge: _Term) -> tuple[matrices.Entries, np.ndarray]:

@@ -96,10 +96,14 @@ def _couples(function: Snapshot, n_rows: int) -> bool:
     eta, y = rng.uniform(0.1, 0.9, (2, 2, n_rows))
     y = np.where(rng.random(y.shape) < 0.3, y.round(), y)
     changed = rng.permutation(n_rows) % 2 == 0
+
+    @jax.jit
+    def probe(eta: Any, y: Any) -> Any:
+        return function(eta, y)
+
     with jax.core.eval_context():
-        compiled = jax.jit(lambda *given: function(*given))
         before, *after = (
-            np.asarray(compiled(np.where(own, eta[1], eta[0]), np.where(own, y[1], y[0])))
+            np.asarray(probe(np.where(own, eta[1], eta[0]), np.where(own, y[1], y[0])))
             for own in (False, changed, ~changed)
         )
     return not np.array_equal(before, np.where(changed, after[1], after[0]), equal_nan=True)

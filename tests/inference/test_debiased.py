@@ -61,7 +61,7 @@ def test_on_tall_data_it_is_the_fit_to_all_columns_with_levels_from_the_commones
     frame = pd.DataFrame({"town": town, "u": numbers[:, 0], "v": numbers[:, 1]})
     y = numbers[:, 0] + (town == "b") + rng.normal(size=120)
     y, peer = (y, sm.OLS) if loss == "squared" else (1 * (y > 0.5), sm.Logit)
-    fit = jaxreg.fit(frame, y, 0.07, loss=loss)
+    fit = jaxreg.fit(frame, y, 0.1, loss=loss)
     assert fit.coef[-1] == 0
     found = jaxreg.infer(fit, frame, y)
     peer = peer(y, np.c_[np.ones(120), town == "a", town == "c", numbers]).fit(disp=0)

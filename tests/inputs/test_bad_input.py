@@ -57,10 +57,10 @@ FOR_ANY_CALL = [
     ({"X": put(X, (20, 0), -np.inf)}, "X must be finite|-inf at row 20, column 0|Drop"),
     ({"X": put(X, np.s_[:, 3], np.inf)}, "X must be finite|inf at row 0, column 3"),
     ({"X": put(X, (3, 1), None, object)}, "X has None at row 3, column 1|Drop"),
-    ({"X": pd.DataFrame(put(X, (3, 1), np.nan), dtype="Float64")}, "X|row 3, column 1|Drop"),
+    ({"X": pd.DataFrame(put(X, (3, 1), np.nan), dtype="Float64")}, "X|row 3 of '1'|Drop"),
     ({"X": np.ma.masked_invalid(put(X, (3, 1), np.nan))}, "X is masked at row 3, column 1|Drop"),
     ({"X": put(X, (2, 5), "red", object).tolist()}, "X has 'red' at row 2, column 5|correct it"),
-    ({"X": pd.DataFrame(X).assign(a=pd.Timestamp(0))}, "X|row 0, column 67|dates"),
+    ({"X": pd.DataFrame(X).assign(a=pd.Timestamp(0))}, "X|row 0 of 'a'|dates"),
     ({"X": X.astype("m8[s]")}, "X|row 0, column 0|durations"),
     ({"X": X + 1j}, "X is complex|real and imaginary"),
     ({"X": put(X, (1, 1), 1j, object)}, "X has 1j at row 1, column 1"),
@@ -169,7 +169,7 @@ def assert_refused(function, arguments, message):
     pattern = ".*".join(map(re.escape, message.split("|")))
     with support.compilations() as compiled, pytest.raises((ValueError, TypeError), match=pattern):
         function(**arguments)
-    assert not compiled
+    assert set(compiled) <= {"jit(probe)"}  # Which tries a user's loss on a few made-up rows.
 
 
 def cases(table):

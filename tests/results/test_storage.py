@@ -87,7 +87,12 @@ def test_labels_keep_their_type(classes, path):
 
 @pytest.mark.parametrize(
     "loss",
-    [*losses.BY_NAME.values(), losses.Huber(0.1), losses.Quantile(1 / 3, 0.1), losses.Tweedie(1.7)],
+    [
+        # The others hold estimates, so their own tests save real fits.
+        *(loss for loss in losses.BY_NAME.values() if not loss.known.coupled),
+        *(losses.Huber(0.1), losses.Quantile(1 / 3, 0.1), losses.Tweedie(1.7)),
+        losses.NegativeBinomial(1 / 3),
+    ],
     ids=repr,
 )
 def test_a_built_in_loss_comes_back_with_its_parameters(loss, path):
@@ -180,7 +185,7 @@ def test_files_of_version_1_stay_readable():
 
 def test_the_format_covers_every_field():
     statics = {"loss", "classes", "feature_names", *(f"_{flag}" for flag in fits.FLAGS)}
-    arrays = {*fits.FIT_ARRAYS, *fits.PRIVATE_ARRAYS.values(), "_model", "_losses"}
+    arrays = {*fits.FIT_ARRAYS, *fits.PRIVATE_ARRAYS.values(), "_model", "_losses", "_encoding"}
     assert {field.name for field in fields(jaxreg.Fit)} == {*arrays, *statics, "_output_names"}
     others = {
         "CrossValidation": {"best_index", "metric", "by_metric"},
@@ -290,7 +295,7 @@ def test_a_foreign_file_is_refused(path, write):
         (lambda h, a: h.update(version=3, fits=None), "version 3, from a newer jaxreg.*Upgrade"),
         (lambda h, a: h.update(version="1"), "damaged.*version"),
         (lambda h, a: h.update(type="Forest"), "damaged.*'Forest'"),
-        (lambda h, a: h["fits"]["fit"]["loss"].update(name="cox"), "'cox'.*later release"),
+        (lambda h, a: h["fits"]["fit"]["loss"].update(name="beta"), "'beta'.*later release"),
         (lambda h, a: h["fits"]["fit"].update(feature_names=["a"]), "damaged.*one name each"),
         (lambda h, a: h["fits"]["fit"].update(has_targets=True), "damaged.*lacks an axis"),
         (lambda h, a: h["fits"]["fit"].pop("has_offset"), "damaged.*'has_offset'"),
