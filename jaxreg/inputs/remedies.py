@@ -23,8 +23,8 @@ BY_ROW = (
 )
 # A number as a spreadsheet writes it: "1,200.50", "$120", "(3.5)", "12%" or "70 kg".
 NUMERAL = re.compile(
-    r"\s*\(?[-+]?([A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )?\s*[-+]?\.?\d[\d.,' ]*([eE][-+]?\d+)?"
-    r"\s*([%$€£¥₹kKM]|(?<= )[^\W\d]{1,4})?\)?\s*"
+    r"\s*\(?[-+]?([A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )?\s*[-+]?\.?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?"
+    r"\s*([%$€£¥₹kKM]|(?<=\s)[^\W\d]{1,4})?\)?\s*"
 )
 WRITTEN_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4})([ T].*)?")
 FOR_CLASSES = "For classes, pass loss='logistic' or 'multinomial'. Other losses take numbers."

@@ -199,6 +199,7 @@ def test_codes_match_however_they_are_typed():
         ([*range(N - 1), "n/a"], "looks like numbers, except for 'n/a' at row 59"),
         (["-"] * 40 + [*map(str, range(20))], "except for '-' at row 0"),
         (["950", "1,200"] * 30, "holds text: '1,200' at row 1|thousands"),
+        ([f"{row}\xa0500" for row in range(N)], "looks like numbers, but holds text|thousands"),
         (["Ayr", "Ely", "ayr"] * 20, "case|'Ayr' at row 0, 'ayr' at row 2"),
         (pd.Categorical(["New York", "New\xa0York ", "Ely"] * 20), "spaces|'New York' at row 0"),
         ([f"A{row // 2 if row < 6 else row}" for row in range(N)], "identifiers|54 of its 60|'A6'"),
@@ -208,6 +209,12 @@ def test_codes_match_however_they_are_typed():
 )
 def test_a_doubtful_column_is_shown(values, message):
     refused(f"'odd'|{message}", jaxreg.fit, FRAME.assign(odd=values), Y, 0.1, missing="fill")
+
+
+def test_a_last_row_of_totals_is_refused():
+    y = pd.Series([*range(N - 1), 58 * 59 // 2])
+    refused("1,711, is the sum of all the others|Drop", jaxreg.fit, FRAME, y, 0.1)
+    assert jaxreg.fit(FRAME, y.to_numpy(), 0.1).converged
 
 
 def test_declared_levels_are_not_doubted():

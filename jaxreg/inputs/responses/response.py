@@ -13,6 +13,8 @@ from jaxreg.inputs.responses.survival import as_survival, spells
 from jaxreg.losses import Loss
 from jaxreg.penalties import MultiTask
 
+LEAST_SUMMED = 10  # Fewer values might add up to the last one by chance.
+
 
 def response(
     y: Any, loss: Loss, weight: AnyArray, classes: Classes | None = None
@@ -43,6 +45,8 @@ def response(
         live = live if values.ndim == 2 else weight > 0
     else:
         values = as_floats("y", y)
+        if hasattr(y, "name") and is_concrete(weight) and weight[-1] > 0:  # A table's column.
+            _check_no_total(np.asarray(values))
     if classes is None:
         values = _within_domain(values, live, loss)
     if loss._traits.ordinal:  # Any place is usable, and the loss counts its classes from them.
@@ -52,6 +56,16 @@ def response(
         live = live | (usable & moderate(jnp.asarray(values, float)))
     xp = namespace(values, live)
     return xp.where(live, values, xp.asarray(values)[xp.argmax(weight)][None]), classes
+
+
+def _check_no_total(y: np.ndarray) -> None:
+    """Spreadsheets often end in a row of totals, which would outweigh all the others."""
+    sums_up = y.ndim == 1 and np.isclose(y[-1], y[:-1].sum(), rtol=1e-6, atol=0)
+    if sums_up and y.min() >= 0 and np.count_nonzero(y) > LEAST_SUMMED:
+        raise ValueError(
+            f"The last value of y, {y[-1]:,.10g}, is the sum of all the others, so its row looks "
+            "like a row of totals. Drop that row. If it is an observation, pass y.to_numpy()."
+        )
 
 
 def _within_domain(y: AnyArray, live: AnyArray, loss: Loss) -> AnyArray:
