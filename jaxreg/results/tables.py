@@ -94,7 +94,8 @@ def parameters(title: str, by_lane: ByLane, shape: tuple[int, ...]) -> Columns:
     present = list(to_host(by_lane).present(shape))
     for kind, values, lanes in present:
         names[lanes] = kind.name
-        for name, value in zip(kind.parameters, values if kind.parameters else (), strict=True):
+        # Not strict, as `without_widths` leaves out the last.
+        for name, value in zip(kind.parameters, values if kind.parameters else (), strict=False):
             if value is not None and np.shape(value) == shape:
                 found[name] = np.where(lanes, value, found.get(name, np.nan))
     for kind, _, lanes in present:

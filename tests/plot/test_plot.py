@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import matplotlib
@@ -249,6 +250,16 @@ def test_a_heat_map_shows_the_least_error_over_other_axes(ax, sweep):
     np.testing.assert_allclose(other.collections[0].get_array()[0], curve / curve.min())
     with pytest.raises(ValueError, match="cannot be compared"):
         plot.heat_map(sweep, "penalty", "gamma", ax=ax)
+
+
+@pytest.mark.slow
+def test_quantile_losses_are_told_apart_by_their_levels(ax):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    levels = [jaxreg.losses.Quantile(level) for level in (0.1, 0.9)]
+    with warnings.catch_warnings(action="ignore"):  # The best alpha is at an end of so few.
+        cv = jaxreg.cross_validate(X[:, 1:], X[:, 0], [0.1, 0.01], loss=levels, folds=2)
+    plot.heat_map(cv, "loss", "alpha", ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["0.1", "0.9"]
 
 
 def test_long_names_leave_room_for_the_axes_and_stay_distinct():
