@@ -95,9 +95,9 @@ def minimize(
     leaves, structure = jax.tree.flatten(params)
     start, unravel = ravel_pytree([leaves[k] for k in order])
     sides = None if bounds is None else _sides(bounds, params, free, order, each, start)
-    solver = _as_solver(
-        solver, (None,) if is_concrete(alphas) and not alphas.any() else each, sides
-    )
+    all_zero = is_concrete(alphas) and not alphas.any()
+    in_force = [None if all_zero and not own._constrains else own for own in each]
+    solver = _as_solver(solver, in_force, sides)
     check_fits_in_memory("the parameters", alphas.size * start.nbytes // 8, "alphas")
 
     def to_tree(arrays: list[Array], others: list[Any] = leaves) -> Any:
@@ -110,9 +110,8 @@ def minimize(
         return found if has_aux else (found, None)
 
     _check_cost(cost, with_aux, start)
-    limits = checked_limits(
-        DEFAULT_RESIDUAL[start.dtype.itemsize] if tol is None else tol, max_iter
-    )
+    tol = DEFAULT_RESIDUAL[start.dtype.itemsize] if tol is None else tol
+    limits = checked_limits(tol, max_iter)
     size = sum(leaf.size for leaf in marks.pick(params))
     descent = Descent(
         solver, *limits, lambda w: jnp.asarray(with_aux(w)[0], w.dtype), penalty, size, sides
@@ -183,9 +182,8 @@ def _check_cost(cost: Any, with_aux: Callable[[Array], Any], start: Array) -> No
         raise ValueError(
             f"cost returned {found}. With has_aux it must return a pair: (value, aux)."
         )
-    if getattr(value := found[0], "shape", None) != () or not jnp.issubdtype(
-        value.dtype, jnp.floating
-    ):
+    value = found[0]
+    if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
         raise ValueError(
             f"cost returned {value}. It must return one float: take a sum or a mean, or for a "
             "pair pass has_aux=True."

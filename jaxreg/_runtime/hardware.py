@@ -10,6 +10,7 @@ import jax.core
 from jaxreg._runtime.limits import AMPLE, cores, total_memory
 
 MEGABYTE = 2**20
+LARGEST_SIDE = 2048  # Of a dense square matrix: the most that the memory promises allow.
 
 
 def has_bfloat16_instructions(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:

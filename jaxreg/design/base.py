@@ -34,6 +34,13 @@ def add(a: T, b: T) -> T:
     return jax.tree.map(lax.add, a, b)
 
 
+def among(taken: Array | None, columns: Array | None) -> Array | None:
+    """Some `columns` of those `taken`. None stands for all."""
+    if taken is None:
+        return columns
+    return taken if columns is None else taken[columns]
+
+
 class Design(ABC):
     """Rows are the last axis of every array that has one value for each."""
 

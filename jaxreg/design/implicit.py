@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxreg._runtime import epsilon, even_share, padded_rows, pytree, static
-from jaxreg.design.base import Costs, Design, T
+from jaxreg.design.base import Costs, Design, T, among
 from jaxreg.design.dense import Dense
 
 N_PROBES = 64  # A standard deviation is then within about 9%.
@@ -57,9 +57,7 @@ class Implicit(Design):
         return found if self.columns is None else found[..., self.columns]
 
     def take_columns(self, columns: Int[Array, " k"] | None) -> Self:
-        if columns is None:
-            return self
-        return replace(self, columns=columns if self.columns is None else self.columns[columns])
+        return replace(self, columns=among(self.columns, columns))
 
     def _of_units(self, function: Callable[[Array], Array], places: Array, size: int) -> Array:
         """For the unit vector at each of the `places`, a few at a time."""
@@ -69,18 +67,14 @@ class Implicit(Design):
         return found.reshape(-1, found.shape[-1])[: len(places)]
 
     def take_rows(self, rows: Int[Array, " m"]) -> Dense:
-        return Dense(
-            self._of_units(self.transposed_times, jnp.asarray(rows), self.shape[0]),
-            self.block_bytes,
-        )
+        values = self._of_units(self.transposed_times, jnp.asarray(rows), self.shape[0])
+        return Dense(values, self.block_bytes)
 
     def to_dense(self) -> Float[Array, "n p"]:
         n, k = self.shape
-        return (
-            self.take_rows(jnp.arange(n)).values
-            if n < k
-            else self._of_units(self.times, jnp.arange(k), k).T
-        )
+        if n < k:
+            return self.take_rows(jnp.arange(n)).values
+        return self._of_units(self.times, jnp.arange(k), k).T
 
     def sum_over_rows(
         self,
@@ -90,11 +84,9 @@ class Implicit(Design):
         width: int,
         columns: Array | None = None,
     ) -> T:
-        part = (
-            self
-            if columns is None
-            else Dense(self.take_columns(columns).to_dense(), self.block_bytes)
-        )
+        if columns is None:
+            return term(self, weights, *by_row)
+        part = Dense(self.take_columns(columns).to_dense(), self.block_bytes)
         return term(part, weights, *by_row)
 
     def condensed(self, build: Callable[..., Array], weights: Array, *by_row: Array) -> Array:
@@ -106,9 +98,8 @@ class Implicit(Design):
         own, k = self.take_columns(columns), len(mean)
 
         def times(units: Array) -> Array:
-            rows = weights[None] * (
-                own.times(units.astype(mean.dtype)) - (units * mean[None]).sum(1, keepdims=True)
-            )
+            centres = (units * mean[None]).sum(1, keepdims=True)
+            rows = weights[None] * (own.times(units.astype(mean.dtype)) - centres)
             return own.transposed_times(rows) - jnp.outer(rows.sum(1), mean)
 
         gram = self._of_units(times, jnp.arange(k), k).astype(mean.dtype)
@@ -120,18 +111,15 @@ class Implicit(Design):
         def add(total: Array, key: Array) -> tuple[Array, None]:
             probe = jax.random.normal(key, weights.shape[-1:], weights.dtype)
             rows = jnp.sqrt(weights) * jnp.broadcast_to(probe, weights.shape)
-            return total + (
-                self.transposed_times(rows) - rows.sum(-1, keepdims=True) * centre
-            ) ** 2, None
+            centred = self.transposed_times(rows) - rows.sum(-1, keepdims=True) * centre
+            return total + centred**2, None
 
         centre = jnp.broadcast_to(mean, (*weights.shape[:-1], self.shape[1]))
         keys = jax.random.split(jax.random.key(0), N_PROBES)
         found = lax.scan(add, jnp.zeros_like(centre), keys)[0] / N_PROBES
         # A constant column must come out as exactly that.
-        noise = (64 * epsilon(found)) ** 2 * (
-            found.max(-1, keepdims=True) + centre**2 * weights.sum(-1, keepdims=True)
-        )
-        return jnp.where(found > noise, found, 0)
+        size = found.max(-1, keepdims=True) + centre**2 * weights.sum(-1, keepdims=True)
+        return jnp.where(found > (64 * epsilon(found)) ** 2 * size, found, 0)
 
     def mean_and_variance(self, weights: Float[Array, " n"]) -> tuple[Array, Array]:
         mean = self.transposed_times(weights)

@@ -13,11 +13,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._runtime import dot, even_share, moderate, pytree, static, with_derivatives
+from jaxreg._runtime import dot, even_share, moderate, pytree, static
 from jaxreg.design.base import Costs, T, finite_square
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import MIN_BLOCK_ROWS, Dense, block_of_rows, sum_up_to
-from jaxreg.design.sparse import MIN_DENSIFIED_ROWS, slots_of
+from jaxreg.design.unstored_zeros import (
+    about_mean,
+    densified_rows,
+    slots_of,
+    weights_of_entries_and_zeros,
+    with_room_for_triangle,
+)
 
 
 @pytree
@@ -82,15 +88,13 @@ class Indicators(InBlocks):
 
     @property
     def block_rows(self) -> int:
-        n, k = self.shape
-        return even_share(n, max(self.block_bytes // (8 * k), MIN_DENSIFIED_ROWS))
+        return densified_rows(self.shape, self.block_bytes)
 
     def block(self, start: Array) -> Dense:
         return self.take_rows(start + jnp.arange(self.block_rows))
 
     def condensed(self, build: Callable[..., Array], weights: Array, *by_row: Array) -> Array:
-        roomy = replace(self, block_bytes=max(self.block_bytes, 8 * self.shape[1] ** 2))
-        return InBlocks.condensed(roomy, build, weights, *by_row)
+        return InBlocks.condensed(with_room_for_triangle(self), build, weights, *by_row)
 
     def sum_over_rows(
         self,
@@ -131,20 +135,15 @@ class Indicators(InBlocks):
     def _moments_about(self, weights: Array, anchor: Array) -> tuple[Array, Array]:
         anchor = self._room(anchor).at[self._chosen].set(lax.stop_gradient(anchor))
         apart = self.numbers - anchor[self.places][None]
-        apart = jnp.where(
-            moderate(apart) | (weights > 0).reshape(-1, len(apart)).any(0)[:, None], apart, 0
-        )
-        # The weight of a column's zeros is a difference, so a count says when there are none.
-        both = jnp.stack([weights, weights > 0])
-        ones = self._by_level(both)
-        zeros, n_zeros = both.sum(-1, keepdims=True) - ones
-        zeros = with_derivatives(jnp.where(n_zeros > 0, jnp.maximum(zeros, 0), 0), zeros)
+        live = (weights > 0).reshape(-1, len(apart)).any(0)
+        apart = jnp.where(moderate(apart) | live[:, None], apart, 0)
+        ones, zeros = weights_of_entries_and_zeros(self._by_level, weights)
         anchor = jnp.broadcast_to(anchor, zeros.shape)
+        sums = (1 - anchor) * ones - anchor * zeros
+        squares = (1 - anchor) ** 2 * ones + anchor**2 * zeros
         return (
-            self._joined(dot(weights, apart), (1 - anchor) * ones[0] - anchor * zeros),
-            self._joined(
-                dot(weights, finite_square(apart)), (1 - anchor) ** 2 * ones[0] + anchor**2 * zeros
-            ),
+            self._joined(dot(weights, apart), sums),
+            self._joined(dot(weights, finite_square(apart)), squares),
         )
 
     def gram(
@@ -168,5 +167,4 @@ class Indicators(InBlocks):
         gram = gram.at[places].set(mixed.T)
         gram = gram.at[:, places].set(mixed.at[places].set(dot(weighted.T, self.numbers)))
         own = slots[chosen]  # A column that was chosen twice has been written to only one slot.
-        across = jnp.outer(sums[own] - weights.sum() * mean / 2, mean)
-        return gram[own][:, own] - across - across.T
+        return about_mean(gram[own][:, own], sums[own], weights, mean)

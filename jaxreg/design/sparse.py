@@ -10,15 +10,21 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxreg._runtime import dot, even_share, padded_rows, pytree, static, with_derivatives
-from jaxreg.design.base import Costs, Design, T, finite_square
+from jaxreg._runtime import dot, padded_rows, pytree, static
+from jaxreg.design.base import Costs, Design, T, among, finite_square
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense
 from jaxreg.design.lines import Lines, take
+from jaxreg.design.unstored_zeros import (
+    about_mean,
+    densified_rows,
+    slots_of,
+    weights_of_entries_and_zeros,
+    with_room_for_triangle,
+)
 
 # What it costs to multiply and add one pair of a row's entries, in those of a dense product. Timed.
 PAIR_COST = 400
-MIN_DENSIFIED_ROWS = 32  # In a block, so that its products stay matrix products.
 
 
 @pytree
@@ -73,9 +79,7 @@ class Sparse(Design):
         return _DenseBlocks(self, columns).sum_over_rows(term, weights, *by_row, width=width)
 
     def condensed(self, build: Callable[..., Array], weights: Array, *by_row: Array) -> Array:
-        # Each block is factored along with a triangle of all columns, so it should be no smaller.
-        roomy = replace(self, block_bytes=max(self.block_bytes, 8 * self.shape[1] ** 2))
-        return _DenseBlocks(roomy, None).condensed(build, weights, *by_row)
+        return _DenseBlocks(with_room_for_triangle(self), None).condensed(build, weights, *by_row)
 
     def squares_times(self, by_column: Float[Array, " p"]) -> Float[Array, " n"]:
         return self.rows.holding(finite_square(self.rows.values)).times(by_column)
@@ -91,10 +95,7 @@ class Sparse(Design):
         columns = self.columns
         stored, anchor = columns.values != 0, lax.stop_gradient(anchor)
         apart = jnp.where(stored, columns.values - take(anchor, columns.owners)[:, None], 0)
-        # The weight of a column's zeros is a difference, so a count says when there are none.
-        both = jnp.stack([weights, weights > 0])
-        of_zeros, n_zeros = both.sum(-1, keepdims=True) - columns.holding(stored).times(both)
-        of_zeros = with_derivatives(jnp.where(n_zeros > 0, jnp.maximum(of_zeros, 0), 0), of_zeros)
+        _, of_zeros = weights_of_entries_and_zeros(columns.holding(stored).times, weights)
         anchor = jnp.broadcast_to(anchor, of_zeros.shape)
         return (
             columns.holding(apart).times(weights) - anchor * of_zeros,
@@ -147,8 +148,7 @@ class Sparse(Design):
 
         empty = [jnp.zeros(k * (k + 1), mean.dtype), jnp.zeros_like(mean)]
         gram, sums = self.columns.visit(columns, for_entries, empty)
-        across = jnp.outer(sums - weights.sum() * mean / 2, mean)
-        return gram.reshape(k, k + 1)[:, :k] - across - across.T
+        return about_mean(gram.reshape(k, k + 1)[:, :k], sums, weights, mean)
 
 
 @pytree
@@ -167,16 +167,13 @@ class _DenseBlocks(InBlocks):
 
     @property
     def block_rows(self) -> int:
-        n, k = self.shape
-        return even_share(n, max(self.X.block_bytes // (8 * k), MIN_DENSIFIED_ROWS))
+        return densified_rows(self.shape, self.X.block_bytes)
 
     def block(self, start: Array) -> Dense:
         return self.take_rows(start + jnp.arange(self.block_rows))
 
     def take_columns(self, columns: Int[Array, " k"] | None) -> Self:
-        if columns is None:
-            return self
-        return replace(self, columns=columns if self.columns is None else self.columns[columns])
+        return replace(self, columns=among(self.columns, columns))
 
     def take_rows(self, rows: Int[Array, " m"]) -> Dense:
         slots = None if self.columns is None else slots_of(self.columns, self.X.shape[1])
@@ -189,9 +186,3 @@ class _DenseBlocks(InBlocks):
         block = self.X.rows.visit(rows, write, empty)
         # A column that was chosen twice has been written to only one of its slots.
         return Dense(block if slots is None else block[:, slots[self.columns]], self.X.block_bytes)
-
-
-def slots_of(columns: Int[Array, " k"], p: int) -> Int[Array, " p"]:
-    """Each column's position among `columns`, or `k` if it is not there."""
-    k = len(columns)
-    return jnp.full(p, k, jnp.int32).at[columns].set(jnp.arange(k, dtype=jnp.int32))

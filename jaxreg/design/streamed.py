@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxreg._runtime import pytree, static
 from jaxreg._runtime.feeding import Feed
-from jaxreg.design.base import Costs, T
+from jaxreg.design.base import Costs, T, among
 from jaxreg.design.blocks import InBlocks
 from jaxreg.design.dense import Dense
 
@@ -39,9 +39,7 @@ class Streamed(InBlocks):
         return Dense(values, self.block_bytes).take_columns(self.columns)
 
     def take_columns(self, columns: Int[Array, " k"] | None) -> Self:
-        if columns is None:
-            return self
-        return replace(self, columns=columns if self.columns is None else self.columns[columns])
+        return replace(self, columns=among(self.columns, columns))
 
     def take_rows(self, rows: Int[Array, " m"]) -> Dense:
         return Dense(self._gather(lambda part: part.values.T, rows).T, self.block_bytes)

@@ -5,13 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxreg._runtime.hardware import Tuning
+from jaxreg._runtime.hardware import LARGEST_SIDE, Tuning
 from jaxreg.design import Costs
 from jaxreg.penalties.base import Structure
 
-# Each size compiles once, so there are few. The last is the most that the memory promises allow.
-MOST_FILLED_FLOPS = 1e12
-WORKING_SETS = (128, 256, 512, 768, 1024, 1536, 2048)
+MOST_FILLED_FLOPS = 1e12  # To factor a sparse matrix as a dense one.
+WORKING_SETS = (128, 256, 512, 768, 1024, 1536, LARGEST_SIDE)  # Few, as each size compiles once.
 # By timing: up to so many columns, choosing among them costs more than it saves.
 ALWAYS_ALL_COLUMNS, TALL_ALL_COLUMNS, TRACED_ALL_COLUMNS = 256, 512, 1024
 LARGEST_SPARSE_SET = 512  # By timing. Larger ones serve only lanes on which FISTA is slow.
@@ -118,10 +117,9 @@ class Plan:
         """Whether any alpha of zero is solved apart from the others."""
         plain = self.least_squares and self.penalty.is_net and not self.bounded
         # A factorization fills in what is sparse, and a column of many levels makes it take hours.
-        too_dear = (
-            self.costs.per_entry and self.n * min(self.n, self.p) * self.p > MOST_FILLED_FLOPS
-        )
-        return plain and not (self.positive or self.given_solver or (too_dear and self.n > self.p))
+        tall_and_sparse = self.costs.per_entry and self.n > self.p
+        too_dear = tall_and_sparse and self.n * self.p**2 > MOST_FILLED_FLOPS
+        return plain and not (self.positive or self.given_solver or too_dear)
 
     @property
     def window(self) -> int:

@@ -256,10 +256,8 @@ def may_store_grams(plan: Plan, n_folds: int, held_out: HeldOut | None) -> bool:
     fits = 8 * plan.p * (plan.p + n_folds * min(rows, plan.p)) <= plan.budget
     tall = plan.p <= min(plan.n, MAX_FACTORED if plan.costs.rereads else WORKING_SETS[-1])
     large = plan.costs.rows_apart or plan.n * plan.p >= MIN_GRAM_ENTRIES
-    suits = (
-        plan.least_squares and not plan.given_solver and (plan.costs.picks_rows or not plan.traced)
-    )
-    return suits and fits and tall and large
+    suits = plan.least_squares and not plan.given_solver
+    return suits and fits and tall and large and (plan.costs.picks_rows or not plan.traced)
 
 
 def would_share_hessian(plan: Plan) -> bool:

@@ -60,9 +60,8 @@ def _is_tall(fitted: Fitted) -> bool:
     if fitted.n_rows < AMPLE_ROWS * (p + 1):
         return False
     events = fitted.weight @ request.targets[0].y
-    return (
-        request.plan.least_squares or min(events, fitted.weight.sum() - events) >= AMPLE_EVENTS * p
-    )
+    rarer = min(events, fitted.weight.sum() - events)
+    return request.plan.least_squares or rarer >= AMPLE_EVENTS * p
 
 
 def _unpenalized(fitted: Fitted, baseline: np.ndarray, robust: bool) -> tuple[Any, ...] | None:

@@ -20,6 +20,7 @@ from jaxreg.inputs.frames import check_rows_agree
 from jaxreg.inputs.grid import check_count, is_count, many_alphas
 from jaxreg.inputs.model import as_metrics, check_one
 from jaxreg.inputs.responses.survival import of_spells
+from jaxreg.losses.risk_sets import Spell
 from jaxreg.results import PermutationTest
 from jaxreg.selection.choice import TIE_IN_EPSILONS
 from jaxreg.selection.cross_validation import cross_validate, for_metric, splits_for
@@ -91,7 +92,7 @@ class _Shuffle:
         self.live, traits = np.flatnonzero(request.weight), request.loss._traits
         y, self.n_rows = request.targets[0].y, request.shape[0]
         self.units, cells = np.arange(len(self.live)), np.zeros(len(self.live), int)
-        balanced = traits.many_classes or len(np.unique(strata(y, False)[self.live])) <= 2
+        balanced = traits.has_many_labels or len(np.unique(strata(y, False)[self.live])) <= 2
         if balanced and splits.fold_of is None:
             raise ValueError(
                 "y holds classes, and these folds overlap or leave rows out, so permutations "
@@ -101,25 +102,23 @@ class _Shuffle:
             _, leads, numbers = np.unique(groups[self.live], return_index=True, return_inverse=True)
             own = y[..., self.live]
             if not np.array_equal(own, own[..., leads[numbers]]):
-                self.leads, self.cells = self.live, numbers
+                self.leads = self.live
+                self.cells = _within_strata(numbers, own, request)
                 return
             self.units = numbers
         self.leads = self.live[np.unique(self.units, return_index=True)[1]]
         self.cells = cells[: len(self.leads)]
         if balanced and len(splits) < len(self.leads):
             self.cells = np.asarray(splits.fold_of)[self.leads]
+        self.cells = _within_strata(self.cells, y[..., self.leads], request)
 
     def order(self, seed: int | None) -> np.ndarray:
         """For each row, the one whose `y` it takes. Without a seed that is its own."""
         order = np.arange(self.n_rows)
         if seed is not None:
-            tickets, sources = (
-                np.random.default_rng(seed).random(len(self.cells)),
-                self.leads.copy(),
-            )
-            sources[np.argsort(self.cells, kind="stable")] = self.leads[
-                np.lexsort((tickets, self.cells))
-            ]
+            tickets = np.random.default_rng(seed).random(len(self.cells))
+            sources, shuffled = self.leads.copy(), np.lexsort((tickets, self.cells))
+            sources[np.argsort(self.cells, kind="stable")] = self.leads[shuffled]
             order[self.live] = sources[self.units]
         return order
 
@@ -128,6 +127,13 @@ class _Shuffle:
         every = [None, *seeds]
         for block in padded_rows(len(every), size):
             yield np.array([self.order(every[k]) for k in block])
+
+
+def _within_strata(cells: np.ndarray, y: np.ndarray, request: Request) -> np.ndarray:
+    """A stratified Cox model compares only the rows of one stratum."""
+    if not request.loss._traits.survival:
+        return cells
+    return cells + (cells.max() + 1) * Spell(*y).stratum.astype(int)
 
 
 def _at_once(request: Request, count: int) -> int:
@@ -173,11 +179,8 @@ def _check_call(given: dict[str, Any], container: Container, permutations: Any) 
         raise ValueError(f"permutations is {permutations!r}. Give a whole number, such as 200.")
     check_count("permutations", permutations)
     check_one(loss=given["loss"], metric=given["metric"])
-    if (
-        given["repeats"] != 1
-        or given["keep"]
-        or (is_loo(given["folds"]) and given["groups"] is None)
-    ):
+    each_row = is_loo(given["folds"]) and given["groups"] is None
+    if given["repeats"] != 1 or given["keep"] or each_row:
         raise ValueError(
             "permutation_test takes no repeats, keep or folds='loo'. Drop them, and pass folds as "
             "a count."

@@ -51,9 +51,8 @@ def _are_rows(value: Any, is_row: Callable[[Any], bool]) -> bool:
 
 def _as_given(value: Any) -> Any:
     """What was passed to `shard_rows` or to `survival`."""
-    return (
-        vars(value).get("_given", value) if type(value).__module__.startswith("jaxreg.") else value
-    )
+    ours = type(value).__module__.startswith("jaxreg.")
+    return vars(value).get("_given", value) if ours else value
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:

@@ -39,7 +39,11 @@ class Traits:
 
     @property
     def has_labels(self) -> bool:
-        return self.two_class or self.many_classes or self.ordinal
+        return self.two_class or self.has_many_labels
+
+    @property
+    def has_many_labels(self) -> bool:
+        return self.many_classes or self.ordinal
 
     @property
     def shift_free(self) -> bool:

@@ -1,7 +1,7 @@
 """The constrained forms of the lasso and of ridge."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,6 +21,7 @@ class Ball(Penalty):
     """Zero where `norm(w) <= 1 / alpha` and infinite elsewhere, so `prox` is a projection."""
 
     convex: ClassVar[bool] = True
+    _may_be_infinite: ClassVar[Any] = True
 
     @abstractmethod
     def _norm(self, w: Array) -> Array: ...

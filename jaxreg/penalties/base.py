@@ -107,6 +107,11 @@ class Penalty(ABC):
         """Whether any of it holds even at an alpha of zero."""
         return not self._responds_to_alpha
 
+    @property
+    def _may_be_infinite(self) -> bool:
+        """Whether any of it is a constraint, which has no gradient to follow."""
+        return self._constrains
+
     def _top(self, gradient: Array) -> Array | None:
         """`alpha_max`, as a term of a sum."""
         return self.alpha_max(gradient)
@@ -175,7 +180,7 @@ def by_position(penalty: Any, columns: Columns) -> Any:
 
 
 class _Composed(Penalty):
-    """It has a value only once its columns are known, in the form from `inputs/sums.py`."""
+    """It has a value only once its columns are known, in the form from `inputs/model/sums.py`."""
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         raise TypeError(NEEDS_COLUMNS)

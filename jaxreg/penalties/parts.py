@@ -1,6 +1,6 @@
 """The engine's form of penalties on separate columns, whose prox is each one's in turn."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, ClassVar
 
@@ -13,6 +13,10 @@ from jaxreg._runtime import AnyArray, is_concrete, pytree, static
 from jaxreg.penalties.base import Penalty, Structure
 
 
+def _of_parts(combine: Callable[[Iterator[bool]], bool], trait: str) -> property:
+    return property(lambda self: combine(getattr(own, trait) for own in self.each))
+
+
 @pytree
 class Parts(Penalty):
     """Constraints come first, as they may share their columns with a later part."""
@@ -20,12 +24,11 @@ class Parts(Penalty):
     each: tuple[Penalty, ...]
     places: tuple[tuple[int, ...], ...] = static()
 
-    convex: ClassVar[Any] = property(lambda self: all(own.convex for own in self.each))
-    smooth: ClassVar[Any] = property(lambda self: all(own.smooth for own in self.each))
-    _responds_to_alpha: ClassVar[Any] = property(
-        lambda self: any(own._responds_to_alpha for own in self.each)
-    )
-    _constrains: ClassVar[Any] = property(lambda self: any(own._constrains for own in self.each))
+    convex: ClassVar[Any] = _of_parts(all, "convex")
+    smooth: ClassVar[Any] = _of_parts(all, "smooth")
+    _responds_to_alpha: ClassVar[Any] = _of_parts(any, "_responds_to_alpha")
+    _constrains: ClassVar[Any] = _of_parts(any, "_constrains")
+    _may_be_infinite: ClassVar[Any] = _of_parts(any, "_may_be_infinite")
 
     def _placed(self) -> Iterator[tuple[Penalty, np.ndarray]]:
         return zip(self.each, map(np.array, self.places), strict=True)
@@ -36,9 +39,8 @@ class Parts(Penalty):
     def prox(self, w: Array, step: ArrayLike, alpha: ArrayLike) -> Array:
         w, steps = jnp.asarray(w), jnp.broadcast_to(step, w.shape)
         for own, at in self._placed():
-            w = w.at[at].set(
-                own.prox(w[at], steps[at] if own._takes_many_steps else steps[at].max(), alpha)
-            )
+            step = steps[at] if own._takes_many_steps else steps[at].max()
+            w = w.at[at].set(own.prox(w[at], step, alpha))
         return w
 
     def alpha_max(self, gradient: Array) -> Array | None:
@@ -74,9 +76,8 @@ class Parts(Penalty):
 
     def _even_out(self, spread: Array) -> Array:
         for own, at in self._placed():
-            spread = spread.at[at].set(
-                jnp.maximum(own._even_out(spread[at]), own._longest_step**-0.5)
-            )
+            even = jnp.maximum(own._even_out(spread[at]), own._longest_step**-0.5)
+            spread = spread.at[at].set(even)
         return spread
 
     def _common_scales(self, scale: Array) -> Array:

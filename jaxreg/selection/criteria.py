@@ -223,9 +223,8 @@ def _criteria(
         misfit, wide = total * deviance / dispersion, False
     elif request.loss._traits.likelihood:
         # Two classes can be separated by half as many columns as it takes to interpolate.
-        labels = (
-            xp.all((y == 0) | (y == 1) | (weight == 0)[None], 1) & request.loss._traits.two_class
-        )
+        binary = xp.all((y == 0) | (y == 1) | (weight == 0)[None], 1)
+        labels = binary & request.loss._traits.two_class
         misfit, wide = total * deviance, xp.where(labels, p > n / 2, p >= n)[None]
     else:
         # A quantile's deviance is in the units of `y`, and any other in their square.

@@ -68,7 +68,7 @@ def cross_validate(
         seed: An int or a JAX key, which shuffles the rows when `folds` is a count.
         n_folds: For traced fold ids, the most that there may be. None is 10.
         metric: `"deviance"` (the mean squared error, for the squared loss), `"mae"`,
-            `"misclassification"`, `"auc"` (one minus it), or a JAX function
+            `"misclassification"`, `"auc"` or `"concordance"` (one minus those), or a JAX function
             `(eta, y, weight) -> error` that ignores rows of weight zero. Lower is better. Of a
             list, all are scored in one pass, and the first chooses.
         keep: Keep each row's held-out `eta` as `out_of_fold`.
@@ -97,7 +97,7 @@ def splits_for(
     groups: Any = None,
 ) -> Splits:
     """`groups` are as the user gave them."""
-    many_classes = request.loss._traits.many_classes
+    many_classes = request.loss._traits.has_many_labels
     folds = split_by(folds, X, y, request.shape[0], many_classes, groups)
     return as_splits(folds, seed, request.targets[0].y, request.weight, many_classes, scheme)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 from jaxreg._runtime import AnyArray, is_concrete, namespace, to_host
 from jaxreg.inputs.arrays import as_array, check_finite
 from jaxreg.inputs.grid import is_count
+from jaxreg.inputs.matrices.operators import is_operator
 from jaxreg.inputs.responses.labels import group_places, sortable
 from jaxreg.inputs.responses.survival import as_survival
 from jaxreg.inputs.sharding import ShardedRows, gather
@@ -56,23 +57,28 @@ class Unread:
         return np.asarray(self.read(), dtype)
 
 
-def split_by(
-    folds: Any,
-    X: Any,
-    y: Any,
-    n: int,
-    many_classes: bool,
-    groups: Any = None,
-) -> Any:
+def for_splitter(X: Any) -> Any:
+    """Most splitters only count the rows."""
+    if isinstance(X, ShardedRows):
+        return Unread(X.shape, cache(lambda: gather(X)))
+    return Unread(X.shape, _lacks_entries) if is_operator(X) else X
+
+
+def _lacks_entries() -> NoReturn:
+    raise TypeError(
+        "The splitter reads the entries of X, but an operator gives only its products. Pass folds "
+        "as a count, as ids or as (train, test) pairs."
+    )
+
+
+def split_by(folds: Any, X: Any, y: Any, n: int, many_classes: bool, groups: Any = None) -> Any:
     """The pairs that a splitter makes of the user's `X` and `y`. Other `folds` pass through."""
     if not is_splitter(folds):
         return folds
-    if isinstance(spread := X, ShardedRows):
-        X = Unread((n, *spread.shape[1:]), cache(lambda: gather(spread)))
+    X = for_splitter(X)
     y = gather(y) if isinstance(y, ShardedRows) else getattr(as_survival(y), "event", y)
-    given = (
-        () if groups is None else (gather(groups) if isinstance(groups, ShardedRows) else groups,)
-    )
+    groups = gather(groups) if isinstance(groups, ShardedRows) else groups
+    given = () if groups is None else (groups,)
     try:
         return _as_pairs(folds.split(X, y, *given), n)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
@@ -107,9 +113,8 @@ def as_splits(
     shuffles, groups = folds is None or is_count(folds), scheme.groups
     _check_scheme(scheme, shuffles)
     if shuffles:
-        return _shuffled(
-            folds, shuffling.as_seed(seed), strata(y, many_classes), weight, many_classes, scheme
-        )
+        seed = shuffling.as_seed(seed)
+        return _shuffled(folds, seed, strata(y, many_classes), weight, many_classes, scheme)
     if is_loo(folds) and groups is None:
         return each_row(weight)
     splits = _as_given(groups if is_loo(folds) else folds, weight, scheme.n_folds)

@@ -14,12 +14,14 @@ from jaxreg._runtime import AnyArray, is_concrete
 from jaxreg._runtime.series import as_series
 from jaxreg.inputs.frames import as_frame
 from jaxreg.inputs.grid import is_count
+from jaxreg.inputs.responses.survival import Survival
 from jaxreg.inputs.sharding import ShardedRows, gather
 from jaxreg.selection.folds import (
     DEFAULT_FOLDS,
     Scheme,
     Unread,
     as_splits,
+    for_splitter,
     is_loo,
     is_splitter,
     split_by,
@@ -48,7 +50,8 @@ class InnerFolds:
         shuffled = outer_folds is None or is_count(outer_folds) or is_loo(outer_folds)
         self.follows = folds is None and not shuffled
         self.folds = gather(folds) if isinstance(folds, ShardedRows) else folds
-        self.outer_folds, self.outer, self.X, self.y, self.weight = outer_folds, outer, X, y, weight
+        self.outer_folds, self.outer = outer_folds, outer
+        self.X, self.y, self.weight = for_splitter(X), y, weight
         if is_splitter(folds):
             if not is_concrete(weight):
                 raise TypeError("An inner splitter does not take traced weights. Pass fold ids.")
@@ -76,11 +79,10 @@ class InnerFolds:
                 pairs = split_by(splitter, *own, len(rows), many_classes, groups)
                 return [(rows[train], rows[test]) for train, test in pairs]
 
-            folds = (
-                self._like_outer(fold, rows, split, scheme.groups)
-                if folds is None
-                else split(folds)
-            )
+            if self.follows:
+                folds = self._like_outer(fold, rows, split, scheme.groups)
+            else:
+                folds = split(folds)
         return as_splits(folds, seed, y, self.weight * counts, many_classes, scheme)
 
     def _like_outer(
@@ -174,7 +176,7 @@ def _take(data: Any, rows: np.ndarray) -> Any:
         return data.iloc[rows] if hasattr(data, "iloc") else table[rows].to_native()
     if issparse(data):
         return data.tocsr()[rows]
-    if isinstance(data, np.ndarray | jax.Array) and not isinstance(data, np.memmap):
+    if isinstance(data, np.ndarray | jax.Array | Survival) and not isinstance(data, np.memmap):
         return data[rows]
 
     def read() -> np.ndarray:

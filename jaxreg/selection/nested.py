@@ -82,7 +82,7 @@ def nested_cross_validate(
         weight = row_weights(given["sample_weight"], n)
         losses = [as_loss(own, n) for own in as_list("loss", given["loss"])]
         measures = [as_metrics(given["metric"], own) for own in losses]
-        loss, many_classes = losses[0], losses[0]._traits.many_classes
+        loss, many_classes = losses[0], losses[0]._traits.has_many_labels
         values, _ = response(y, loss, weight)
         scheme = for_metric(Scheme(group_numbers(given["groups"], n)), given["metric"], values.T)
         outer = _outer_splits(outer_folds, given, values.T, weight, many_classes, scheme)
@@ -128,9 +128,8 @@ def _outer_errors(
 ) -> list[Errors]:
     """Of each outer fold's fit for one loss, under each metric."""
     X, y, offset, n, widths = given["X"], given["y"], given["offset"], len(weight), None
-    if (
-        loss._traits.lacks_width and not loss._traits.coupled
-    ):  # Every fold is scored by the same loss.
+    if loss._traits.lacks_width and not loss._traits.coupled:
+        # Every fold is scored by the same loss.
         widths = sum(to_host(fit._each_loss.last_parameter()) for fit in chosen) / len(chosen)
         chosen = [fit._replace(loss=loss, _loss_values=widths, _losses=None) for fit in chosen]
     found = []
@@ -201,9 +200,8 @@ def _outer_splits(
     scheme: Scheme,
 ) -> Splits:
     seed = as_seed(given["seed"])
-    if isinstance(folds, jax.Array) and not is_concrete(
-        folds
-    ):  # An empty outer fold would have no error to give.
+    # An empty outer fold would have no error to give.
+    if isinstance(folds, jax.Array) and not is_concrete(folds):
         raise TypeError("outer_folds is traced. Close over it, or pass a count and a traced seed.")
     try:
         folds = split_by(folds, given["X"], given["y"], len(weight), many_classes, given["groups"])

@@ -80,7 +80,7 @@ def stability_selection(
     with container.scope():
         request = prepare(X, y, many_alphas(alphas, ratio), options, container)
         _check_model(request)
-        rows = request.targets[0].y, request.weight, request.loss._traits.many_classes
+        rows = request.targets[0].y, request.weight, request.loss._traits.has_many_labels
         drawn = halves(subsamples, seed, *rows, group_numbers(groups, request.shape[0]))
         alpha, frequency, q, p = _count(request, drawn)
         bound = q**2 / ((2 * threshold - 1) * p)
@@ -185,7 +185,8 @@ def _check_model(request: Request) -> None:
             "y has an axis of targets, but stability_selection selects one set of columns. "
             "Pass one target at a time, or penalty=penalties.MultiTask() to select for all at once."
         )
-    if request.plan.penalty.is_ridge or request.task.penalty.smooth:
+    penalty = request.task.penalty
+    if request.plan.penalty.is_ridge or penalty.smooth or not penalty._responds_to_alpha:
         raise ValueError(
             "This penalty sets no coefficient to zero, so it selects nothing. "
             "Use one that does, such as penalties.L1() or penalties.ElasticNet(0.5)."

@@ -10,7 +10,6 @@ from jax import Array
 from jaxreg._runtime import is_concrete, pytree, static
 from jaxreg._runtime.snapshots import Snapshot
 from jaxreg.penalties import Penalty
-from jaxreg.penalties.balls import Ball
 from jaxreg.solvers.base import Composite
 
 
@@ -59,8 +58,8 @@ class Solver:
         name, remedy = type(self).__name__, "Use solvers.ProximalGradient() or solver=None"
         if bounded:
             raise ValueError(f"{name} cannot keep coefficients within bounds. {remedy}.")
-        if isinstance(penalty, Ball):
-            raise ValueError(f"{name} cannot keep coefficients within a ball. {remedy}.")
+        if penalty is not None and penalty._may_be_infinite:
+            raise ValueError(f"{name} cannot keep coefficients in a ball or in order. {remedy}.")
         if self.needs is Needs.GRADIENT and penalty is not None and not penalty.smooth:
             raise ValueError(
                 f"{name} needs a smooth penalty, such as penalties.L2(), and an L1 term has no "

@@ -51,14 +51,15 @@ def to_fit(solved: Solved, path: int = 0) -> tuple[Fit, AnyArray]:
     elif solved.objective is None:
         objective, residual, gap, proven = to_host(certify(*given, _at_once(plan), solved.moments))
     else:
-        objective, residual, gap, proven = without_derivatives(
-            lambda: certify(*given, _at_once(plan))
-        )
+        certificate = without_derivatives(lambda: certify(*given, _at_once(plan)))
+        objective, residual, gap, proven = certificate
         objective = with_derivatives(objective, solved.objective[path])
     xp = namespace(objective)
     provable = (lanes.status != Status.NO_MINIMUM) & (lanes.status != Status.ROUNDED)
     status = xp.where(proven & provable & (not solved.relaxed), Status.CONVERGED, lanes.status)
-    status = xp.where(xp.isfinite(objective), status, Status.DIVERGED)
+    # A relaxed fit is meant to leave a ball, and there its objective is infinite.
+    left_ball = xp.isposinf(objective) & (solved.relaxed and request.task.penalty._may_be_infinite)
+    status = xp.where(xp.isfinite(objective) | left_ball, status, Status.DIVERGED)
     lanes = _of_path(request, solved.fitted, path)._replace(status=status)
     found = solved.alphas, objective, residual, gap, pick(local(solved.task.width), path)
     fit, order = as_fit(request, batch, lanes, solved.target.level.T, *found), group.restore

@@ -156,6 +156,11 @@ def check_pairing(plan: Plan, penalty: Penalty, grid: Grid, solver: Any, whole_r
                 "This penalty has no alpha_max, so no default grid can be chosen. "
                 "Pass alphas as an array, such as np.geomspace(1, 1e-3, 50)."
             )
+    if plan.relaxed and penalty._constrains:
+        raise ValueError(
+            "gamma blends in a refit without the penalty, which would break the order that "
+            "Monotone keeps. Drop gamma."
+        )
     if plan.outputs is not None and solver is not None:
         raise ValueError(
             "A multinomial or multi-task model is fitted by the default solver. Pass solver=None, "

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import convolution_matrix
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from sklearn.linear_model import Lasso
+from sklearn.model_selection import KFold
 
 import jaxreg
 from jaxreg import penalties
@@ -102,3 +103,16 @@ def test_compressed_sensing_recovers_a_signal_from_few_frequencies():
 def test_slips_are_refused(operator, keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxreg.fit(operator, Y, 0.1, **keywords)
+
+
+def test_a_splitter_may_count_the_rows_but_not_read_them():
+    class Reader(KFold):
+        def split(self, X, y=None, groups=None):
+            return super().split(np.asarray(X))
+
+    def errors(X, folds):
+        return jaxreg.cross_validate(X, Y, [0.01], folds=folds, standardize=False).fold_errors
+
+    assert_allclose(errors(OPERATORS["jax"], KFold(3)), errors(X, KFold(3)), rtol=1e-4)
+    with pytest.raises(TypeError, match="operator gives only its products"):
+        errors(OPERATORS["jax"], Reader(3))

@@ -177,3 +177,10 @@ def test_the_estimator_gives_probit_chances():
     model = jaxreg.linear_model.GeneralizedLinearModel(alpha=0, loss="probit").fit(X, EVENT)
     peer = sm.Probit(EVENT, np.c_[X, np.ones(N)]).fit(disp=0)
     assert_allclose(model.predict_proba(X)[:, 1], peer.predict(), atol=1e-7)
+
+
+def test_shuffled_folds_share_out_a_rare_rank():
+    y = np.where(np.arange(N) < 2, 0, 1 + np.minimum(RANKS, 2))
+    for seed in range(12):  # Unstratified, about one seed in four puts both rows in one fold.
+        cv = jaxreg.cross_validate(X, y, 5, folds=4, seed=seed, loss="ordinal")
+        assert cv.fold_converged.all()

@@ -26,10 +26,12 @@ from cox_peers import (
     in_r,
 )
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import StratifiedKFold
 from support import refused
 
 import jaxreg
 from jaxreg import losses, penalties
+from jaxreg.inference import permutation
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{support.GRID_END}")
 Y, BY_R = jaxreg.survival(TIME, EVENT), json.loads(STORED.read_text())
@@ -162,6 +164,33 @@ def test_the_other_ways_to_choose_take_it():
     assert nested.mean_error < 0.35
     found = jaxreg.infer(jaxreg.fit(frame, Y, 0.05, loss="cox"), frame, Y, "bootstrap", resamples=4)
     assert found.frequency[0] == 1
+
+
+@pytest.mark.slow
+def test_an_inner_splitter_is_given_the_events():
+    seen = []
+
+    class Splitter(StratifiedKFold):
+        def split(self, X, y, groups=None):
+            seen.append(y)
+            return super().split(X, y)
+
+    outer = np.arange(N) % 2
+    jaxreg.nested_cross_validate(X, Y, 5, loss="cox", outer_folds=outer, folds=Splitter(2))
+    for fold in 0, 1:
+        assert any(np.array_equal(y, EVENT[outer != fold]) for y in seen)
+
+
+@pytest.mark.slow
+def test_permutations_stay_within_strata(monkeypatch):
+    orders, real = [], permutation._Shuffle.order
+    monkeypatch.setattr(
+        permutation._Shuffle, "order", lambda *given: orders.append(real(*given)) or orders[-1]
+    )
+    y = jaxreg.survival(TIME, EVENT, strata=STRATA)
+    jaxreg.permutation_test(X, y, 5, loss="cox", folds=4, permutations=3)
+    assert len(orders) == 4 and (np.array(orders[1:]) != np.arange(N)).mean() > 0.5
+    assert (STRATA[orders] == STRATA).all()
 
 
 def test_a_column_that_orders_the_events_has_no_minimum():

@@ -20,6 +20,7 @@ from jaxreg.penalties import (
     SLOPE,
     FusedLasso,
     GroupLasso,
+    L1Ball,
     Monotone,
     Quadratic,
 )
@@ -156,7 +157,7 @@ def test_a_stiff_quadratic_path_converges_to_the_straight_line_that_it_spares():
 
 @pytest.mark.slow
 def test_a_large_sparse_matrix_is_never_made_dense(monkeypatch):
-    monkeypatch.setattr(matrices, "MOST_DENSE_SIDE", 4)
+    monkeypatch.setattr(matrices, "LARGEST_SIDE", 4)
     monkeypatch.setattr(SemismoothNewton, "sized", lambda *_: None)
     penalty, value = CASES["lasso and quadratic"]
     fit = jaxreg.fit(X, Y, 0.1, penalty=penalty, tol=1e-10)
@@ -256,3 +257,24 @@ def test_slips_are_refused(penalty, message):
 def test_text_has_no_order_to_be_monotone_in():
     frame = FRAME.astype({"grade": str})
     refused("order of the levels of 'grade'", jaxreg.fit, frame, Y, 0, penalty=Monotone("grade"))
+
+
+def test_nothing_that_would_drop_a_constraint_takes_one():
+    ordered, subgradient = L1() + Monotone(), jaxreg.solvers.Subgradient()
+    refused("break the order|Drop gamma", jaxreg.fit, X, Y, 0.1, penalty=ordered, gamma=0)
+    for penalty in ordered, L1Ball().on([0, 1]), L1Ball() + Quadratic(M):
+        refused("in a ball or in order", jaxreg.fit, X, Y, 1, penalty=penalty, solver=subgradient)
+    with pytest.raises(ValueError, match="in a ball or in order"):
+        jaxreg.minimize(
+            lambda w: w @ w, X[0], 0.0, penalty=Monotone(), solver=jaxreg.solvers.LBFGS()
+        )
+    with pytest.raises(ValueError, match="selects nothing"):
+        jaxreg.stability_selection(X, Y, [1, 0.1], penalty=Monotone())
+
+
+def test_a_relaxed_ball_is_least_squares_on_its_columns():
+    fit = jaxreg.fit(X, Y, 2, penalty=L1Ball(), gamma=0)
+    kept = fit.coef != 0
+    expected = np.linalg.lstsq(np.c_[X[:, kept], np.ones(N)], Y)[0][:-1]
+    assert fit.converged and 0 < kept.sum() < P and np.abs(expected).sum() > 1 / 2
+    assert_allclose(fit.coef[kept], expected, atol=1e-6)

@@ -32,6 +32,7 @@ from jaxreg._runtime import (
     spread_of,
     to_host,
 )
+from jaxreg._runtime.hardware import LARGEST_SIDE
 from jaxreg.engine.hessian.grams import Moments, keeps_digits
 from jaxreg.engine.objective.batch import Batch, Lanes, Status, constant_hessian
 from jaxreg.engine.objective.regularizer import Regularizer
@@ -39,7 +40,6 @@ from jaxreg.engine.objective.smooth import FromRows, Hessian
 
 LOST_POWER = 0.6  # Of eps: 4e-10 in float64, where `H` still gives six digits, and 7e-5 in float32.
 EXACT_IN_EPSILONS = 256  # A shorter `X v` is rounding: the columns are exactly dependent.
-MAX_EXAMINED = 2048  # Columns: the side of the largest matrix that the memory promises allow.
 MAX_EXAMINED_IF_WIDE_AND_TRACED = 64  # There the weak ones cannot be counted beforehand.
 # Limits on the work, which is small beside that of the fit.
 DIRECTIONS_PER_PASS = 8
@@ -103,7 +103,7 @@ def _scaled_block(
 def lost_directions(batch: Batch, regularizer: Regularizer, alpha: float) -> Lost | None:
     """Those that matter at alphas down to this one, in a plain call. Usually there are none."""
     hold = _hold(_first_fold(batch, regularizer), alpha)[: batch.problem.X.shape[1]]
-    count = min(np.count_nonzero(hold < 1), batch.problem.X.shape[0], MAX_EXAMINED)
+    count = min(np.count_nonzero(hold < 1), batch.problem.X.shape[0], LARGEST_SIDE)
     if count < 2:
         return None
     size = min(max(2 ** int(count - 1).bit_length(), 16), len(hold))  # Each size compiles once.
@@ -119,7 +119,7 @@ def doubt_under_trace(
 ) -> Lanes:
     """As `doubt`, where the lost directions cannot be known beforehand."""
     n, p = batch.problem.X.shape
-    size = min(p, MAX_EXAMINED) if p <= n else min(n // 2, MAX_EXAMINED_IF_WIDE_AND_TRACED)
+    size = min(p, LARGEST_SIDE) if p <= n else min(n // 2, MAX_EXAMINED_IF_WIDE_AND_TRACED)
     if size < 2:
         return lanes
     hold = _hold(_first_fold(batch, batch.regularizer), alphas.min())[:p]

@@ -15,13 +15,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._runtime import dot, epsilon, linalg, pick, safe_divide, spread_of
+from jaxreg._runtime.hardware import LARGEST_SIDE
 from jaxreg.design import Design
 from jaxreg.engine.objective.smooth import Evidence, FoldScales, Smooth
 from jaxreg.losses.terms import RowTerms
 
-MOST_BALANCED = (
-    2048  # Unpenalized columns. With more, their Hessian is too large, and no gap is had.
-)
 TYPICAL_LANES = 100  # That share a pass over streamed rows: the default grid.
 
 OfRows = Callable[[Smooth, RowTerms], Any]
@@ -39,7 +37,8 @@ def from_rows(
 
     gradient, loss, slope_sum, curvature_sum, loss_size = total(primal)
     at_fit = loss, gradient, jnp.where(problem.fit_intercept, slope_sum, 0)
-    if problem.loss._traits.conjugate is None or len(fold.free_columns) > MOST_BALANCED:
+    # Balancing the dual point takes the Hessian of the unpenalized columns.
+    if problem.loss._traits.conjugate is None or len(fold.free_columns) > LARGEST_SIDE:
         return Evidence(*at_fit, jnp.full_like(loss, -jnp.inf), jnp.abs(loss))
 
     free = fold.free_columns

@@ -13,11 +13,11 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxreg._runtime import dot, pytree, static
+from jaxreg._runtime.hardware import LARGEST_SIDE
 from jaxreg.design import Design
 from jaxreg.design.gram import symmetric, transposed, upper_panels
 from jaxreg.engine.objective.smooth import FromRows, Operator
 
-MAX_GRAM_COLUMNS = 2048  # The side of the largest matrix that the memory promises allow.
 MAX_COPIED_ROWS = 256  # By timing: up to here, a copy of a wide `X` costs less than the lanes.
 
 
@@ -48,9 +48,7 @@ def stacked_gradient(X: Design, rows: Float[Array, "outputs n"], centre: Array) 
 class ColumnBasis(NamedTuple):
     """Rows in which the columns' Gram matrix and a ridge term are diagonal, and sum to one."""
 
-    rows: (
-        Float[Array, "*folds q q"] | Float[Array, "*folds q"]
-    )  # Just their diagonal, for wide data.
+    rows: Float[Array, "*folds q q"] | Float[Array, "*folds q"]  # For wide data, the diagonal.
     share: Float[Array, "*folds q"]  # The ridge term's.
     strength: Array  # Of that term.
     curvature: Array  # The total weight of the Gram matrix.
@@ -81,7 +79,7 @@ class MultiOutputHessian(FromRows):
     @property
     def affords_gram(self) -> bool:
         n, p = self.X.shape
-        return p <= min(n, MAX_GRAM_COLUMNS)
+        return p <= min(n, LARGEST_SIDE)
 
     def block(self, fold: Array | int, columns: Array | None) -> Float[Array, "k k"]:
         X, centre = self.X, self.centre[fold]

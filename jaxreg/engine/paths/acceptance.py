@@ -137,9 +137,8 @@ def _measure(
     blurred = jnp.abs(before - after) <= noise * (resolution / epsilon(noise)) / 8
     by_slopes = penalty_drop - (trial.slope + slope) / 2
     drop = jnp.where(blurred | quadratic, by_slopes, before - after)
-    accepted = (
-        window.active(goal) & jnp.isfinite(after + slope + tried.curvature) & (drop >= -noise)
-    )
+    finite = jnp.isfinite(after + slope + tried.curvature)
+    accepted = window.active(goal) & finite & (drop >= -noise)
     objective = jnp.where(accepted, after, before)
 
     # If the model is stiffer than the loss along the step, it understates what is left to gain.

@@ -16,8 +16,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._runtime import dot
+from jaxreg._runtime.hardware import LARGEST_SIDE
 from jaxreg.engine.hessian.kronecker import kronecker_inverse
-from jaxreg.engine.objective.multi_output_hessian import MAX_GRAM_COLUMNS, MultiOutputHessian
+from jaxreg.engine.objective.multi_output_hessian import MultiOutputHessian
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import Plan, Progress
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
@@ -41,7 +42,7 @@ class KroneckerCG(Subsolver):
 
     def numbers(self, plan: Plan) -> int:
         """Some for each row and output, and the eigenvectors over the outputs and the columns."""
-        sides = (plan.outputs or 1) ** 2 + min(plan.columns, MAX_GRAM_COLUMNS) ** 2
+        sides = (plan.outputs or 1) ** 2 + min(plan.columns, LARGEST_SIDE) ** 2
         return 4 * (plan.etas + sides)
 
     def minimize(

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from scipy.sparse import issparse
-from scipy.sparse.linalg import LinearOperator
 
 from jaxreg._runtime import ARRAY_TYPES, hardware, is_tracing
 from jaxreg._runtime.series import as_series
@@ -18,7 +17,7 @@ from jaxreg.inputs.matrices.in_memory import InMemory
 from jaxreg.inputs.matrices.jax_sparse import without_jax_sparse
 from jaxreg.inputs.matrices.on_devices import OnDevices
 from jaxreg.inputs.matrices.on_disk import OnDisk
-from jaxreg.inputs.matrices.operators import LinearFunction, Operator
+from jaxreg.inputs.matrices.operators import Operator, is_operator
 from jaxreg.inputs.matrices.sparse import SparseMatrix
 from jaxreg.inputs.placement import check_memory
 from jaxreg.inputs.sharding import ShardedRows, row_axes
@@ -42,7 +41,7 @@ def as_matrix(X: Any) -> Matrix:
             f"X is {X!r}, but jaxreg opens no files. Read the data first, as with "
             "pandas.read_csv, or with numpy.load(..., mmap_mode='r') if it is large."
         )
-    if isinstance(X, LinearOperator | LinearFunction):
+    if is_operator(X):
         _check_shape(X.shape)
         return Operator(X)
     if callable(X) and not hasattr(X, "shape"):

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy.sparse.linalg import LinearOperator
 
 from jaxreg._runtime import AnyArray, program, to_host
 from jaxreg._runtime.settings import lenient
@@ -20,9 +21,8 @@ from jaxreg.inputs.container import Container
 from jaxreg.inputs.grid import is_count
 from jaxreg.inputs.matrices.base import Matrix, Order
 
-ENTRIES_PER_NUMBER = (
-    8  # A product is priced as that of a sparse matrix with so many for each row and column.
-)
+# A product is priced as that of a sparse matrix with so many for each row and column.
+ENTRIES_PER_NUMBER = 8
 _in_turn = Lock()  # An operator may keep buffers of its own.
 
 
@@ -32,6 +32,10 @@ class LinearFunction:
 
     function: Callable[[Array], Array]
     shape: tuple[int, int]
+
+
+def is_operator(X: Any) -> TypeGuard[LinearOperator | LinearFunction]:
+    return isinstance(X, LinearOperator | LinearFunction)
 
 
 @lenient()

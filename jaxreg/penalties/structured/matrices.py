@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from jaxreg._runtime import AnyArray, dot, is_concrete, namespace, pytree, static, to_host
+from jaxreg._runtime.hardware import LARGEST_SIDE
 
-MOST_DENSE_SIDE = 2048  # The side of the largest matrix that the memory promises allow.
 ASYMMETRY, NEGATIVITY = 1e-6, 1e-6  # As shares of the largest entry: what float32 may leave.
 
 
@@ -106,7 +106,7 @@ def summed(parts: list[tuple[Symmetric, np.ndarray]], size: int) -> Symmetric:
         each = zip(*(_placed(*part) for part in parts), strict=True)
         values, rows, columns = (namespace(own).concatenate(own) for own in each)
         whole = Entries(values, rows, columns, (size, size))
-    return to_dense(whole) if size <= MOST_DENSE_SIDE else whole
+    return to_dense(whole) if size <= LARGEST_SIDE else whole
 
 
 def _placed(matrix: Symmetric, places: np.ndarray) -> tuple[AnyArray, AnyArray, AnyArray]:

@@ -79,16 +79,19 @@ class Quadratic(Shorthand):
         )
 
 
+def _of_rest(trait: str, alone: bool) -> property:
+    return property(lambda self: alone if self.rest is None else getattr(self.rest, trait))
+
+
 @pytree
 class WithQuadratic(Penalty):
     matrix: Symmetric
     rest: Penalty | None = None
 
-    convex: ClassVar[Any] = property(lambda self: self.rest is None or self.rest.convex)
-    smooth: ClassVar[Any] = property(lambda self: self.rest is None or self.rest.smooth)
-    _constrains: ClassVar[Any] = property(
-        lambda self: self.rest is not None and self.rest._constrains
-    )
+    convex: ClassVar[Any] = _of_rest("convex", True)
+    smooth: ClassVar[Any] = _of_rest("smooth", True)
+    _constrains: ClassVar[Any] = _of_rest("_constrains", False)
+    _may_be_infinite: ClassVar[Any] = _of_rest("_may_be_infinite", False)
 
     def value(self, w: Array, alpha: ArrayLike) -> Array:
         own = jnp.sum(w * matrices.careful_times(self.matrix, w)) / 2 * alpha
@@ -149,7 +152,7 @@ class WithQuadratic(Penalty):
     def _spanning(self, curvature: Array) -> tuple[Array, Array]:
         """From shrinking the softest direction that it penalizes, to sparing the stiffest."""
         matrix = lax.stop_gradient(self.matrix)
-        if matrix.shape[0] > matrices.MOST_DENSE_SIDE:  # As for the Laplacian of a square lattice.
+        if matrix.shape[0] > matrices.LARGEST_SIDE:  # As for the Laplacian of a square lattice.
             largest = matrices.largest_row_sum(matrix)
             least = largest / len(curvature)
         else:
@@ -173,11 +176,6 @@ class WithQuadratic(Penalty):
         return scale if self.rest is None else self.rest._common_scales(scale)
 
     def _structure(self, n_columns: int) -> Structure:
-        composite = (
-            self.rest is not None and self.rest._structure(n_columns).has_jacobian and self.convex
-        )
-        return (
-            super()
-            ._structure(n_columns)
-            ._replace(matrix=True, composite=composite, closed=self.rest is None)
-        )
+        rest, plain = self.rest, super()._structure(n_columns)
+        composite = rest is not None and rest._structure(n_columns).has_jacobian and self.convex
+        return plain._replace(matrix=True, composite=composite, closed=rest is None)
