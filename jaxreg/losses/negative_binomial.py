@@ -34,9 +34,8 @@ def _stirling_remainder(z: Array) -> Array:
     for term in STIRLING_SERIES:
         series = series * (1 / high) ** 2 + term
     rise = (low + STIRLING_FROM - 0.5) * jnp.log(low + STIRLING_FROM) - STIRLING_FROM
-    rise -= (low + 0.5) * jnp.log(low) + jnp.log(
-        math.prod(low + k for k in range(1, STIRLING_FROM))
-    )
+    between = math.prod(low + k for k in range(1, STIRLING_FROM))
+    rise -= (low + 0.5) * jnp.log(low) + jnp.log(between)
     return series / high + jnp.where(small, rise, 0)
 
 

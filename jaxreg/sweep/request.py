@@ -133,31 +133,21 @@ def prepare_each(
     lower, upper = as_bounds(options.bounds, p)
     fit_intercept = has_intercept(options, losses)
     standardize = options.standardize is not None and as_flag("standardize", options.standardize)
-    limits, gammas = (
-        as_limits(options, container),
-        as_gammas(options.gamma, container.traced, outputs),
-    )
-    n_fits = (
-        len(losses)
-        * len(given)
-        * (1 if gammas is None else gammas.size)
-        * grid.size
-        * (outputs or (1 if losses[0]._traits.survival else y.size // n))
-    )
-    check_fits_in_memory("the coefficients", n_fits * p, "alphas")
+    limits = as_limits(options, container)
+    gammas = as_gammas(options.gamma, container.traced, outputs)
+    has_targets = y.ndim == 2 and outputs is None and not losses[0]._traits.survival
+    n_targets = y.shape[1] if has_targets else 1
+    n_paths = len(losses) * len(given) * (1 if gammas is None else gammas.size)
+    n_numbers = n_paths * grid.size * (outputs or n_targets) * p
+    check_fits_in_memory("the coefficients", n_numbers, "alphas")
 
     bounded = not is_concrete(lower, upper) or bool(np.isfinite([lower, upper]).any())
     holds_zero = is_concrete(lower, upper) and bool(np.all((lower <= 0) & (upper >= 0)))
     structures, settings = [penalty._structure(p) for penalty in penalties], hardware.for_array(X)
     solver = None if isinstance(options.solver, NormalEquation) else options.solver
     whole_rows = not all(takes_any_rows(loss, n) for loss in losses)
-    has_targets = y.ndim == 2 and outputs is None and not losses[0]._traits.survival
-    if (
-        whole
-        or whole_rows
-        or any(loss._traits.coupled for loss in losses)
-        or getattr(solver, "samples_rows", False)
-    ):
+    coupled = any(loss._traits.coupled for loss in losses)
+    if whole or whole_rows or coupled or getattr(solver, "samples_rows", False):
         matrix = matrix.whole()
     container = matrix.housed(container)
     rows, columns = matrix.padded_shape(rounded=solver is None and not container.traced)
@@ -173,7 +163,7 @@ def prepare_each(
             stops=options.max_features is not None,
             given_solver=solver is not None,
             relaxed=gammas is not None,
-            n_targets=y.shape[1] if has_targets else 1,
+            n_targets=n_targets,
             zero_is_free=holds_zero and not (structures[j].free and bounded),
         )
         plans[i, j] = plan if outputs is None else _for_outputs(plan, outputs)

@@ -272,6 +272,12 @@ def regularize(penalty: Penalty, scale: Array, lower: Array, upper: Array) -> Re
     return _of_its_kind(penalty)(penalty, penalty._common_scales(scale), lower, upper)
 
 
+def piece_ends(side: Array, l1: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Of the interval on this `side` of zero in which the penalty and the bounds are smooth."""
+    start = jnp.where((l1 > 0) & (side > 0), jnp.maximum(lower, 0), lower)
+    return start, jnp.where((l1 > 0) & (side < 0), jnp.minimum(upper, 0), upper)
+
+
 def descent_rates(
     w: Array, downhill: Array, l1: Array, lower: Array, upper: Array
 ) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import epsilon
-from jaxreg.engine.objective.regularizer import descent_rates
+from jaxreg.engine.objective.regularizer import descent_rates, piece_ends
 from jaxreg.engine.subproblem.tableau import Pending, at
 
 
@@ -61,9 +61,8 @@ def take_steps(settled: Array, basis: Basis, lane: Lane, limit: Array) -> tuple[
 def _move(basis: Basis, lane: Lane) -> tuple[Basis, _Event]:
     """Go towards the aim until a variable's piece ends. If none does, find a variable to free."""
     x, side, aim = basis.x, basis.side, basis.aim
-    basic, kinked = side != 0, lane.l1 > 0
-    start = jnp.where(kinked & (side > 0), jnp.maximum(lane.lower, 0), lane.lower)
-    end = jnp.where(kinked & (side < 0), jnp.minimum(lane.upper, 0), lane.upper)
+    basic = side != 0
+    start, end = piece_ends(side, lane.l1, lane.lower, lane.upper)
     edge = jnp.clip(aim, start, end)
     blocked = basic & (edge != aim)
     up, down = descent_rates(x, aim, lane.l1, lane.lower, lane.upper)

@@ -26,6 +26,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._runtime import dot, epsilon, even_share, linalg, run_if, safe_divide, select
+from jaxreg.engine.objective.regularizer import piece_ends
 from jaxreg.engine.objective.smooth import Hessian
 from jaxreg.engine.plan import MAX_WINDOW, Plan, Progress
 from jaxreg.engine.subproblem import costs
@@ -202,9 +203,7 @@ class _Quadratics(NamedTuple):
         )
         d = -linalg.cholesky_solve(factor, jnp.where(free, gradient + slope, 0))
 
-        kinked, lower, upper = regularizer.l1 > 0, regularizer.lower, regularizer.upper
-        start = jnp.where(kinked & (w > 0), jnp.maximum(lower, 0), lower)
-        end = jnp.where(kinked & (w < 0), jnp.minimum(upper, 0), upper)
+        start, end = piece_ends(w, regularizer.l1, regularizer.lower, regularizer.upper)
         room = jnp.where(d > 0, end - w, w - start)
         first = jnp.min(safe_divide(room, jnp.abs(d), 1), initial=1)
         # A little further, so that the first coefficient surely arrives.

@@ -19,7 +19,7 @@ from jax import Array, lax
 
 from jaxreg._runtime import dot, epsilon, linalg
 from jaxreg.engine.hessian.collinearity import accurate_factors
-from jaxreg.engine.objective.regularizer import descent_rates
+from jaxreg.engine.objective.regularizer import descent_rates, piece_ends
 from jaxreg.engine.objective.smooth import FromRows, Hessian
 from jaxreg.engine.plan import MAX_WINDOW, Plan, Progress
 from jaxreg.engine.subproblem.base import Minimizers, Models, Subsolver
@@ -110,9 +110,7 @@ class _Model(NamedTuple):
         gradient += self.spread * dot(dot(self.R, self.spread * (w - self.anchor)), self.R)
         move, gradient, remainder = self._newton(basic, gradient, side * self.l1)
 
-        kinked = self.l1 > 0
-        low = jnp.where(kinked & (side > 0), jnp.maximum(self.lower, 0), self.lower)
-        high = jnp.where(kinked & (side < 0), jnp.minimum(self.upper, 0), self.upper)
+        low, high = piece_ends(side, self.l1, self.lower, self.upper)
         edge = jnp.where(move > 0, high, low)
         room = jnp.where(move != 0, (edge - w) / move, jnp.inf)
         leaving = (jnp.arange(len(w)) == jnp.argmin(room)) & (room < 1)
