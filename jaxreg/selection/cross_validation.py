@@ -97,9 +97,9 @@ def splits_for(
     groups: Any = None,
 ) -> Splits:
     """`groups` are as the user gave them."""
-    many_classes = request.loss._traits.has_many_labels
-    folds = split_by(folds, X, y, request.shape[0], many_classes, groups)
-    return as_splits(folds, seed, request.targets[0].y, request.weight, many_classes, scheme)
+    many_labels = request.loss._traits.has_many_labels
+    folds = split_by(folds, X, y, request.shape[0], many_labels, groups)
+    return as_splits(folds, seed, request.targets[0].y, request.weight, many_labels, scheme)
 
 
 def for_metric(scheme: Scheme, metric: Any, y: AnyArray) -> Scheme:

@@ -71,7 +71,7 @@ def _lacks_entries() -> NoReturn:
     )
 
 
-def split_by(folds: Any, X: Any, y: Any, n: int, many_classes: bool, groups: Any = None) -> Any:
+def split_by(folds: Any, X: Any, y: Any, n: int, many_labels: bool, groups: Any = None) -> Any:
     """The pairs that a splitter makes of the user's `X` and `y`. Other `folds` pass through."""
     if not is_splitter(folds):
         return folds
@@ -95,7 +95,7 @@ def split_by(folds: Any, X: Any, y: Any, n: int, many_classes: bool, groups: Any
         if np.ndim(y) != 2:
             raise
     # One that stratifies takes a single value for each row.
-    return _as_pairs(folds.split(X, strata(np.asarray(y).T, many_classes), *given), n)
+    return _as_pairs(folds.split(X, strata(np.asarray(y).T, many_labels), *given), n)
 
 
 def as_splits(
@@ -103,18 +103,18 @@ def as_splits(
     seed: Any,
     y: AnyArray,
     weight: AnyArray,
-    many_classes: bool = False,
+    many_labels: bool = False,
     scheme: Scheme = Scheme(),
 ) -> Splits:
     """For `folds` that have been through `split_by`.
 
-    `y` has rows on its last axis. With `many_classes` it holds their numbers or shares.
+    `y` has rows on its last axis. With `many_labels` it holds classes or ranks, however many.
     """
     shuffles, groups = folds is None or is_count(folds), scheme.groups
     _check_scheme(scheme, shuffles)
     if shuffles:
         seed = shuffling.as_seed(seed)
-        return _shuffled(folds, seed, strata(y, many_classes), weight, many_classes, scheme)
+        return _shuffled(folds, seed, strata(y, many_labels), weight, many_labels, scheme)
     if is_loo(folds) and groups is None:
         return each_row(weight)
     splits = _as_given(groups if is_loo(folds) else folds, weight, scheme.n_folds)
@@ -206,9 +206,9 @@ def group_numbers(groups: Any, n: int) -> np.ndarray | None:
     return group_places(gather(groups) if isinstance(groups, ShardedRows) else groups, n, "row")
 
 
-def strata(y: AnyArray, many_classes: bool) -> AnyArray:
+def strata(y: AnyArray, many_labels: bool) -> AnyArray:
     """One value for each row, for folds to be balanced by."""
-    return y if y.ndim == 1 else y.argmax(0) if many_classes else y[0]
+    return y if y.ndim == 1 else y.argmax(0) if many_labels else y[0]
 
 
 def is_loo(folds: Any) -> bool:
@@ -236,11 +236,11 @@ def _check_count(count: int, n: int) -> None:
 
 
 def _shuffled(
-    count: int | None, seed: Any, y: AnyArray, weight: AnyArray, many_classes: bool, scheme: Scheme
+    count: int | None, seed: Any, y: AnyArray, weight: AnyArray, many_labels: bool, scheme: Scheme
 ) -> Splits:
     """Deal shuffled rows or groups out in turn: by class, if `y` holds classes or two values."""
     groups, n, live = scheme.groups, len(weight), weight > 0
-    classes = y * (namespace(y).all((y == y.min()) | (y == y.max())) | many_classes)
+    classes = y * (namespace(y).all((y == y.min()) | (y == y.max())) | many_labels)
     if groups is not None:
         classes, live = shuffling.of_groups(groups, classes, live)
     n_live = int(live.sum()) if is_concrete(live) else len(live)

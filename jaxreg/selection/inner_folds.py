@@ -65,7 +65,7 @@ class InnerFolds:
                 )
 
     def of(
-        self, fold: int, seed: Any, y: AnyArray, many_classes: bool, scheme: Scheme = Scheme()
+        self, fold: int, seed: Any, y: AnyArray, many_labels: bool, scheme: Scheme = Scheme()
     ) -> Splits:
         """`y` is as `as_splits` takes it."""
         folds, counts = self.folds, self.outer.training_counts(fold)
@@ -76,14 +76,14 @@ class InnerFolds:
             def split(splitter: Any) -> list[Pair]:
                 own = _take(self.X, rows), _take(self.y, rows)
                 groups = None if self.groups is None else _take(self.groups, rows)
-                pairs = split_by(splitter, *own, len(rows), many_classes, groups)
+                pairs = split_by(splitter, *own, len(rows), many_labels, groups)
                 return [(rows[train], rows[test]) for train, test in pairs]
 
             if self.follows:
                 folds = self._like_outer(fold, rows, split, scheme.groups)
             else:
                 folds = split(folds)
-        return as_splits(folds, seed, y, self.weight * counts, many_classes, scheme)
+        return as_splits(folds, seed, y, self.weight * counts, many_labels, scheme)
 
     def _like_outer(
         self, fold: int, rows: np.ndarray, split: Callable[[Any], list[Pair]], groups: Any

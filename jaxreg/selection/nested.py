@@ -82,10 +82,10 @@ def nested_cross_validate(
         weight = row_weights(given["sample_weight"], n)
         losses = [as_loss(own, n) for own in as_list("loss", given["loss"])]
         measures = [as_metrics(given["metric"], own) for own in losses]
-        loss, many_classes = losses[0], losses[0]._traits.has_many_labels
+        loss, many_labels = losses[0], losses[0]._traits.has_many_labels
         values, _ = response(y, loss, weight)
         scheme = for_metric(Scheme(group_numbers(given["groups"], n)), given["metric"], values.T)
-        outer = _outer_splits(outer_folds, given, values.T, weight, many_classes, scheme)
+        outer = _outer_splits(outer_folds, given, values.T, weight, many_labels, scheme)
         if is_concrete(values, outer.test_rows) and values.ndim == 1:
             test = values[outer.test_rows], outer.test_weights(weight)
             for metric in measures[0].each:
@@ -97,7 +97,7 @@ def nested_cross_validate(
             train = weight * outer.training_counts(fold)
             own, known = response(y, loss, train)
             _check_classes_are_known(y, loss, weight * outer.test_counts(fold, n), known, fold)
-            splits = inner_folds.of(fold, given["seed"], own.T, many_classes, scheme)
+            splits = inner_folds.of(fold, given["seed"], own.T, many_labels, scheme)
             rows.append((spoiled(train, splits), splits))
             classes.append(known)
         # Other classes make a model of another shape. A trace cannot ask if the rows are alike.
@@ -196,7 +196,7 @@ def _outer_splits(
     given: dict[str, Any],
     y: AnyArray,
     weight: AnyArray,
-    many_classes: bool,
+    many_labels: bool,
     scheme: Scheme,
 ) -> Splits:
     seed = as_seed(given["seed"])
@@ -204,8 +204,8 @@ def _outer_splits(
     if isinstance(folds, jax.Array) and not is_concrete(folds):
         raise TypeError("outer_folds is traced. Close over it, or pass a count and a traced seed.")
     try:
-        folds = split_by(folds, given["X"], given["y"], len(weight), many_classes, given["groups"])
-        return as_splits(folds, seed, y, weight, many_classes, scheme._replace(usual=OUTER_FOLDS))
+        folds = split_by(folds, given["X"], given["y"], len(weight), many_labels, given["groups"])
+        return as_splits(folds, seed, y, weight, many_labels, scheme._replace(usual=OUTER_FOLDS))
     except (TypeError, ValueError) as error:
         error.args = (f"In outer_folds: {error}",)
         raise

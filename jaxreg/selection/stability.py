@@ -114,7 +114,7 @@ def halves(
     seed: Any,
     y: np.ndarray,
     weight: np.ndarray,
-    many_classes: bool,
+    many_labels: bool,
     groups: np.ndarray | None = None,
 ) -> _Halves:
     """Stratified as folds are, so that no half lacks a class."""
@@ -128,7 +128,7 @@ def halves(
         raise ValueError(
             f"X has {n_live} {units} of positive weight. Each half needs at least two."
         )
-    splits = (as_splits(2, own, y, weight, many_classes, Scheme(groups)) for own in seeds)
+    splits = (as_splits(2, own, y, weight, many_labels, Scheme(groups)) for own in seeds)
     return _Halves([split.fold_of == 1 for split in splits])
 
 

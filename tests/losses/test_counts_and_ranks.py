@@ -179,8 +179,30 @@ def test_the_estimator_gives_probit_chances():
     assert_allclose(model.predict_proba(X)[:, 1], peer.predict(), atol=1e-7)
 
 
+def with_a_rare_rank(rows):
+    return np.where(np.arange(N) < rows, 0, 1 + np.minimum(RANKS, 2))
+
+
 def test_shuffled_folds_share_out_a_rare_rank():
-    y = np.where(np.arange(N) < 2, 0, 1 + np.minimum(RANKS, 2))
+    y = with_a_rare_rank(2)
     for seed in range(12):  # Unstratified, about one seed in four puts both rows in one fold.
         cv = jaxreg.cross_validate(X, y, 5, folds=4, seed=seed, loss="ordinal")
         assert cv.fold_converged.all()
+
+
+def test_nested_folds_share_out_a_rare_rank():
+    for seed in range(4):
+        nested = jaxreg.nested_cross_validate(
+            X, with_a_rare_rank(4), 5, outer_folds=2, folds=2, seed=seed, loss="ordinal"
+        )
+        assert all(cv.fold_converged.all() for cv in nested.inner)
+
+
+@pytest.mark.filterwarnings("error::jaxreg.ConvergenceWarning")
+def test_permutations_and_halves_share_out_a_rare_rank():
+    """A fit to rows without it has no minimum, and would warn."""
+    y = with_a_rare_rank(2)
+    test = jaxreg.permutation_test(X, y, 5, permutations=12, folds=4, loss="ordinal")
+    assert test.p_value == 1 / 13
+    found = jaxreg.stability_selection(X, y, 5, subsamples=12, max_false=2, loss="ordinal")
+    assert found.frequency[-1, 0] == 1

@@ -28,7 +28,7 @@ def select(model, alphas=ALPHAS, **keywords):
 )
 def test_frequencies_and_bound_match_a_separate_fit_to_each_half(model):
     weight = np.ones(60) if model.weight is None else model.weight
-    drawn = halves(4, 0, model.y, weight, many_classes=False)
+    drawn = halves(4, 0, model.y, weight, many_labels=False)
     parts = [model.rows(drawn.training_counts(k)) for k in range(4)]
     used = np.array([[np.abs(part.solve(a)[0]) > 1e-12 for a in ALPHAS] for part in parts])
     penalized = np.broadcast_to(model.factor, 6) > 0
@@ -46,7 +46,7 @@ def test_frequencies_and_bound_match_a_separate_fit_to_each_half(model):
 
 def test_halves_are_complementary_stratified_and_distinct():
     y, weight = (np.arange(61) < 10).astype(float), np.r_[np.ones(60), 0]
-    drawn = halves(100, 0, y, weight, many_classes=False)
+    drawn = halves(100, 0, y, weight, many_labels=False)
     rows = np.array([drawn.training_counts(k)[:60] for k in range(len(drawn))])
     assert len(np.unique(rows, axis=0)) == 100
     assert np.all(rows[::2] != rows[1::2])
