@@ -108,7 +108,7 @@ def as_splits(
 ) -> Splits:
     """For `folds` that have been through `split_by`.
 
-    `y` has rows on its last axis. With `many_labels` it holds classes or ranks, however many.
+    `y` has rows on its last axis. With `many_labels` it holds ranks, class numbers or shares.
     """
     shuffles, groups = folds is None or is_count(folds), scheme.groups
     _check_scheme(scheme, shuffles)
